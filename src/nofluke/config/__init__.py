@@ -1,0 +1,1 @@
+"""Typed params, and the plan of work that they resolve to."""

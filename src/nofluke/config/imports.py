@@ -1,0 +1,100 @@
+"""Import paths: `models/gru.py:GRU` for a file of the project, `sklearn.svm:SVR` for an installed module."""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from nofluke.errors import CannotStack, UserError, unknown
+
+PACKAGE = Path(__file__).parents[1]
+CACHE = user_cache_path("nofluke")
+
+# Keras reads these on import. Its own folder could hold another backend or precision.
+os.environ.update(KERAS_BACKEND="torch", KERAS_FLOATX="float32", KERAS_HOME=str(CACHE / "keras"))
+
+
+def is_import_path(name: str) -> bool:
+    return ":" in name
+
+
+def module_name(import_path: str) -> str:
+    source = import_path.rpartition(":")[0]
+    return ".".join(Path(source).with_suffix("").parts) if source.endswith(".py") else source
+
+
+def load(import_path: str) -> Any:
+    """The object at an import path. The project's files are found from the working directory."""
+    source, _, name = import_path.rpartition(":")
+    if not source or not name:
+        raise UserError(f"{import_path!r} is not an import path such as file.py:name or package.module:name")
+    file = _project_file(source) if source.endswith(".py") else None
+    # The file's own folder too, so that it finds its neighbours as it would when run as a script.
+    for folder in [*([file.parent] if file else []), Path.cwd()]:
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+    with own_code(f"importing {source}"):
+        module = import_module(module_name(import_path))
+    if file and Path(module.__file__ or "").resolve() != file.resolve():
+        raise UserError(f"{source} has the name of another Python module, {module.__name__}: rename the file")
+    if not hasattr(module, name):
+        defined = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise unknown(f"name in {source}", name, defined)
+    return getattr(module, name)
+
+
+def _project_file(source: str) -> Path:
+    if Path(source).is_absolute() or ".." in Path(source).parts:
+        raise UserError(f"{source} is outside the project, where DVC cannot follow it: move it inside")
+    if not Path(source).is_file():
+        raise UserError(f"there is no file {source} in {Path.cwd()}")
+    return Path.cwd() / source
+
+
+def accepted(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    """Those of the offered arguments that a user's function asks for by name."""
+    names = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in names}
+
+
+def option_names(function: Callable[..., Any], given: Iterable[str], positional: int = 0) -> list[str]:
+    """The options that a function takes after its first arguments. Refuses any other among `given`."""
+    parameters = list(inspect.signature(function).parameters.values())[positional:]
+    names = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+    if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+        for name in given:
+            if name not in names:
+                raise unknown("option", name, names)
+    return names
+
+
+def named_files(options: dict[str, Any]) -> list[str]:
+    """The files that a user's options name, which that code presumably reads."""
+    return [value for value in options.values() if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
+
+
+@contextmanager
+def own_code(doing: str) -> Iterator[None]:
+    """Report an exception by the lines of the user's own files that it passed through."""
+    try:
+        yield
+    except (UserError, CannotStack, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        passed = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in passed if is_own(frame.filename)] or passed[-1:]
+        lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+        raise UserError(f"{doing} failed:\n{''.join(lines).rstrip()}") from error
+
+
+def is_own(filename: str) -> bool:
+    """Whether a file is the user's: in the project, and neither installed there nor part of nofluke."""
+    path = Path(filename)
+    return path.is_relative_to(Path.cwd()) and not path.is_relative_to(PACKAGE) and "site-packages" not in path.parts

@@ -1,0 +1,153 @@
+"""The schema of `params.yaml`."""
+
+import io
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
+from nofluke.errors import UserError, unknown
+
+PARAMS_FILE = Path("params.yaml")
+BASELINES = ("random_guess", "constant")
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
+        raise UserError(
+            f"{name!r} is not a name that DVC can use: start with a lower-case letter, "
+            "and go on with up to 63 lower-case letters, digits and underscores"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Seed = Annotated[Whole, Field(ge=0)]
+Block = dict[str, Any]  # checked by the task or model that it is for
+Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+
+
+class Compare(Settings):
+    metric: str | None = None  # the task's first, unless given
+    reference: str | None = None  # the study's first variant, unless given
+    rivals: list[str] = []  # further references
+    margin: NonNegative = 0.0
+
+
+class Claim(Settings):
+    variant: str
+    beats: str | None = None
+    matches: str | None = None
+    no_better_than: str | None = None
+    metric: str | None = None
+    margin: NonNegative | None = None
+    required: bool = False
+
+    @model_validator(mode="after")
+    def _one_relation(self) -> Self:
+        if [self.beats, self.matches, self.no_better_than].count(None) != 2:
+            raise UserError("give exactly one of: beats, matches, no_better_than")
+        return self
+
+    @property
+    def relation(self) -> Literal["beats", "matches", "no_better_than"]:
+        return "beats" if self.beats else "matches" if self.matches else "no_better_than"
+
+    @property
+    def against(self) -> str:
+        return str(getattr(self, self.relation))
+
+
+class Study(Settings):
+    question: str = ""
+    data: Block
+    replicates: Annotated[Count, Field(le=10_000)] = 32
+    seed: Seed = 0
+    training: Block = {}
+    tune: Grid = {}
+    metrics: dict[Name, Block] = {}
+    compare: Compare = Compare()
+    claims: dict[Name, Claim] = {}
+
+
+class Variant(Settings):
+    study: str
+    like: str | None = None
+    model: str | None = None
+    options: Block = {}
+    training: Block = {}
+    prepare: Block = {}
+    init_seed: Seed = 0
+    tune: Grid = {}
+    sweep: Grid = {}
+    required: bool = False
+
+
+class Params(Settings):
+    studies: Annotated[dict[Name, Study], Field(min_length=1)]
+    variants: Annotated[dict[Name, Variant], Field(min_length=1)]
+
+    def variants_of(self, study: str) -> dict[str, Variant]:
+        return {name: variant for name, variant in self.variants.items() if variant.study == study}
+
+    def studies_named(self, study: str | None) -> list[str]:
+        """One study, or all of them."""
+        if study is not None and study not in self.studies:
+            raise unknown("study", study, self.studies)
+        return [study] if study else list(self.studies)
+
+
+def read_params() -> Params:
+    """Read `params.yaml` with DVC's own YAML library, so that both see the same values."""
+    try:
+        given = YAML(typ="safe").load(PARAMS_FILE.read_text(encoding="utf-8"))
+    except UnicodeDecodeError:
+        raise UserError(f"{PARAMS_FILE} is not saved as UTF-8, which DVC needs") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{PARAMS_FILE}{line}: {getattr(error, 'problem', error)}") from None
+    with located(str(PARAMS_FILE)), located(""):
+        params = Params.model_validate(given)
+    with located(str(PARAMS_FILE)):
+        variants = {name: _completed(name, params) for name in params.variants}
+    return params.model_copy(update={"variants": variants})
+
+
+def to_yaml(content: Any) -> str:
+    """What was loaded with `YAML()` keeps its comments and style."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
+def merge_training(base: Block, own: Block) -> Block:
+    """`own` over `base`. A budget in epochs replaces an inherited one in steps."""
+    return {**base, **({"steps": None} if "epochs" in own else {}), **own}
+
+
+def _completed(name: str, params: Params, seen: tuple[str, ...] = ()) -> Variant:
+    """The variant with what it takes over from the one that it is `like`."""
+    variant = params.variants[name]
+    with located(f"variants.{name}.study"):
+        params.studies_named(variant.study or "''")
+    if variant.like is None:
+        if variant.model is None:
+            raise UserError(f"variants.{name}: give a `model`, or another variant to be `like`")
+        return variant
+    others = [other for other in params.variants if other not in (name, *seen)]
+    if variant.like not in others:
+        raise UserError(f"variants.{name}.like: {unknown('variant', variant.like, others)}")
+    base = _completed(variant.like, params, (name, *seen))
+    inherited = {
+        "model": variant.model or base.model,
+        "options": base.options | variant.options,
+        "training": merge_training(base.training, variant.training),
+        "prepare": base.prepare | variant.prepare,
+    }
+    return variant.model_copy(update=inherited)

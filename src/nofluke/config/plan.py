@@ -1,0 +1,140 @@
+"""Check the params in full, and resolve them into the units of work of every stage."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nofluke.config.evaluation import Entry, EvaluateUnit, ReportUnit, TrackUnit
+from nofluke.config.imports import PACKAGE, load
+from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant
+from nofluke.config.recipe import Training
+from nofluke.config.settings import located
+from nofluke.config.sources import Sources
+from nofluke.config.units import DataUnit, TrainUnit, Unit
+from nofluke.config.variants import full_name, resolve_task, resolve_variant
+from nofluke.errors import UserError, unknown
+from nofluke.scoring.metrics import Scorer
+from nofluke.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    data: DataUnit
+    train: list[TrainUnit]
+    evaluate: EvaluateUnit
+    report: ReportUnit
+    track: TrackUnit
+
+    @property
+    def units(self) -> list[Unit]:
+        return [self.data, *self.train, self.evaluate, self.report, self.track]
+
+
+Plan = dict[str, StudyPlan]
+
+
+def make_plan(params: Params) -> Plan:
+    sources = Sources()
+    with located(str(PARAMS_FILE)):
+        return {
+            name: _plan_study(name, study, params.variants_of(name), sources) for name, study in params.studies.items()
+        }
+
+
+def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+    where = f"studies.{name}"
+    with located(f"{where}.data"):
+        task, sampling = resolve_task(study.data, study)
+        task_code = [sampling.task, *task.imports()]
+        code = sources.fingerprint([*task_code, "nofluke.stages.data:run"], task.files())
+    data = DataUnit(name=name, sampling=sampling, code=code)
+    with located(f"{where}.training"):
+        Training.model_validate(study.training)
+    with located(f"{where}.metrics"):
+        scorer = Scorer(task, study.metrics)
+
+    train = [resolve_variant(each, variant, study, sources) for each, variant in variants.items()]
+    entries = {unit.name: _entry(unit, variants[unit.name]) for unit in train}
+    metric, references = _check_comparisons(where, study, entries, task, scorer)
+    searched = {key for unit in train for key in unit.points[0].setting}
+    for key in study.tune:
+        if full_name(key) not in searched:
+            raise UserError(f"{where}.tune: no variant of this study has a setting {key!r}")
+
+    evaluate = EvaluateUnit(
+        name=name,
+        question=study.question,
+        task=study.data["task"],
+        sampling=sampling,
+        data=data.fingerprint,
+        metrics=study.metrics,
+        metric=metric,
+        references=references,
+        margin=study.compare.margin,
+        claims=study.claims,
+        variants=entries,
+        code=sources.fingerprint([*task_code, *scorer.imports, "nofluke.stages.evaluate:run"]),
+    )
+    report_code = sources.fingerprint(["nofluke.stages.report:run"], [PACKAGE / "report/page.html"])
+    return StudyPlan(
+        data,
+        train,
+        evaluate,
+        ReportUnit(name=name, evaluation=evaluate.fingerprint, code=report_code),
+        TrackUnit(name=name, evaluation=evaluate.fingerprint, code=sources.fingerprint([])),
+    )
+
+
+def _check_comparisons(
+    where: str, study: Study, entries: dict[str, Entry], task: Task, scorer: Scorer
+) -> tuple[str, list[str]]:
+    """The main metric and the references, once every name in `compare` and `claims` is known to exist."""
+    compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
+    if not compared:
+        raise UserError(f"{where}: no variant has this `study`, sweeps aside")
+    baselines = list(dict.fromkeys([*BASELINES, *task.guesses()]))
+    for name in entries.keys() & set(baselines):
+        raise UserError(f"variants.{name}: a baseline has this name, so choose another")
+
+    metric = study.compare.metric or next(iter(scorer.columns))
+    references = list(dict.fromkeys([study.compare.reference or compared[0], *study.compare.rivals]))
+    names = [("compare.reference", references[0]), *(("compare.rivals", each) for each in references[1:])]
+    metrics = [("compare.metric", metric, scorer.test_columns())]
+    for name, claim in study.claims.items():
+        names += [
+            (f"claims.{name}.variant", claim.variant),
+            (f"claims.{name}.{claim.relation}", claim.against),
+        ]
+        metrics.append((f"claims.{name}.metric", claim.metric or metric, list(scorer.columns)))
+        if claim.variant == claim.against:
+            raise UserError(f"{where}.claims.{name}: compares {claim.variant} with itself")
+    for key, name in names:
+        if name not in compared + baselines:
+            raise UserError(f"{where}.{key}: {unknown('variant', name, compared + baselines)}")
+    for key, name, choices in metrics:
+        if name not in choices:
+            raise UserError(f"{where}.{key}: {unknown('metric', name, choices)}")
+    return metric, references
+
+
+def _entry(unit: TrainUnit, variant: Variant) -> Entry:
+    point = unit.points[0]
+    learner = load(unit.learner).model_validate(point.options)
+    blocks = {
+        "options": variant.options if ":" in str(variant.model) else point.options,
+        "training": point.training.model_dump(include=learner.reads(point.training) - {"validation"}),
+        "prepare": point.prepare.model_dump(),
+    }
+    settings: dict[str, Any] = {
+        f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()
+    }
+    settings |= {"training.validation": point.hold_out or None, "init_seed": unit.init_seed}
+    for key in point.setting:
+        tried = [each.setting[key] for each in unit.points]
+        settings[key] = [value for place, value in enumerate(tried) if value not in tried[:place]]
+    return Entry(
+        kind="sweep" if variant.sweep else "tuned" if point.setting else "plain",
+        model=str(variant.model),
+        fingerprint=unit.fingerprint,
+        settings={key: value for key, value in settings.items() if value is not None},
+        required=variant.required,
+    )

@@ -1,0 +1,39 @@
+"""A variant's `training` and `prepare` blocks."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nofluke.config.settings import Count, NonNegative, Positive, Settings, Share
+
+
+class Training(Settings):
+    loss: str | None = None  # mse for numbers and cross_entropy for classes, unless given
+    optimizer: Literal["sgd", "adam", "adamw", "keras_adam", "levenberg_marquardt"] = "adam"
+    lr: Positive = 0.001
+    batch_size: Annotated[Count, Field(le=2**20)] = 32
+    epochs: Count = 100
+    steps: Count | None = None  # a budget in updates, in place of epochs
+    betas: Annotated[list[Share], Field(min_length=2, max_length=2)] = [0.9, 0.999]
+    eps: Positive = 1e-8
+    momentum: Share = 0.0
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: Share = 0.0  # of the budget
+    clip: Positive | None = None  # the gradient's norm
+    patience: Count | None = None  # epochs without a better validation loss
+    validation: Annotated[Share, Field(gt=0)] = 0.2  # of the training rows, when stopping early or tuning
+    horizons: Annotated[list[Count], Field(min_length=1)] = [1]  # rollout lengths for levenberg_marquardt
+    input_noise: NonNegative = 0.0  # likewise
+    precision: Literal["float32", "float64", "bfloat16"] = "float32"
+    device: Literal["cpu", "cuda"] = "cpu"
+    compile: bool | None = None  # by the size of the job, unless given
+    group: Annotated[Count, Field(le=4096)] | None = None  # replicates in one set of tensors
+
+
+class Prepare(Settings):
+    """Unless told otherwise, tables are standardised and generated rows are left raw."""
+
+    features: str | None = None  # the import path of a function from inputs to inputs
+    inputs: Literal["raw", "standard", "whiten"] | None = None
+    targets: Literal["raw", "standard"] | None = None

@@ -1,0 +1,14 @@
+"""The terminal. Users' text is never read as markup."""
+
+import sys
+
+from rich.console import Console
+
+# A log has no width to fit.
+console = Console(
+    markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 200
+)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    console.print(text, style=style)

@@ -1,0 +1,24 @@
+"""Errors that people can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A problem with the params, a file or the user's own code."""
+
+
+class TrackingError(UserError):
+    """MLflow failed. The results are safe in their files."""
+
+
+class CannotStack(Exception):
+    """A group must be trained one replicate at a time, for the reason given."""
+
+
+def unknown(kind: str, value: object, choices: Iterable[object]) -> UserError:
+    """The error for a name that is not among `choices`, which it lists."""
+    names = [str(choice) for choice in choices]
+    closest = get_close_matches(str(value), names, n=1)
+    hint = f" Did you mean {closest[0]!r}?" if closest else ""
+    return UserError(f"unknown {kind} {value!r}.{hint} Choose from: {', '.join(names) or '(there are none)'}")

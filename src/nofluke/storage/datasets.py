@@ -1,0 +1,91 @@
+"""A study's generated data: a file of arrays for each replicate, and any table that they share."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from pydantic import BaseModel
+
+from nofluke.config.units import Sampling
+from nofluke.errors import UserError
+from nofluke.storage.files import FORMAT, digest, encode_arrays, read_versioned, write_text
+from nofluke.tasks.rows import Problem, Rows, Splits
+
+
+class About(BaseModel):
+    format: int = FORMAT
+    sampling: Sampling
+    problem: Problem
+    digests: list[str]  # of each replicate's rows, which say whether two results may be paired
+    test_share: float
+
+
+class Dataset:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.about = About.model_validate(read_versioned(folder / "about.json"))
+        self.problem = self.about.problem
+
+    @classmethod
+    def write(
+        cls, folder: Path, sampling: Sampling, problem: Problem, replicates: Iterable[Splits], table: Any
+    ) -> None:
+        folder.mkdir()
+        if table is not None:
+            table.to_parquet(folder / "table.parquet", index=False)
+        shares = []
+        for replicate, splits in enumerate(replicates):
+            arrays = {
+                f"{name}/{part}": array
+                for name, rows in splits.items()
+                for part, array in vars(rows).items()
+                if array is not None
+            }
+            _file(folder, replicate).write_bytes(encode_arrays(arrays))
+            shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
+        about = About(
+            sampling=sampling,
+            problem=problem,
+            digests=_digests(folder, len(shares)),
+            test_share=sum(shares) / len(shares),
+        )
+        write_text(folder / "about.json", about.model_dump_json(indent=1))
+
+    def splits(self, replicate: int) -> Splits:
+        parts: dict[str, dict[str, Any]] = defaultdict(dict)
+        for key, array in sorted(safetensors.numpy.load_file(_file(self.folder, replicate)).items()):
+            name, part = key.split("/")
+            parts[name][part] = array
+        return {name: Rows(**arrays) for name, arrays in parts.items()}
+
+    @cached_property
+    def table(self) -> Any:
+        if not (self.folder / "table.parquet").is_file():
+            return None
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / "table.parquet")
+
+    def verify(self) -> None:
+        if _digests(self.folder, len(self.about.digests)) != self.about.digests:
+            raise UserError(f"{self.folder} changed after it was generated: `nofluke run` makes it again")
+
+
+def attach(splits: Splits, table: Any) -> Splits:
+    """Put a shared table's rows in the place of their numbers."""
+    if table is None:
+        return splits
+    return {name: replace(rows, inputs=table.take(rows.inputs)) for name, rows in splits.items()}
+
+
+def _file(folder: Path, replicate: int) -> Path:
+    return folder / f"replicate_{replicate}.safetensors"
+
+
+def _digests(folder: Path, replicates: int) -> list[str]:
+    table = [file for file in [folder / "table.parquet"] if file.is_file()]
+    return [digest([_file(folder, replicate), *table]) for replicate in range(replicates)]

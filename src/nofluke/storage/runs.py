@@ -1,0 +1,55 @@
+"""A trained variant: weights, predictions and loss curves, in a file of arrays for each unit of work."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from pydantic import BaseModel
+from safetensors import safe_open
+
+from nofluke.config.units import TrainUnit
+from nofluke.storage.files import FORMAT, RUNS, read_versioned
+from nofluke.tasks.rows import Array
+
+
+class Cost(BaseModel):
+    parameters: int | None
+    steps: int | None  # updates, for a replicate on average
+    method: str
+
+
+class About(BaseModel):
+    format: int = FORMAT
+    unit: TrainUnit
+    data: list[str]  # the digests of the rows that it was trained on
+    costs: list[Cost]  # for each point
+
+
+def run_folder(study: str, variant: str) -> Path:
+    return RUNS / study / variant
+
+
+def key(point: int, replicate: int, kind: str, name: str) -> str:
+    """An array's name. The kinds are weights, preparation, predictions, history, targets and scored."""
+    return f"{point}/{replicate}/{kind}/{name}"
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.about = About.model_validate(read_versioned(folder / "about.json"))
+        self._index: dict[str, tuple[Path, list[str]]] = {}
+        for file in sorted(folder.glob("*.safetensors")):
+            names = defaultdict(list)
+            with safe_open(file, "np") as arrays:
+                for full_name in arrays.keys():  # noqa: SIM118
+                    *head, name = full_name.split("/", 3)
+                    names["/".join([*head, ""])].append(name)
+            self._index |= {prefix: (file, found) for prefix, found in names.items()}
+
+    def arrays(self, point: int, replicate: int, kind: str) -> dict[str, Array]:
+        prefix = key(point, replicate, kind, "")
+        if prefix not in self._index:
+            return {}
+        file, names = self._index[prefix]
+        with safe_open(file, "np") as arrays:
+            return {name: arrays.get_tensor(prefix + name) for name in names}

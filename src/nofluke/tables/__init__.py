@@ -1,0 +1,1 @@
+"""People's own tables: reading, column roles, splits and encoding."""

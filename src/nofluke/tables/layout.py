@@ -1,0 +1,111 @@
+"""Pick the header and the rows out of a file's lines, from among titles, comments and empty cells."""
+
+import re
+from collections import Counter
+
+import pandas as pd
+
+from nofluke.errors import UserError
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--")
+_DATUM = re.compile(r"[-+−]?[.,]?\d[\d.,/: -]*([eE][-+]?\d+|T[\d:.]+Z?)?")  # a number or a date
+_SAMPLE = 200
+
+Line = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
+    lines = [line for line in lines if any(map(str.strip, line[1]))]
+    data = [line for line in lines if not line[1][0].startswith("#")] or lines
+    if not data:
+        raise UserError(f"{path} is empty")
+    width = Counter(len(cells) for _, cells in data[-_SAMPLE:][::-1]).most_common(1)[0][0]
+    lines = _without_captions(_without_comments(lines, width))
+    header = [cell.strip() for cell in lines[0][1]] if _is_header([cells for _, cells in lines[:_SAMPLE]]) else []
+    if header:
+        lines, header[0] = lines[1:], header[0].removeprefix("# ")
+    if not lines:
+        raise UserError(f"{path} has a header but no rows")
+    named = max((place + 1 for place, name in enumerate(header) if name), default=width)
+    for number, cells in lines:
+        if len(cells) != named and (len(cells) < named or any(map(str.strip, cells[max(named, len(header)) :]))):
+            raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
+
+    table = pd.DataFrame([cells for _, cells in lines], index=[number for number, _ in lines], dtype="string")
+    table = table.fillna("").apply(lambda column: column.str.strip())
+    names = dict(enumerate(header))
+    table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
+    table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
+    for name in table.columns[table.columns.duplicated()]:
+        raise UserError(f"{path} has two columns named {name!r}: rename one")
+    if header:  # files that were joined end to end repeat it
+        table = table[table.ne(table.columns.tolist()).any(axis=1)]
+    return table
+
+
+def _without_comments(lines: list[Line], width: int) -> list[Line]:
+    """A `#` line that has the table's shape may be its header, or a row that begins with `#ff0000`."""
+    plain = [cells for _, cells in lines if not cells[0].startswith("#")]
+    numbers_first = bool(plain) and bool(_DATUM.fullmatch(plain[-1][0].strip()))
+    has_header = bool(plain) and _is_header(plain[:_SAMPLE])
+    kept: list[Line] = []
+    for place, (number, cells) in enumerate(lines):
+        if cells[0].startswith("#"):
+            if cells[0] == "#" and len(cells) == width + 1:  # as numpy.savetxt writes a header
+                cells = cells[1:]
+            heads = not has_header and not kept and lines[place + 1 :][:1] and lines[place + 1][1][0][:1] != "#"
+            is_row = not numbers_first and not cells[0].startswith("# ")
+            if len(cells) != width or _filled(cells) == 1 < width or not (heads or is_row):
+                continue
+        kept.append((number, cells))
+    return kept
+
+
+def _without_captions(lines: list[Line]) -> list[Line]:
+    """A title above the table, or a note below it, is text that fills far less than a row."""
+    usual = sorted(_filled(cells) for _, cells in lines[:_SAMPLE])[min(len(lines), _SAMPLE) // 2]
+    width = len(lines[len(lines) // 2][1])
+
+    def caption(place: int) -> bool:
+        cells = lines[place][1]
+        text = not _DATUM.fullmatch(next(cell for cell in cells if cell.strip()).strip())
+        return text and (_filled(cells) == 1 < usual or (_filled(cells) <= usual // 2 and len(cells) != width))
+
+    first, last = 0, len(lines)
+    while first < last - 1 and (caption(first) or _is_header_below(lines[first : first + _SAMPLE], width)):
+        first += 1
+    while first < last - 1 and caption(last - 1) and len(lines[last - 1][1][0].split()) > 1:
+        last -= 1
+    return lines[first:last]
+
+
+def _is_header_below(lines: list[Line], width: int) -> bool:
+    """Whether the first line is out of shape, or half empty, and one soon after it is a full header."""
+    if len(lines[0][1]) == width and _filled(lines[0][1]) > width // 2:
+        return False
+    rows = [cells for _, cells in lines]
+    return any(_filled(rows[n]) > width // 2 and _has_names(rows[n:]) for n in range(1, min(len(rows) - 1, 8)))
+
+
+def _is_header(rows: list[list[str]]) -> bool:
+    first = [cell.strip() for cell in rows[0]]
+    if _has_names(rows) or (len(first) > 2 and first == [str(n) for n in range(len(first))] and first not in rows[1:]):
+        return True
+    if any(map(_DATUM.fullmatch, first)):
+        return False
+    # All is text, and names do not come again among their own values.
+    return not any(cell and cell in column for cell, column in zip(first, zip(*rows[1:], strict=False), strict=False))
+
+
+def _has_names(rows: list[list[str]]) -> bool:
+    """Whether the first row has a word above a column of numbers or dates."""
+    for name, *column in zip(*(row for row in rows if len(row) >= len(rows[0])), strict=False):
+        filled = [cell.strip() for cell in column if cell.strip().casefold() not in MISSING]
+        numeric = bool(filled) and sum(bool(_DATUM.fullmatch(cell)) for cell in filled) > 0.9 * len(filled)
+        if numeric and name.strip().casefold() not in MISSING and not _DATUM.fullmatch(name.strip()):
+            return True
+    return False
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)

@@ -1,0 +1,44 @@
+"""Name the last of a row of random digits."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from nofluke.config.settings import RowCount, Width
+from nofluke.tasks.rows import Array, Problem, Rows, Splits
+from nofluke.tasks.task import Guess, Task, check_size
+
+DIGITS = 10
+
+
+class LastDigit(Task):
+    length: Width = 10
+    train_rows: RowCount = 1000
+    test_rows: RowCount = 1000
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        check_size(self.train_rows + self.test_rows, self.length)
+        return self
+
+    def problem(self) -> Problem:
+        return Problem(labels=list(range(DIGITS)), vocabulary=DIGITS)
+
+    def standard_metrics(self) -> list[str]:
+        return ["accuracy"]
+
+    def guesses(self) -> dict[str, Guess]:
+        return {"random_guess": _any_digit}
+
+    def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
+        train, test = rng.spawn(2)
+        return {"train": self._draw(train, self.train_rows), "test": self._draw(test, self.test_rows)}
+
+    def _draw(self, rng: np.random.Generator, rows: int) -> Rows:
+        digits = rng.integers(DIGITS, size=(rows, self.length))
+        return Rows(digits, digits[:, -1])
+
+
+def _any_digit(train: Rows, rows: Rows, rng: np.random.Generator) -> Array:
+    return np.eye(DIGITS)[rng.integers(DIGITS, size=len(rows))]

@@ -1,0 +1,94 @@
+"""What tasks hand to models."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nofluke.config.settings import Settings
+
+Array = NDArray[Any]
+# How replicates differ: new rows, training alone, another split of one table, or a later origin in time.
+Design = Literal["fresh", "fixed", "resplit", "rolling"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    inputs: Any  # an array [rows, ...], or a table's DataFrame
+    targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
+    mask: Array | None = None  # [rows, positions], false on padding
+    blocks: Array | None = None  # [rows]: validation takes whole blocks, the highest first
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, chosen: Array) -> "Rows":
+        parts = {name: part.take(chosen, axis=0) for name, part in vars(self).items() if part is not None}
+        return replace(self, **parts)
+
+    def scored(self, classes: bool) -> Array:
+        """True at each target that losses and metrics count."""
+        scored = self.targets >= 0 if classes else np.ones(self.targets.shape, dtype=bool)
+        if self.mask is not None and self.targets.shape[:2] == self.mask.shape:
+            scored &= np.expand_dims(self.mask, tuple(range(2, self.targets.ndim)))
+        return scored
+
+
+# "train", "test" and any further named test sets.
+Splits = dict[str, Rows]
+VALIDATION = "validation"  # the name of the training rows that a variant sets aside
+
+
+class Column(Settings):
+    role: Literal["number", "category", "date", "text", "identifier", "constant", "group"]
+    slots: int = 0  # categories or words that get an input of their own
+    gaps: bool = False
+
+
+class Problem(Settings):
+    """What a model or a metric may know about the data, besides the rows."""
+
+    design: Design = "fresh"
+    labels: list[Any] = []  # the classes; none for regression
+    vocabulary: int | None = None  # set when the inputs are integer tokens
+    rollouts: list[str] = []  # test sets on which predictions are fed back as inputs
+    target: str = "target"
+    columns: dict[str, Column] = {}  # a table's inputs
+
+    @property
+    def classes(self) -> int:
+        return len(self.labels)
+
+    @property
+    def overlapping(self) -> bool:
+        """Whether one replicate's training rows are another's test rows."""
+        return self.design in ("resplit", "rolling")
+
+
+Stream = Literal["data", "weights", "batches", "dropout", "validation", "guess"]
+_STREAMS: tuple[Stream, ...] = ("data", "weights", "batches", "dropout", "validation", "guess")
+
+
+class Seeds(NamedTuple):
+    """One replicate's random streams, which depend on the study's seed and its own number alone."""
+
+    study: int
+    replicate: int
+    init: int = 0
+
+    def rng(self, stream: Stream) -> np.random.Generator:
+        key = (self.replicate, _STREAMS.index(stream), self.init if stream == "weights" else 0)
+        return np.random.default_rng(np.random.SeedSequence(self.study, spawn_key=key))
+
+    def integer(self, stream: Stream) -> int:
+        return int(self.rng(stream).integers(2**31))
+
+
+def hold_out(rows: Rows, share: float, seeds: Seeds) -> tuple[Rows, Rows]:
+    """Split training rows into those to learn from and about `share` to validate on."""
+    blocks = seeds.rng("validation").permutation(len(rows)) if rows.blocks is None else rows.blocks
+    ordered = np.sort(blocks)
+    first_held = ordered[-max(1, round(share * len(rows)))]
+    held = blocks >= first_held if first_held > ordered[0] else blocks > first_held
+    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
