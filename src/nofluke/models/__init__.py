@@ -1,0 +1,1 @@
+"""What learns from rows: one model a file, on shared layers."""

@@ -1,0 +1,30 @@
+"""A Gaussian process with a squared-exponential kernel and noise, both fitted to the training rows."""
+
+import warnings
+from typing import Any
+
+from nofluke.config.recipe import Training
+from nofluke.errors import UserError
+from nofluke.training.estimator import Estimator
+from nofluke.training.learner import Fitted, Job
+
+_MOST_ROWS = 10_000
+
+
+class GaussianProcess(Estimator):
+    def group(self, training: Training) -> int:
+        return 8
+
+    def fit(self, job: Job) -> Fitted:
+        if job.problem.classes or len(job.train[0]) > _MOST_ROWS:
+            raise UserError(f"gaussian_process predicts numbers, from at most {_MOST_ROWS:,} training rows")
+        with warnings.catch_warnings():
+            # On rows without noise, the fitted noise rightly ends at its lower bound.
+            warnings.filterwarnings("ignore", message="The optimal value found|lbfgs failed")
+            return super().fit(job)
+
+    def estimator(self, job: Job) -> Any:
+        from sklearn.gaussian_process import GaussianProcessRegressor
+        from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+        return GaussianProcessRegressor(ConstantKernel() * RBF() + WhiteKernel(1e-2), normalize_y=True)

@@ -1,0 +1,151 @@
+"""A Transformer encoder for rows of numbers, sequences of vectors, or integer tokens."""
+
+from copy import deepcopy
+from math import prod
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from nofluke.config.imports import is_import_path, load
+from nofluke.config.recipe import Training
+from nofluke.config.settings import Count, Positive, Share, Width
+from nofluke.errors import UserError, unknown
+from nofluke.models.embeddings import LinearTokens, PeriodicTokens, PooledTokens, RepeatedTokens
+from nofluke.models.layers import Activation, Dense, Embedding, Linear
+from nofluke.models.positions import ENCODINGS, PositionalEncoding, RowIndexed
+from nofluke.models.self_attention import Context, EncoderLayer, SelfAttention
+from nofluke.training.learner import Job
+from nofluke.training.native import Drop, NativeStack
+from nofluke.training.network import Network
+
+_HIDDEN = -1e9  # not minus infinity, so that a row of padding alone has finite weights
+
+
+class Transformer(Network):
+    """The defaults are the positional-encoding study's model."""
+
+    width: Width = 4
+    heads: Width = 2
+    layers: Annotated[Count, Field(le=64)] = 2
+    feedforward: Width = 10
+    dropout: Share = 0.1
+    block: Literal["encoder", "attention"] = "encoder"
+    causal: bool = False
+    encoding: str = "sinusoidal"
+    embedding: Literal["linear", "periodic", "none"] = "linear"  # of a row of numbers
+    embedding_scale: Positive = 0.01
+    max_tokens: Width | None = None
+    head: list[Width] = [10, 10]
+    head_activation: Activation = "tanh"
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.width % self.heads:
+            divisors = ", ".join(str(n) for n in range(1, self.width + 1) if self.width % n == 0)
+            raise UserError(f"heads: {self.heads} does not divide width {self.width}. Choose from: {divisors}")
+        if self.embedding == "periodic" and self.width % 2:
+            raise UserError(f"a periodic embedding needs an even width, not {self.width}")
+        self.positional_encoding()
+        return self
+
+    def positional_encoding(self) -> PositionalEncoding:
+        if self.encoding in ENCODINGS:
+            return ENCODINGS[self.encoding]()
+        if not is_import_path(self.encoding):
+            raise unknown("encoding", self.encoding, [*ENCODINGS, "file.py:Class"])
+        own = load(self.encoding)
+        if not (isinstance(own, type) and issubclass(own, PositionalEncoding)):
+            raise UserError(f"{self.encoding} must be a subclass of nofluke.PositionalEncoding")
+        return own()
+
+    def imports(self, training: Training) -> list[str]:
+        return super().imports(training) + ([self.encoding] if is_import_path(self.encoding) else [])
+
+    def group(self, training: Training) -> int:
+        return super().group(training) // (1 if self.width <= 8 else 4)
+
+    def stack(self, job: Job) -> NativeStack:
+        return NativeStack(job, lambda: TransformerNetwork(self, job))
+
+
+class TransformerNetwork(nn.Module):
+    def __init__(self, options: Transformer, job: Job) -> None:
+        super().__init__()
+        self.options, self.positions = options, options.positional_encoding()
+        width, length = options.width, job.input_shape[0]
+        if len(job.input_shape) > (1 if job.problem.vocabulary else 2):
+            raise UserError(f"the transformer takes numbers, vectors or tokens in a row, not {job.input_shape}")
+
+        # A row of numbers is read as a whole. A sequence is read at each position or by its average,
+        # and so may have any length.
+        self.readout = "whole"
+        if job.problem.vocabulary or len(job.input_shape) == 2:
+            self.readout = "each" if job.train[0].targets.shape[1:2] == (length,) else "average"
+            vocabulary = job.problem.vocabulary
+            self.embedding = Embedding(vocabulary, width) if vocabulary else Linear(job.input_shape[1], width)
+        else:
+            length = min(length, options.max_tokens or length)
+            self.embedding = _number_tokens(options, job.input_shape[0], length)  # type: ignore[assignment]
+        self.table = nn.Parameter(torch.randn(width, length) * 0.02) if options.encoding == "learned" else None
+
+        layer = (
+            EncoderLayer(width, options.heads, options.feedforward, options.dropout)
+            if options.block == "encoder"
+            else SelfAttention(width, options.heads, options.dropout)
+        )
+        # As in nn.TransformerEncoder, all layers start from the same weights.
+        self.layers = nn.ModuleList(deepcopy(layer) for _ in range(options.layers))
+        self.output_shape = job.output_shape[1:] if self.readout == "each" else job.output_shape
+        read = width * length if self.readout == "whole" else width
+        self.head = Dense([read, *options.head, prod(self.output_shape)], options.head_activation)
+
+    def forward(self, inputs: Tensor, mask: Tensor | None, dropout: Drop) -> Tensor:
+        x = self.embedding(inputs.transpose(1, -1))
+        if (added := self._added(x)) is not None:
+            x = dropout(x + added, self.positions.dropout)
+        angles = self.positions.angles(x.shape[2], self.options.width // self.options.heads)
+        context = Context(dropout, self._bias(x, mask), None if angles is None else angles.T.to(x))
+        for layer in self.layers:
+            x = layer(x, context) if self.options.block == "encoder" else x + layer(x, context)
+
+        if self.readout == "whole":
+            x = x.flatten(1, 2)
+        elif self.readout == "average":
+            real = torch.ones_like(x[:, :1]) if mask is None else mask.mT.unsqueeze(1).to(x.dtype)
+            x = (x * real).sum(2) / real.sum(2).clamp(min=1)
+        outputs = self.head(x, dropout).transpose(1, -1)
+        return outputs.reshape(outputs.shape[:-1] + self.output_shape)
+
+    def _added(self, x: Tensor) -> Tensor | None:
+        """Broadcasts to [replicates, width, positions, rows]."""
+        _, width, length, rows = x.shape
+        if self.table is not None:
+            # Positions beyond the training length have no entry, and get nothing.
+            return nn.functional.pad(self.table, (0, length - self.table.shape[-1])).unsqueeze(-1)
+        if isinstance(self.positions, RowIndexed):
+            return self.positions.added(rows if self.training else 1, width).T.unsqueeze(1).to(x)
+        added = self.positions.added(length, width)
+        return None if added is None else added.T.unsqueeze(-1).to(x)
+
+    def _bias(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Broadcasts to [keys, queries, heads, replicates, rows]."""
+        length, parts = x.shape[2], []
+        if (own := self.positions.bias(length, self.options.heads)) is not None:
+            parts.append(own.to(x).expand(self.options.heads, length, length).permute(2, 1, 0)[..., None, None])
+        if self.options.causal:
+            parts.append(x.new_full((length, length), _HIDDEN).tril(-1)[..., None, None, None])
+        if mask is not None:
+            parts.append(((~mask).to(x.dtype) * _HIDDEN).permute(2, 0, 1)[:, None, None])
+        return sum(parts[1:], parts[0]) if parts else None
+
+
+def _number_tokens(options: Transformer, features: int, tokens: int) -> nn.Module:
+    if tokens < features:
+        return PooledTokens(features, options.width, tokens)
+    if options.embedding == "linear":
+        return LinearTokens(features, options.width, options.embedding_scale)
+    if options.embedding == "periodic":
+        return PeriodicTokens(features, options.width)
+    return RepeatedTokens(options.width)

@@ -1,0 +1,23 @@
+"""Gradient-boosted trees."""
+
+from typing import Any
+
+from nofluke.config.settings import Count, Positive
+from nofluke.training.estimator import Estimator
+from nofluke.training.learner import Job
+
+
+class Trees(Estimator):
+    """The defaults are scikit-learn's."""
+
+    max_iter: Count = 100
+    learning_rate: Positive = 0.1
+    max_leaf_nodes: Count = 31
+    min_samples_leaf: Count = 20
+
+    def estimator(self, job: Job) -> Any:
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        # Its own early stopping would split rows with no regard for groups or time.
+        kind = HistGradientBoostingClassifier if job.problem.classes else HistGradientBoostingRegressor
+        return kind(**self.model_dump(), early_stopping=False)

@@ -1,0 +1,1 @@
+"""How a group of replicates is trained, and where."""

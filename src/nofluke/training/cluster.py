@@ -1,0 +1,74 @@
+"""Workers on a Dask cluster. Packets carry their rows and the user's source, so no disk is shared."""
+
+import importlib
+import os
+import sys
+import tempfile
+from concurrent.futures import Future
+from contextlib import chdir
+from pathlib import Path
+
+from nofluke.config.imports import is_own
+from nofluke.config.sources import Code
+from nofluke.errors import UserError
+from nofluke.training.packets import Outcome, Packet
+from nofluke.training.workers import Workers, work
+
+
+class ClusterWorkers(Workers):
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UserError("a cluster needs Dask: install nofluke with its `cluster` extra") from None
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot reach the Dask scheduler: {error}") from None
+        self._executor = self._client.get_executor(pure=False)
+        self.count = 1
+
+    def submit(self, ticket: int, packet: Packet) -> Future[Outcome]:
+        sources = {name: Path(name).read_bytes() for name in packet.unit.code.project}
+        return self._executor.submit(_work_elsewhere, packet, sources)
+
+    def progress(self) -> dict[int, float]:
+        self.count = max(1, len(self._client.nthreads()))  # workers come and go
+        return {}
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _work_elsewhere(packet: Packet, sources: dict[str, bytes]) -> Outcome:
+    from distributed import get_worker
+
+    worker = get_worker()
+    if worker.state.nthreads != 1:
+        # Threads would share PyTorch's random state and the working directory.
+        raise UserError(f"Dask worker {worker.name} has {worker.state.nthreads} threads: use `--nthreads 1`")
+    _refuse_other_versions(packet.unit.code, worker.name)
+    path = list(sys.path)
+    with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder, chdir(os.path.realpath(folder)):
+        for name, content in sources.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(content)
+        importlib.invalidate_caches()
+        try:
+            return work(packet)
+        finally:
+            _forget_own_modules()
+            sys.path[:] = path
+
+
+def _refuse_other_versions(code: Code, worker: object) -> None:
+    if changes := code.model_copy(update={"project": {}}).changes():
+        raise UserError(f"Dask worker {worker} differs from this machine in: {', '.join(changes)}")
+
+
+def _forget_own_modules() -> None:
+    """The next packet may bring another version of the same file."""
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec and spec.origin and is_own(spec.origin):
+            del sys.modules[name]

@@ -1,0 +1,83 @@
+"""The interface between the pipeline and anything that learns."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from nofluke.config.recipe import Training
+from nofluke.config.settings import Settings
+from nofluke.tasks.rows import Array, Problem, Rows, Seeds
+
+Weights = dict[str, Array]
+# A user's class or function is given those of these that it asks for by name.
+SHAPE_ARGUMENTS = ("inputs", "outputs", "input_shape", "vocabulary")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A group of replicates to fit. Each list has an entry for each of them."""
+
+    problem: Problem
+    training: Training
+    seeds: list[Seeds]
+    train: list[Rows]
+    validation: list[Rows] = field(default_factory=list)
+    progress: Callable[[float], None] = lambda share: None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.train[0].inputs.shape[1:]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of one row's prediction: its targets' shape, and an axis more for classes."""
+        return self.train[0].targets.shape[1:] + ((self.problem.classes,) if self.problem.classes else ())
+
+
+@dataclass(frozen=True)
+class History:
+    losses: list[Array] = field(default_factory=list)  # each replicate's training loss by epoch
+    steps: list[int] = field(default_factory=list)  # and its number of updates
+    method: str = "one at a time"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predict: Callable[[Sequence[Rows]], list[Array]]  # numbers or class probabilities, for each replicate
+    model: Callable[[], Any]  # the first replicate, as an ordinary model of its library
+    weights: list[Weights] = field(default_factory=list)
+    parameters: int | None = None
+    history: History = field(default_factory=History)
+
+
+class Learner(Settings):
+    """A model. Its fields are the keys of a variant's `options` block."""
+
+    # A learner that takes raw rows gets no preparation, and is never shown its own training rows to predict.
+    takes_raw_rows: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, job: Job) -> Fitted: ...
+
+    def restore(self, job: Job, weights: list[Weights]) -> Fitted:
+        """From what `fit` stored. A learner with no arrays to store fits again, so loading runs no pickle."""
+        return self.fit(job)
+
+    def reads(self, training: Training) -> set[str]:
+        """The training settings that it heeds. A change to any other leaves it current."""
+        return set()
+
+    def group(self, training: Training) -> int:
+        """How many replicates make one unit of work, unless the recipe says."""
+        return 1
+
+    def option_names(self) -> list[str]:
+        return list(type(self).model_fields)
+
+    def files(self) -> list[str]:
+        return []
+
+    def imports(self, training: Training) -> list[str]:
+        """Code that it reaches by import path."""
+        return []

@@ -1,0 +1,118 @@
+"""A packet is one unit of training: a group of replicates of one recipe, with all that a worker needs."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nofluke.config.imports import load, own_code
+from nofluke.config.units import Point, TrainUnit
+from nofluke.errors import UserError
+from nofluke.storage.files import encode_arrays
+from nofluke.storage.runs import key
+from nofluke.tasks.rows import VALIDATION, Array, Problem, Rows, Seeds, Splits, hold_out
+from nofluke.training.learner import Fitted, Job, Learner
+from nofluke.training.preparation import Preparation
+
+
+@dataclass(frozen=True)
+class Packet:
+    unit: TrainUnit
+    index: int  # of the point
+    problem: Problem
+    splits: dict[int, Splits]  # by replicate
+
+    @property
+    def point(self) -> Point:
+        return self.unit.points[self.index]
+
+    def one_by_one(self) -> list["Packet"]:
+        return [replace(self, splits={replicate: splits}) for replicate, splits in self.splits.items()]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    arrays: bytes
+    parameters: int | None
+    steps: list[int]
+    method: str
+    seconds: float
+
+
+class Trainee:
+    """A packet's learner, with the preparation that stands between it and the raw rows."""
+
+    def __init__(self, packet: Packet, stored: Sequence[dict[str, Array]] = ()) -> None:
+        unit, point = packet.unit, packet.point
+        self.learner: Learner = load(unit.learner).model_validate(point.options)
+        seeds = [Seeds(unit.seed, replicate, unit.init_seed) for replicate in packet.splits]
+        self.splits = [dict(splits) for splits in packet.splits.values()]
+        for splits, own_seeds in zip(self.splits, seeds, strict=True):
+            if point.hold_out:
+                splits["train"], splits[VALIDATION] = hold_out(splits["train"], point.hold_out, own_seeds)
+        if stored or self.learner.takes_raw_rows:
+            states = stored or [{}] * len(seeds)
+            self.preparations = [Preparation(point.prepare, packet.problem, state) for state in states]
+        else:
+            self.preparations = [Preparation.fit(point.prepare, packet.problem, each["train"]) for each in self.splits]
+        validation = self._prepared(self.rows(VALIDATION)) if point.hold_out else []
+        self.job = Job(packet.problem, point.training, seeds, self._prepared(self.rows("train")), validation)
+
+    def rows(self, name: str) -> list[Rows]:
+        return [splits[name] for splits in self.splits]
+
+    def predict(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
+        outputs = fitted.predict(self._prepared(rows))
+        return [each.predictions(own) for each, own in zip(self.preparations, outputs, strict=True)]
+
+    def roll_out(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
+        """Feed predictions back as inputs until they are as long as the targets."""
+        if self.learner.takes_raw_rows:
+            raise UserError("a fit_predict function would be trained again for every step of a rollout")
+        history, length = rows[0].inputs.shape[1], rows[0].targets.shape[1]
+        window = self.job.output_shape[0]
+        series = [each.inputs for each in rows]
+        while series[0].shape[1] < history + length:
+            latest = [Rows(own[:, -history:], each.targets[:, :window]) for own, each in zip(series, rows, strict=True)]
+            series = [np.concatenate(pair, axis=1) for pair in zip(series, self.predict(fitted, latest), strict=True)]
+        return [own[:, history : history + length] for own in series]
+
+    def _prepared(self, rows: Sequence[Rows]) -> list[Rows]:
+        return [each.rows(own) for each, own in zip(self.preparations, rows, strict=True)]
+
+
+def train_packet(packet: Packet, progress: Callable[[float], None]) -> Outcome:
+    started = time.perf_counter()
+    with own_code(f"training {packet.unit.name}"), np.errstate(all="ignore"):
+        trainee = Trainee(packet)
+        fitted = trainee.learner.fit(replace(trainee.job, progress=progress))
+        predictions = {
+            name: (trainee.roll_out if name in packet.problem.rollouts else trainee.predict)(fitted, trainee.rows(name))
+            for name in trainee.splits[0]
+            if not (name == "train" and trainee.learner.takes_raw_rows)
+        }
+    arrays: dict[str, Array] = {}
+    for place, replicate in enumerate(packet.splits):
+        kinds: dict[str, dict[str, Any]] = {
+            "predictions": {name: each[place] for name, each in predictions.items()},
+            "preparation": trainee.preparations[place].state,
+            "weights": fitted.weights[place] if fitted.weights else {},
+            "history": {"loss": fitted.history.losses[place]} if fitted.history.losses else {},
+            "targets": {},
+            "scored": {},
+        }
+        if packet.point.sampling:  # no data stage holds these rows
+            for name, rows in trainee.splits[place].items():
+                kinds["targets"][name], kinds["scored"][name] = (
+                    rows.targets,
+                    rows.scored(bool(packet.problem.classes)),
+                )
+        arrays |= {
+            key(packet.index, replicate, kind, name): array
+            for kind, named in kinds.items()
+            for name, array in named.items()
+        }
+    history, seconds = fitted.history, time.perf_counter() - started
+    return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.method, seconds)

@@ -1,0 +1,100 @@
+"""Worker processes on this machine: one thread each, and none outlives its run."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from functools import partial
+from multiprocessing.queues import SimpleQueue
+from typing import Any
+
+import psutil
+from threadpoolctl import threadpool_limits
+
+from nofluke.config.imports import load
+from nofluke.errors import UserError
+from nofluke.processes import exit_with
+from nofluke.training.packets import Outcome, Packet, train_packet
+
+_reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
+
+
+class Workers(ABC):
+    count: int
+
+    @abstractmethod
+    def submit(self, ticket: int, packet: Packet) -> Future[Outcome]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def progress(self) -> dict[int, float]:
+        """The share done of each ticket that has reported since the last call."""
+        return {}
+
+
+def cores() -> int:
+    if "NOFLUKE_WORKERS" in os.environ:
+        given = os.environ["NOFLUKE_WORKERS"]
+        if not given.isdecimal() or not int(given):
+            raise UserError(f"NOFLUKE_WORKERS should be a whole number above 0, not {given!r}")
+        return int(given)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalWorkers(Workers):
+    def __init__(self, count: int) -> None:
+        # Spawned on every system, so that all run the same path. Each starts when first needed.
+        context = multiprocessing.get_context("spawn")
+        # Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
+        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**28))
+        self.count = min(count, 61) if sys.platform == "win32" else count  # the most that Windows waits on
+        self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
+        self._executor = ProcessPoolExecutor(self.count, context, _start_worker, (self._reports,))
+
+    def submit(self, ticket: int, packet: Packet) -> Future[Outcome]:
+        return self._executor.submit(_work_and_report, ticket, packet)
+
+    def progress(self) -> dict[int, float]:
+        shares = {}
+        while not self._reports.empty():
+            ticket, share = self._reports.get()
+            shares[ticket] = share
+        return shares
+
+    def close(self) -> None:
+        # Whatever still runs is no longer wanted, and an idle worker would spend a second unloading PyTorch.
+        for worker in list((self._executor._processes or {}).values()):
+            worker.kill()
+        self._executor.shutdown(cancel_futures=True)
+
+
+def work(packet: Packet, progress: Callable[[float], None] = lambda share: None) -> Outcome:
+    """Train on one thread, since the number of threads changes rounding."""
+    load(packet.unit.learner).model_validate(packet.point.options)  # imports what is to be limited
+    packet.unit.code.verify()
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    with threadpool_limits(1):
+        return train_packet(packet, progress)
+
+
+def _start_worker(reports: Any) -> None:
+    global _reports
+    _reports = reports
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    exit_with(psutil.Process(multiprocessing.parent_process().pid))  # type: ignore[union-attr]
+
+
+def _work_and_report(ticket: int, packet: Packet) -> Outcome:
+    return work(packet, partial(_report, ticket, [0.0]))
+
+
+def _report(ticket: int, last: list[float], share: float) -> None:
+    if _reports and share >= last[0] + 0.01:
+        last[0] = share
+        _reports.put((ticket, share))
