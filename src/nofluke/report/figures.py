@@ -1,0 +1,170 @@
+"""The figures that every study gets, from its scores alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import exp
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from nofluke.report import drawing, words
+from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
+from nofluke.scoring.intervals import Estimate
+from nofluke.scoring.results import Results, StudyResult, Trial
+
+_VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
+Line = list[tuple[Any, Estimate]]
+
+
+def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Named:
+    study = results.study
+    for reference in study.references:
+        if figure := effects(study, reference):
+            yield "effects" if reference == study.references[0] else f"effects_{reference}", figure
+    yield "replicates", replicates(results)
+    if results.curves:
+        yield "loss", loss_curves(results)
+    if tuned := {name: each.trials() for name, each in study.variants.items() if each.tuning}:
+        for key in dict.fromkeys(next(iter(trials[0].setting)) for trials in tuned.values()):
+            searched = {name: trials for name, trials in tuned.items() if next(iter(trials[0].setting)) == key}
+            yield (
+                f"tuning_{key.rpartition('.')[2]}",
+                _trials(study, "Validation score of each trial", searched),
+            )
+    for name, trials in study.sweeps.items():
+        yield f"sweep_{name}", _trials(study, f"Sweep {name}", {name: trials})
+    if test_sets:
+        yield "test_sets", by_test_set(study, test_sets)
+
+
+def effects(study: StudyResult, reference: str) -> Figure | None:
+    found = [each for each in study.comparisons if (each.family, each.against) == ("reference", reference)]
+    found = [each for each in found if each.effect is not None]
+    if not found:
+        return None
+    scale = study.scales[study.metric]
+    axes = drawing.rows_chart(
+        f"Against {reference}" + (", on this one split" if study.design == "fixed" else ""),
+        f"{'ratio of' if scale.ratio else 'difference in'} {study.metric}; shaded: within {words.margin(found[0])}",
+        [each.variant for each in found],
+        right=1.1,
+    )
+    axes.axvspan(-scale.bound(study.margin), scale.bound(study.margin), color=GREEN, alpha=0.15, linewidth=0)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    for row, each in enumerate(found):
+        colour, marker = _VERDICTS.get(each.verdict, (GREY, "o"))
+        axes.plot(np.array([each.low, each.high], dtype=float), [row, row], color=colour, linewidth=2)
+        axes.plot(each.effect or 0, row, color=colour, marker=marker, markersize=5)
+        axes.text(1.02, row, each.verdict, color=colour, va="center", transform=axes.get_yaxis_transform())
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    if scale.ratio:
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"×{exp(min(value, 700)):.3g}"))
+    return figure_of(axes)
+
+
+def replicates(results: Results) -> Figure:
+    study = results.study
+    scale = study.scales[study.metric]
+    axes = drawing.rows_chart(
+        "Each replicate, with the mean and its 95% interval",
+        f"{study.metric} ({words.direction(study)}); grey: baselines",
+        list(study.variants),
+    )
+    floor = scale.floor if scale.ratio else -np.inf
+    jitter = (np.arange(study.replicates) * 0.618 % 1 - 0.5) * 0.5
+    for row, (name, variant) in enumerate(study.variants.items()):
+        scores, mean = results.scores[name][study.metric], variant.estimates[study.metric]
+        axes.plot(scores.clip(floor), row + jitter, ".", color=GREY if variant.baseline else BLUE, alpha=0.45)
+        if variant.diverged:
+            axes.plot(scores[variant.diverged], row + jitter[variant.diverged], "x", color=VERMILION)
+        low, centre, high = _bounds([mean])[:, 0].clip(max(floor, scores.min()) if scale.ratio else floor)
+        axes.plot([low, centre, high], [row] * 3, color="black", marker="|", markersize=9, markevery=[1])
+    if scale.ratio:
+        logarithmic(axes.xaxis)
+    return figure_of(axes)
+
+
+def loss_curves(results: Results) -> Figure:
+    title = "Training loss: the median replicate, and the 10th to 90th percentile"
+    panels = drawing.panels(title, "epoch", "loss", list(results.curves))
+    for name, axes in panels.items():
+        curve = results.curves[name]
+        axes.fill_between(curve.epochs, curve.low, curve.high, color=BLUE, alpha=0.25, linewidth=0)
+        axes.plot(curve.epochs, curve.loss, color=BLUE, marker="." if len(curve.epochs) < 12 else None)
+    if min(min(curve.low) for curve in results.curves.values()) > 0:
+        logarithmic(max(panels.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
+    return figure_of(panels)
+
+
+def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Figure:
+    """Against the one setting that tells the sets apart, or else by their names."""
+    metric = next(
+        (study.metric.removeprefix(f"{name}_") for name in test_sets if study.metric.startswith(f"{name}_")),
+        study.metric,
+    )
+    keys = {key for settings in test_sets.values() for key in settings}
+    key = keys.pop() if len(keys) == 1 and all(test_sets.values()) else "test set"
+    places = {f"{name}_{metric}": settings.get(key, name) for name, settings in test_sets.items()}
+    if key in study.data or key == "test set":
+        places = {metric: study.data.get(key, "test")} | places
+    lines = {
+        name: [(place, variant.estimates[column]) for column, place in places.items()]
+        for name, variant in study.variants.items()
+    }
+    axes = _lines(f"{metric} on each test set", key, metric, lines, ratio=study.scales[metric].ratio)
+    return drawing.legend(axes)
+
+
+def _trials(study: StudyResult, title: str, variants: dict[str, list[Trial]]) -> Figure:
+    """Against the first setting, with a line for each combination of the others. A ring marks a choice."""
+    lines: dict[str, Line] = defaultdict(list)
+    chosen: Line = []
+    for name, trials in variants.items():
+        for trial in trials:
+            (key, value), *others = trial.setting.items()
+            lines[f"{name} {words.setting(dict(others))}".strip()].append((value, trial.score))
+            chosen += [(value, trial.score)] * bool(trial.chosen)
+    axes = _lines(title, key.rpartition(".")[2], study.metric, lines, ratio=study.scales[study.metric].ratio)
+    if chosen:
+        places = _places([place for line in lines.values() for place, _ in line])
+        rings = [places[str(place)] for place, _ in chosen], _bounds([each for _, each in chosen])[1]
+        axes.plot(*rings, "o", color="black", fillstyle="none", markersize=10, label="chosen")
+    return drawing.legend(axes)
+
+
+def _lines(title: str, x: str, y: str, lines: dict[str, Line], ratio: bool) -> Axes:
+    axes = drawing.chart_with_legend(f"{title}, with 95% intervals", x, y, [*lines, "chosen"])
+    places = _places([place for line in lines.values() for place, _ in line])
+    for index, (name, line) in enumerate(lines.items()):
+        line = sorted(line, key=lambda point: places[str(point[0])])
+        where, (low, mean, high) = (
+            [places[str(place)] for place, _ in line],
+            _bounds([each for _, each in line]),
+        )
+        style = drawing.series(index)
+        axes.plot(where, mean, label=name, **style)
+        axes.vlines(where, np.maximum(low, mean / 10) if ratio else low, high, color=style["color"], alpha=0.6)
+    if ratio:
+        logarithmic(axes.yaxis)
+    spread = sorted(places.values())
+    if spread[0] > 0 and spread[-1] >= 8 * spread[0]:
+        logarithmic(axes.xaxis)
+    if len(places) <= 10 or spread == list(range(len(places))):
+        crowded = drawing.inches(list(places)) * len(places) > 4.5
+        axes.set_xticks(list(places.values()), list(places), rotation=20 * crowded, fontsize=7 if crowded else 9)
+    return axes
+
+
+def _places(values: Sequence[Any]) -> dict[str, float]:
+    """Where each value stands on its axis: numbers as they are, and anything else in turn."""
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        return {str(value): value for value in values}
+    return {name: place for place, name in enumerate(dict.fromkeys(map(str, values)))}
+
+
+def _bounds(estimates: Sequence[Estimate]) -> Any:
+    """Rows of low, mean and high, with NaN for what is unknown."""
+    return np.array([(each.low, each.mean, each.high) for each in estimates], dtype=float).T

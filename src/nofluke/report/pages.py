@@ -1,0 +1,65 @@
+"""The report: one HTML file that needs nothing else, and Markdown for a pull request."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from importlib.resources import files
+
+import jinja2
+
+from nofluke.report import tables, words
+from nofluke.report.tables import markdown_text
+from nofluke.scoring.results import Results, StudyResult
+
+
+def html(results: Results, pictures: dict[str, bytes]) -> str:
+    study = results.study
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.from_string(files("nofluke.report").joinpath("page.html").read_text("utf-8")).render(
+        study=study,
+        results=results,
+        tables=tables,
+        direction=words.direction(study),
+        answer=words.answer(study),
+        decisive=tables.comparisons([each for each in study.comparisons if each.family != "exploratory"]),
+        exploratory=tables.comparisons([each for each in study.comparisons if each.family == "exploratory"]),
+        pictures={name: b64encode(svg).decode() for name, svg in pictures.items()},
+    )
+
+
+def verdicts_markdown(study: StudyResult) -> str:
+    blocks = [
+        f"## {study.name}",
+        markdown_text(study.question),
+        "\n".join(f"- {markdown_text(sentence)}" for sentence in words.answer(study)),
+        *(table.markdown() for table in (tables.summary(study), tables.claims(study)) if table.rows),
+    ]
+    return _joined(blocks)
+
+
+def markdown(results: Results, pictures: Iterable[str]) -> str:
+    study = results.study
+    folded = {
+        "Effects": tables.comparisons([each for each in study.comparisons if each.family != "exploratory"]),
+        "All metrics": tables.scores(results),
+        "Tuning": tables.tuning(study),
+        "Sweeps": tables.sweeps(study),
+        "Cost": tables.costs(study),
+        "Settings and versions": tables.settings(study),
+    }
+    return _joined(
+        [
+            verdicts_markdown(study),
+            *(f"![{name}](plots/{name}.png)" for name in pictures),
+            *(
+                f"<details><summary>{title}</summary>\n\n{table.markdown()}\n</details>"
+                for title, table in folded.items()
+                if table.rows
+            ),
+        ]
+    )
+
+
+def _joined(blocks: list[str]) -> str:
+    return "\n\n".join(block.strip() for block in blocks if block) + "\n"

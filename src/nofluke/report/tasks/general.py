@@ -1,0 +1,50 @@
+"""Predicted against true, for numbers or for classes."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from nofluke.report import drawing
+from nofluke.report.drawing import BLUE, GREY, Named
+from nofluke.report.evidence import Evidence
+
+_MOST_POINTS = 250
+_MOST_LABELS = 12
+
+
+def figures(evidence: Evidence) -> Named:
+    if evidence.dataset.problem.classes:
+        yield "confusion", confusion(evidence)
+    else:
+        yield "predicted", predicted_against_true(evidence)
+
+
+def predicted_against_true(evidence: Evidence) -> Figure:
+    rows, target = evidence.rows(), _short(evidence.dataset.problem.target, 18)
+    scored = rows.scored(classes=False)
+    shown = slice(None, None, -(-scored.sum() // _MOST_POINTS))
+    true = rows.targets[scored][shown]
+    panels = drawing.panels("Test predictions of the first replicate", f"true {target}", "predicted", evidence.variants)
+    for name, axes in panels.items():
+        axes.plot([true.min(), true.max()], [true.min(), true.max()], color=GREY, linewidth=0.8)
+        axes.plot(true, evidence.predictions(name)[scored][shown], ".", color=BLUE, alpha=0.5, markersize=3)
+    return drawing.figure_of(panels)
+
+
+def confusion(evidence: Evidence) -> Figure:
+    rows, labels = evidence.rows(), evidence.dataset.problem.labels[:100]
+    scored, edges = rows.scored(classes=True), np.arange(len(labels) + 1) - 0.5
+    title = "Share of each true class predicted as each, from white (0) to black (1): first replicate"
+    panels = drawing.panels(title, "predicted", "true", evidence.variants)
+    for name, axes in panels.items():
+        predicted = evidence.predictions(name)[scored].argmax(-1)
+        counts = np.histogram2d(rows.targets[scored], predicted, (edges, edges))[0]
+        axes.imshow(counts / counts.sum(1, keepdims=True).clip(1), "Greys", vmin=0, vmax=1, aspect="auto")
+        if len(labels) <= _MOST_LABELS:
+            axes.set_xticks(range(len(labels)), [_short(each, 26 // len(labels)) for each in labels], fontsize=7)
+            axes.set_yticks(range(len(labels)), [_short(each, 8) for each in labels], fontsize=7)
+    return drawing.figure_of(panels)
+
+
+def _short(label: object, length: int) -> str:
+    text = str(label)
+    return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -1,0 +1,50 @@
+"""Results on the terminal."""
+
+from rich import box
+from rich.table import Table as Grid
+from rich.text import Text
+
+from nofluke.console import console, say
+from nofluke.errors import UserError
+from nofluke.report import tables, words
+from nofluke.scoring.results import Results
+from nofluke.scoring.revisions import changes, committed
+from nofluke.storage.files import REPORTS, RESULTS
+
+_STYLES = {"better": "blue", "holds": "blue", "worse": "dark_orange", "refuted": "dark_orange"}
+
+
+def show(table: tables.Table) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in table.header:
+        grid.add_column(Text(title), overflow="fold")
+    for row in table.rows:
+        grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+    console.print(grid, soft_wrap=False)
+
+
+def show_study(name: str) -> None:
+    results = Results.read(name)
+    study = results.study
+    say(f"\n{name}: {study.question}".removesuffix(": "), "bold")
+    say(f"{study.replicates} replicates; {words.direction(study)}\n")
+    show(tables.summary(study))
+    say()
+    for sentence in words.answer(study):
+        say(sentence)
+    for claim in study.claims:
+        say(f"Claim {claim.name} ({words.statement(claim)}): {claim.outcome}", _STYLES.get(claim.outcome))
+    _show_changes(results)
+    say(
+        f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n",
+        "dim",
+    )
+
+
+def _show_changes(results: Results) -> None:
+    try:
+        base = committed(results.study.name, "HEAD")
+        for each in changes(results, base, "HEAD") if base else []:
+            say(f"{each.variant} against its committed scores: {each.verdict}, {words.effect(each)}", "bold")
+    except UserError as error:
+        say(f"Not compared with the committed scores. {error}", "dim")

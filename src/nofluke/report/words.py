@@ -1,0 +1,138 @@
+"""Results in plain words."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import expm1
+from typing import Any
+
+from nofluke.scoring.intervals import Effect, Estimate
+from nofluke.scoring.results import ClaimResult, Comparison, StudyResult, Trial
+from nofluke.tasks.rows import Design
+
+SCOPES: dict[Design, str] = {
+    "fresh": "Each replicate drew its own rows.",
+    "fixed": "All replicates share one split, so they vary only the training: this holds for that split alone.",
+    "resplit": "The replicates are overlapping splits of one table, and the intervals allow for that.",
+    "rolling": "The replicates are rolling origins in one table, and the intervals allow for their overlap.",
+}
+_RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def with_interval(estimate: Estimate) -> str:
+    interval = "" if estimate.low is None else f" [{number(estimate.low)}, {number(estimate.high)}]"
+    return number(estimate.mean) + interval
+
+
+def change(value: float | None, ratio: bool) -> str:
+    """A ratio's logarithm in per cent or as a factor, or a difference with its sign."""
+    if value is None:
+        return "n/a"
+    if not ratio:
+        return f"{value:+.3g}"
+    share = expm1(min(value, 700))
+    return f"{share:+.1%}" if -0.9 < share < 1 else f"×{share + 1:.3g}"
+
+
+def effect(of: Effect) -> str:
+    ratio = of.scale.ratio
+    interval = "" if of.low is None else f" [{change(of.low, ratio)}, {change(of.high, ratio)}]"
+    return change(of.effect, ratio) + interval
+
+
+def direction(study: StudyResult) -> str:
+    return f"{'higher' if study.scales[study.metric].higher_is_better else 'lower'} is better"
+
+
+def margin(of: Effect) -> str:
+    return f"{of.margin * 100:g}%" if of.scale.ratio else f"{of.margin:g}"
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def setting(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in values.items())
+
+
+def statement(result: ClaimResult) -> str:
+    claim = result.claim
+    return f"{claim.variant} {_RELATIONS[claim.relation]} {claim.against} on {result.comparison.metric}"
+
+
+def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str]:
+    """One for all the variants that have the same verdict against the same rival, then any advice."""
+    alike: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
+    for each in comparisons:
+        alike[each.against, each.verdict].append(each)
+    for (against, verdict), group in alike.items():
+        names, one = listing([each.variant for each in group]), len(group) == 1
+        be = "is" if one else "are"
+        yield {
+            "better": f"{names} {'beats' if one else 'beat'} {against}.",
+            "worse": f"{names} {be} worse than {against}.",
+            "equivalent": f"{names} {be} equivalent to {against} within {margin(group[0])}.",
+            "inconclusive": f"{names} against {against}: inconclusive. {_advice(group, design)}",
+            "no_verdict": f"{names} against {against}: no verdict, which takes at least two replicates.",
+        }[verdict]
+
+
+def _advice(group: Sequence[Comparison], design: Design) -> str:
+    def named(chosen: Sequence[Comparison]) -> str:
+        if len(chosen) == len(group):
+            return "it" if len(group) == 1 else "them"
+        return listing([each.variant for each in chosen])
+
+    in_reach = [each for each in group if each.needed and each.needed <= 10_000]
+    advice = []
+    if in_reach:
+        fewest, most = (pick(each.needed or 0 for each in in_reach) for pick in (min, max))
+        counts = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        advice.append(f"A confirming run on a new seed, of about {counts} replicates, should settle {named(in_reach)}.")
+    if beyond := [each for each in group if each not in in_reach]:
+        remedy = "more rows, not more splits," if design in ("resplit", "rolling") else "a wider margin"
+        advice.append(f"Only {remedy} can settle {named(beyond)}.")
+    return " ".join(advice)
+
+
+def answer(study: StudyResult) -> list[str]:
+    """A study's verdicts, and what limits them."""
+    main = [each for each in study.comparisons if each.family == "reference"]
+    return [*sentences(main, study.design), *_guessing(study), *_cautions(study), SCOPES[study.design]]
+
+
+def _guessing(study: StudyResult) -> Iterator[str]:
+    trained = [name for name, each in study.variants.items() if not each.baseline]
+    winners = [name for name in trained if study.beats_guessing(name)]
+    if winners:
+        everyone = {2: "Both"}.get(len(trained), f"All {len(trained)}")
+        subject = everyone if winners == trained and len(winners) > 1 else listing(winners)
+        yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, at random or with a constant."
+    short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
+    yield from sentences(short, study.design)
+
+
+def _cautions(study: StudyResult) -> Iterator[str]:
+    for name, variant in study.variants.items():
+        if count := len(variant.diverged):
+            share = "every replicate" if count == study.replicates else f"{count} of {study.replicates} replicates"
+            yield f"{name} diverged in {share}, each scored as the worse of the random guess and its own worst."
+        if variant.tuning and variant.tuning.at_edge:
+            edge = {key: variant.tuning.best.setting[key] for key in variant.tuning.at_edge}
+            yield f"{name} did best at the edge of its grid ({setting(edge)}), and may do better beyond it."
+    trials = {name: len(each.trials()) or 1 for name, each in study.variants.items() if not each.baseline}
+    if len(set(trials.values())) > 1:
+        yield f"Tuning budgets differ, in trials: {', '.join(f'{name} {count}' for name, count in trials.items())}."
+
+
+def choice(trials: Sequence[Trial]) -> str:
+    chosen = sorted((trial for trial in trials if trial.chosen), key=lambda trial: -trial.chosen)
+    if len(chosen) == 1:
+        return setting(chosen[0].setting)
+    return "; ".join(f"{setting(trial.setting)} ({trial.chosen} replicates)" for trial in chosen)

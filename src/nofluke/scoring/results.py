@@ -1,0 +1,199 @@
+"""What evaluating a study yields, and the small files in git that hold it."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from nofluke.config.params import BASELINES, Claim
+from nofluke.scoring.intervals import Effect, Estimate, Scale
+from nofluke.storage.files import FORMAT, METRICS, RESULTS, parse_versioned, publish, replacing, write_text
+from nofluke.tasks.rows import Array, Design
+
+Scores = dict[str, dict[str, Array]]  # variant, then metric, to each replicate's score
+VERDICT_COLUMNS = ("variant", "against", "metric", "effect", "low", "high", "p_adjusted", "verdict")
+
+
+class Comparison(Effect):
+    variant: str
+    against: str
+    metric: str
+    family: Literal["reference", "baselines", "claims", "revision", "exploratory"]
+    note: str = ""
+
+
+class ClaimResult(BaseModel):
+    name: str
+    claim: Claim
+    outcome: Literal["holds", "refuted", "inconclusive"]
+    comparison: Comparison
+
+
+class Trial(BaseModel):
+    """A point of a sweep with its test score, or of a search with its validation score."""
+
+    setting: dict[str, Any]
+    score: Estimate
+    chosen: int = 0  # by how many replicates
+    diverged: int = 0
+
+
+class Tuning(BaseModel):
+    trials: list[Trial]
+    at_edge: list[str]  # settings whose best value is the grid's first or last
+
+    @property
+    def best(self) -> Trial:
+        return max(self.trials, key=lambda trial: trial.chosen)
+
+
+class VariantResult(BaseModel):
+    model: str
+    baseline: bool = False
+    required: bool = False
+    fingerprint: str = ""
+    settings: dict[str, Any] = {}
+    estimates: dict[str, Estimate]
+    diverged: list[int] = []
+    parameters: int | None = None
+    steps: int | None = None
+    method: str = ""
+    tuning: Tuning | None = None
+    points: list[int] = []  # each replicate's chosen trial, unless all chose the first
+
+    def trials(self) -> list[Trial]:
+        return self.tuning.trials if self.tuning else []
+
+    def point(self, replicate: int) -> int:
+        return self.points[replicate] if self.points else 0
+
+
+class Curve(BaseModel):
+    """Training loss over the replicates: the median, and the 10th and 90th percentiles."""
+
+    epochs: list[int]
+    loss: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class StudyResult(BaseModel):
+    format: int = FORMAT
+    name: str
+    question: str
+    task: str
+    data: dict[str, Any]
+    data_digests: list[str]
+    design: Design
+    overlap: float
+    replicates: int
+    seed: int
+    metric: str
+    references: list[str]
+    margin: float
+    scales: dict[str, Scale]  # of each column of the scores
+    definitions: dict[str, Any]  # how each column is computed, to tell whether two revisions agree
+    versions: dict[str, str]
+    variants: dict[str, VariantResult]
+    comparisons: list[Comparison]
+    claims: list[ClaimResult]
+    sweeps: dict[str, list[Trial]]
+
+    def comparison(self, variant: str, against: str) -> Comparison | None:
+        """On the main metric."""
+        wanted = (variant, against, self.metric)
+        return next((each for each in self.comparisons if (each.variant, each.against, each.metric) == wanted), None)
+
+    def beats_guessing(self, variant: str) -> bool:
+        found = [self.comparison(variant, baseline) for baseline in BASELINES]
+        return all(each and each.verdict == "better" for each in found)
+
+    def flat_metrics(self, variant: str) -> dict[str, float | None]:
+        flat: dict[str, float | None] = {}
+        for name, each in self.variants[variant].estimates.items():
+            flat[name] = each.mean
+            if not name.startswith("train_"):
+                flat |= {f"{name}_low": each.low, f"{name}_high": each.high}
+        return flat | {"replicates": self.replicates, "diverged": len(self.variants[variant].diverged)}
+
+
+class Results(BaseModel, arbitrary_types_allowed=True):
+    study: StudyResult
+    scores: Scores
+    curves: dict[str, Curve]
+
+    def write(self) -> None:
+        study, folder = self.study, RESULTS / self.study.name
+        with replacing(METRICS / study.name) as draft:
+            draft.mkdir()
+            for name in study.variants:
+                write_text(draft / f"{name}.json", _json(study.flat_metrics(name)))
+        scores = [
+            [name, replicate, *(own[column][replicate] if column in own else None for column in study.scales)]
+            for name, own in self.scores.items()
+            for replicate in range(study.replicates)
+        ]
+        verdicts = [
+            [getattr(each, column) for column in VERDICT_COLUMNS]
+            for each in study.comparisons
+            if each.family != "exploratory"
+        ]
+        curves = [
+            [name, *row]
+            for name, each in self.curves.items()
+            for row in zip(each.epochs, each.loss, each.low, each.high, strict=True)
+        ]
+        publish(folder / "scores.csv", _csv(["variant", "replicate", *study.scales], scores))
+        publish(folder / "verdicts.csv", _csv(VERDICT_COLUMNS, verdicts))
+        publish(folder / "curves.csv", _csv(["variant", "epoch", "loss", "low", "high"], curves))
+        settings = study.model_dump(exclude_defaults=True)
+        publish(folder / "study.json", _json({"format": FORMAT} | settings))
+
+    @classmethod
+    def read(cls, name: str, text_of: Callable[[Path], str] = lambda path: path.read_text("utf-8")) -> "Results":
+        folder = RESULTS / name
+        study = StudyResult.model_validate(parse_versioned(text_of(folder / "study.json"), f"{folder}/study.json"))
+        scores = {
+            variant: {metric: np.array(own[metric]) for metric in study.variants[variant].estimates}
+            for variant, own in _columns(text_of(folder / "scores.csv")).items()
+        }
+        curves = {
+            variant: Curve.model_validate({"epochs": own.pop("epoch"), **own})
+            for variant, own in _columns(text_of(folder / "curves.csv")).items()
+        }
+        return cls(study=study, scores=scores, curves=curves)
+
+
+def rounded(value: Any) -> Any:
+    """Seven significant digits, which is all that float32 training gives. NaN becomes None."""
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if np.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: rounded(each) for key, each in value.items()}
+    return [rounded(each) for each in value] if isinstance(value, list) else value
+
+
+def _json(content: Any) -> str:
+    return json.dumps(rounded(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _csv(header: Sequence[str], rows: Iterable[list[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *map(rounded, rows)])
+    return text.getvalue()
+
+
+def _columns(text: str) -> dict[str, dict[str, list[float]]]:
+    """Each variant's numeric columns."""
+    variants: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in csv.DictReader(io.StringIO(text)):
+        own = variants[row.pop("variant")]
+        for column, cell in row.items():
+            own[column].append(float(cell or "nan"))
+    return variants

@@ -1,0 +1,66 @@
+"""Serve MLflow's UI on this machine alone."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from nofluke.errors import UserError
+from nofluke.tracking.store import STORE, tracking_uri, without_password
+
+_HOST = "127.0.0.1"
+
+
+def runs_link(server: str, experiment: str) -> str:
+    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+
+
+@contextmanager
+def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """The server's address, once it answers. Port 0 takes a free one."""
+    with socket.socket() as probe:
+        try:
+            probe.bind((_HOST, port))
+        except OSError as error:
+            raise UserError(f"cannot use port {port}: {error.strerror}") from None
+        port = probe.getsockname()[1]
+    # The URI goes by the environment, since a command line would show its password to every user.
+    settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += ["--no-serve-artifacts", "--default-artifact-root", (STORE / "artifacts").resolve().as_uri()]
+    command += ["--uvicorn-opts", "--log-level critical"]
+    server = subprocess.Popen(
+        command, cwd=STORE, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    try:
+        while not _answers(port):
+            if server.poll() is not None:
+                raise UserError(without_password(f"MLflow's server stopped:\n{server.communicate()[1].decode()}"))
+            time.sleep(0.1)
+        yield f"http://{_HOST}:{port}", server
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+                process.terminate()
+        server.wait()
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

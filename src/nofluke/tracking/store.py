@@ -1,0 +1,128 @@
+"""Open the MLflow store: the project's own SQLite file, or whatever MLFLOW_TRACKING_URI names."""
+
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from sqlalchemy import URL
+
+from nofluke.errors import TrackingError
+from nofluke.storage.files import write_text
+
+STORE = Path("mlflow_store")
+_PATIENCE = 6  # seconds for a server's first answer
+_PASSWORD = re.compile(r"(?<=://)[^:/]*:(.*)@|password=([^&]*)")
+
+
+def project_root() -> Path:
+    """A queued or temporary DVC experiment runs in a copy, but belongs in the real project's store."""
+    root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+    return root if Path.cwd().resolve().is_relative_to(root / ".dvc") else Path.cwd().resolve()
+
+
+def own_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def tracking_uri() -> str:
+    return own_uri() or _sqlite(project_root() / STORE / "mlflow.db")
+
+
+def artifact_location(experiment: str) -> str | None:
+    """A server decides that itself."""
+    served = tracking_uri().startswith(("http", "databricks"))
+    return None if served else (project_root() / STORE / "artifacts" / experiment).as_uri()
+
+
+def without_password(text: str) -> str:
+    for found in _PASSWORD.finditer(own_uri() or ""):
+        for secret in filter(None, found.groups()):
+            text = text.replace(secret, "***").replace(unquote(secret), "***")
+    return text
+
+
+@contextmanager
+def connect() -> Iterator[MlflowClient]:
+    """One writer at a time."""
+    for folder in {STORE, project_root() / STORE}:
+        folder.mkdir(exist_ok=True)
+        write_text(folder / ".gitignore", "*\n")
+    advice = "The results are saved, and the next run will catch MLflow up."
+    with FileLock(project_root() / STORE / "lock"), reporting_failure("write to", advice):
+        yield reach(tracking_uri()) if own_uri() else _open_local(project_root() / STORE)
+
+
+@contextmanager
+def reporting_failure(action: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = f"no answer in {_PATIENCE} s" if isinstance(error, TimeoutError) else str(error)
+        message = f"could not {action} MLflow at {tracking_uri()}: {cause}\n{advice}"
+        raise TrackingError(without_password(message).strip()) from None
+
+
+def reach(uri: str) -> MlflowClient:
+    return _attempt(uri).result(timeout=0)
+
+
+@cache
+def _attempt(uri: str) -> Future[MlflowClient]:
+    """Tried once in a run, and in a thread, since MLflow's database drivers take no deadline."""
+    reached: Future[MlflowClient] = Future()
+
+    def attempt() -> None:
+        try:
+            client = MlflowClient(uri)
+            client.search_experiments(max_results=1)
+            reached.set_result(client)
+        except Exception as error:
+            reached.set_exception(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(None if uri.startswith("sqlite") else _PATIENCE)
+    return reached
+
+
+def _open_local(folder: Path) -> MlflowClient:
+    database = folder / "mlflow.db"
+    if not database.is_file():
+        _create(database)
+    _follow_move(database, (folder / "artifacts").as_uri())
+    return MlflowClient(_sqlite(database))
+
+
+def _create(database: Path) -> None:
+    """Under another name at first, since MLflow cannot open a store whose making was interrupted."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    draft = database.with_suffix(".draft")
+    for leftover in database.parent.glob("*.draft*"):
+        leftover.unlink()
+    SqlAlchemyStore(_sqlite(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
+    draft.replace(database)
+
+
+def _follow_move(database: Path, artifacts: str) -> None:
+    """MLflow stores absolute paths, and has no call to change them when the project moves."""
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        [(default,)] = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0")
+        was = default.removesuffix("/0")
+        if was == artifacts:
+            return
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (was, artifacts))
+
+
+def _sqlite(database: Path) -> str:
+    return URL.create("sqlite", database=database.as_posix()).render_as_string()
