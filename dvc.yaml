@@ -1,0 +1,74 @@
+# Studies and variants are set in params.yaml. `plan` turns them into one file for each unit of work,
+# with hashes of the code that it uses, so that a change reruns only what it affects.
+stages:
+  plan:
+    cmd: nofluke stage plan
+    params:
+    - params.yaml:
+    deps:
+    - src
+    - data/teacher_240.csv
+    outs:
+    - plan: {cache: false}
+
+  data:
+    foreach: ${studies}
+    do:
+      cmd: nofluke stage data ${key}
+      deps:
+      - plan/data/${key}.json
+      outs:
+      - data/generated/${key}
+
+  train:
+    foreach: ${variants}
+    do:
+      cmd: nofluke stage train ${key}
+      deps:
+      - plan/train/${key}.json
+      - data/generated/${item.study}
+      outs:
+      - runs/${item.study}/${key}
+
+  evaluate:
+    foreach: ${studies}
+    do:
+      cmd: nofluke stage evaluate ${key}
+      deps:
+      - plan/evaluate/${key}.json
+      - data/generated/${key}
+      - runs/${key}
+      metrics:
+      - metrics/${key}: {cache: false}
+      outs:
+      - results/${key}/study.json: {cache: false}
+      - results/${key}/scores.csv: {cache: false}
+      - results/${key}/verdicts.csv: {cache: false}
+      - results/${key}/curves.csv: {cache: false}
+
+  report:
+    foreach: ${studies}
+    do:
+      cmd: nofluke stage report ${key}
+      deps:
+      - plan/report/${key}.json
+      - results/${key}/study.json
+      - results/${key}/scores.csv
+      - results/${key}/curves.csv
+      - runs/${key}
+      plots:
+      - results/${key}/plots: {cache: false}
+      outs:
+      - results/${key}/report.md: {cache: false}
+      - reports/${key}
+
+  track:
+    foreach: ${studies}
+    do:
+      cmd: nofluke stage track ${key}
+      deps:
+      - plan/track/${key}.json
+      - results/${key}/study.json
+      - reports/${key}
+      outs:
+      - mlflow_store/synced/${key}: {cache: false}

@@ -1,0 +1,87 @@
+"""Commands that use results."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nofluke.cli.starting import dates_option, decimal_option
+from nofluke.project.location import enter_project
+
+
+@click.command()
+@click.argument("variant")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path))
+@click.option("--replicate", type=click.IntRange(0), help="Use this one.  [default: the average of all]")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, resolve_path=True, path_type=Path),
+    help="A new CSV file.  [default: print]",
+)
+@click.option("--project", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+@decimal_option
+@dates_option
+def predict(variant: str, file: Path, replicate: int | None, out: Path | None, project: Path, **spelling: Any) -> None:
+    """Apply a trained VARIANT to the rows of FILE."""
+    if out and out.exists():
+        raise click.BadParameter(f"{out} exists already", param_hint="--out")
+    enter_project(project)
+    from nofluke.project.predict import predict
+    from nofluke.tables.values import Spelling
+
+    table = predict(variant, file, replicate, Spelling(**spelling))
+    if out:
+        out.write_text(table, encoding="utf-8")
+    else:
+        click.echo(table, nl=False)
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--metric", required=True, help="The column of scores, or their name in a wide table.")
+@click.option("--reference", required=True, help="The variant that the others are compared with.")
+@click.option("--higher-is-better/--lower-is-better", default=None, help="Required.")
+@click.option("--margin", type=float, default=0.0, help="A change this small does not matter.")
+@click.option("--scale", type=click.Choice(["difference", "ratio"]), default="difference", help="Ratios suit losses.")
+@click.option(
+    "--design",
+    type=click.Choice(["fixed", "fresh", "resplit"]),
+    default="fixed",
+    help="What each seed changed.",
+)
+@click.option("--test-share", type=float, help="Of the rows, for --design resplit.")
+@click.option("--variant-column", metavar="NAME", help="[default: variant]")
+@click.option("--seed-column", metavar="NAME", help="Or an MLflow param.  [default: seed or replicate]")
+@click.option("--experiment", metavar="NAME", help="Read this MLflow experiment, in place of a file.")
+@click.option("--group-by", metavar="PARAM", help="The param that names each of its runs' variant.")
+@click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each comparison.")
+def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_json: bool, **options: Any) -> None:
+    """Give verdicts on scores that you already have, in FILE or in MLflow."""
+    if options["higher_is_better"] is None:
+        raise click.UsageError("say which way is better: --higher-is-better or --lower-is-better")
+    if bool(file) == bool(experiment) or bool(experiment) != bool(group_by):
+        raise click.UsageError("give either FILE, or --experiment with --group-by")
+    from nofluke.report import tables, terminal, words
+    from nofluke.scoring.existing import verdict
+    from nofluke.scoring.results import VERDICT_COLUMNS
+
+    scores: Any = file
+    if experiment and group_by:
+        from nofluke.tracking.scores import experiment_scores
+
+        scores = experiment_scores(experiment, options["metric"], group_by, options.pop("seed_column") or "seed")
+    found, design = verdict(scores, **options), options["design"]
+    notes = [
+        *(f"{each.variant} against {each.against}: {each.note}." for each in found if each.note),
+        words.SCOPES[design],
+    ]
+    if as_json:
+        click.echo(json.dumps([{name: getattr(each, name) for name in VERDICT_COLUMNS} for each in found], indent=1))
+    else:
+        terminal.show(tables.comparisons(found))
+        click.echo("\n".join(["", *words.sentences(found, design)]))
+    click.echo("\n".join(notes), err=as_json)
+
+
+COMMANDS = (predict, verdict)

@@ -1,0 +1,60 @@
+"""Commands that make a project."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+decimal_option = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves it open."
+)
+dates_option = click.option(
+    "--dates", type=click.Choice(["day_first", "month_first"]), help="Likewise, for 01/02/2024."
+)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--from", "study", metavar="STUDY", help="Start from a shipped study, such as waves.")
+def init(folder: Path, study: str | None) -> None:
+    """Write a small working project in DIR."""
+    from nofluke.project.create import init
+
+    init(folder, study)
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--target", required=True, metavar="COLUMN", help="What to predict. --target=-1 is the last column.")
+@click.option(
+    "--out",
+    required=True,
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The project to write.",
+)
+@click.option("--task", "kind", type=click.Choice(["regression", "classification"]), help="[default: by the target]")
+@click.option("--metric", help="The one that decides.  [default: rmse or accuracy]")
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. May be repeated.")
+@click.option("--group", metavar="COLUMN", help="Keep each of its values on one side of every split.")
+@click.option("--time", metavar="COLUMN", help="Test on later rows than were trained on.")
+@click.option(
+    "--splits",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A JSON list of each replicate's test rows.",
+)
+@click.option(
+    "--repeats", type=click.Choice(["together", "apart"]), default="together", help="Where identical rows go."
+)
+@click.option("--replicates", type=click.IntRange(1, 10_000), help="[default: 10, or as many as --splits has]")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the splits and the training.")
+@decimal_option
+@dates_option
+def compare(drop: tuple[str, ...], **options: Any) -> None:
+    """Compare a linear model, trees, an MLP and a Transformer on the table in FILE."""
+    from nofluke.project.compare import compare
+
+    compare(drop=list(drop), **options)
+
+
+COMMANDS = (init, compare)

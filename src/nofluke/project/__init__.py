@@ -1,0 +1,1 @@
+"""What is done to a project as a whole: create, run, check and use it."""

@@ -1,0 +1,57 @@
+"""Progress bars on a terminal, and a plain line now and then anywhere else."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Self
+
+from rich import progress as bars
+
+from nofluke.console import console, say
+
+_QUIET_SECONDS = 20
+
+
+@dataclass
+class _Bar:
+    task: bars.TaskID
+    total: int
+    done: dict[int, float] = field(default_factory=dict)  # by ticket
+
+
+class Progress:
+    def __init__(self) -> None:
+        columns = (
+            "{task.description}",
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+        )
+        self._display = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        self._bars: dict[str, _Bar] = {}
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._display.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._display.stop()
+
+    def start(self, name: str, replicates: int) -> None:
+        self._bars[name] = _Bar(self._display.add_task(f"  {name}", total=replicates), replicates)
+
+    def update(self, name: str, ticket: int, replicates: float) -> None:
+        bar = self._bars[name]
+        bar.done[ticket] = replicates
+        done = sum(bar.done.values())
+        self._display.update(bar.task, completed=done)
+        if not console.is_terminal and time.monotonic() > self._last_line + _QUIET_SECONDS and done < bar.total:
+            self._line(f"{name}: {done / bar.total:.0%}")
+
+    def finish(self, name: str, summary: str) -> None:
+        self._display.remove_task(self._bars.pop(name).task)
+        self._line(f"{name}: {summary}")
+
+    def _line(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        say(f"  {text}")
