@@ -27,8 +27,8 @@ def main() -> None:
     except MemoryError:
         _fail("out of memory. Nothing half-written was kept.")
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        _fail(f"the disk is full. Nothing half-written was kept. ({error})" if full else str(error))
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        _fail(f"there is no room left on the disk. Nothing half-written was kept. ({error})" if full else str(error))
 
 
 def _fail(message: str) -> None:

@@ -15,8 +15,8 @@ dates_option = click.option(
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--from", "study", metavar="STUDY", help="Start from a shipped study, such as waves.")
-def init(folder: Path, study: str | None) -> None:
+@click.option("--from", "study", metavar="STUDY", default="starter", help="A shipped study or example, such as waves.")
+def init(folder: Path, study: str) -> None:
     """Write a small working project in DIR."""
     from nofluke.project.create import init
 

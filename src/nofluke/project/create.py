@@ -15,14 +15,14 @@ from nofluke.project.pipeline import configure_dvc
 from nofluke.storage.files import DATA, METRICS, REPORTS, RESULTS, RUNS, write_text
 from nofluke.storage.git import git
 
-TEMPLATE = Path(__file__).with_name("template")
-# A wheel carries copies of the repository's own pipeline and studies.
+# A wheel carries copies of the repository's own pipeline, studies and examples.
 SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+EXAMPLES = SHIPPED / "examples"
 
 Files = Mapping[str, str | Path]  # a name in the project, and its text or the file to copy
 
 _UNLESS_PRESENT: Files = {
-    "Makefile": TEMPLATE / "Makefile",
+    "Makefile": EXAMPLES / "Makefile",
     ".gitignore": "__pycache__/\n.venv/\n/plan/\n/data/generated/\n/runs/\n/reports/\n/mlflow_store/\n",
     ".gitattributes": "* text=auto eol=lf\n",
     ".dvcignore": SHIPPED / ".dvcignore",
@@ -31,11 +31,8 @@ _UNLESS_PRESENT: Files = {
 }
 
 
-def init(folder: Path, study: str | None) -> None:
-    if study is None:
-        create(folder, "example", {name: TEMPLATE / name for name in ("params.yaml", "model.py")})
-    else:
-        create(folder, study, _shipped_study(study))
+def init(folder: Path, study: str) -> None:
+    create(folder, study, _shipped_study(study))
     say(f"Wrote a project in {folder}. Go there, and start it with `nofluke run`.")
 
 
@@ -71,9 +68,12 @@ def _is_taken(path: Path, content: str | Path | None) -> bool:
 
 
 def _shipped_study(name: str) -> Files:
+    examples = sorted(params.parent.name for params in EXAMPLES.glob("*/params.yaml"))
+    if name in examples:
+        return {file.name: file for file in (EXAMPLES / name).iterdir() if file.suffix in (".py", ".yaml")}
     shipped = YAML().load(SHIPPED / "params.yaml")
     if name not in shipped["studies"]:
-        raise unknown("study", name, shipped["studies"])
+        raise unknown("study", name, [*examples, *shipped["studies"]])
     study = shipped["studies"][name]
     variants = {each: variant for each, variant in shipped["variants"].items() if variant["study"] == name}
     data = {study["data"]["file"]: SHIPPED / study["data"]["file"]} if "file" in study["data"] else {}

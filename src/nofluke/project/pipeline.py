@@ -46,8 +46,10 @@ class Pipeline:
     def commit(self, address: str) -> None:
         """Cache a stage's outputs. From here on they outlive any interruption."""
         stage = self._stages[address]
-        stage.save(run_cache=_cacheable(stage))
+        stage.save(run_cache=False)
         stage.commit()
+        if _cacheable(stage):
+            self._repo.stage_cache.save(stage)
         self._unrecorded.append(stage)
 
     def record(self) -> None:

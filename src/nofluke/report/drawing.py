@@ -92,7 +92,7 @@ def panels(title: str, x: str, y: str, names: Sequence[str], width: float = 2.0)
         axes.set_title(name, y=1)
         axes.set(xlabel=x if lowest else "", ylabel="" if column else y)
         axes.tick_params(labelleft=not column, labelbottom=lowest)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
     return found
 
 

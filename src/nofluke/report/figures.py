@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import exp
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from nofluke.report import drawing, words
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
@@ -52,16 +50,18 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
         [each.variant for each in found],
         right=1.1,
     )
-    axes.axvspan(-scale.bound(study.margin), scale.bound(study.margin), color=GREEN, alpha=0.15, linewidth=0)
-    axes.axvline(0, color=GREY, linewidth=0.8)
+    shown = np.exp if scale.ratio else np.asarray
+    bound = scale.bound(study.margin)
+    axes.axvspan(shown(-bound), shown(bound), color=GREEN, alpha=0.15, linewidth=0)
+    axes.axvline(shown(0.0), color=GREY, linewidth=0.8)
     for row, each in enumerate(found):
         colour, marker = _VERDICTS.get(each.verdict, (GREY, "o"))
-        axes.plot(np.array([each.low, each.high], dtype=float), [row, row], color=colour, linewidth=2)
-        axes.plot(each.effect or 0, row, color=colour, marker=marker, markersize=5)
+        interval = shown(np.array([each.low, each.effect, each.high], dtype=float))
+        axes.plot(interval, [row] * 3, color=colour, linewidth=2, marker=marker, markersize=5, markevery=[1])
         axes.text(1.02, row, each.verdict, color=colour, va="center", transform=axes.get_yaxis_transform())
-    axes.xaxis.set_major_locator(MaxNLocator(6))
     if scale.ratio:
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"×{exp(min(value, 700)):.3g}"))
+        logarithmic(axes.xaxis)
+        axes.xaxis.set_major_formatter("×{x:g}")
     return figure_of(axes)
 
 

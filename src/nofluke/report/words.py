@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import expm1
+from math import exp
 from typing import Any
 
 from nofluke.scoring.intervals import Effect, Estimate
@@ -29,20 +29,17 @@ def with_interval(estimate: Estimate) -> str:
     return number(estimate.mean) + interval
 
 
-def change(value: float | None, ratio: bool) -> str:
-    """A ratio's logarithm in per cent or as a factor, or a difference with its sign."""
-    if value is None:
-        return "n/a"
-    if not ratio:
-        return f"{value:+.3g}"
-    share = expm1(min(value, 700))
-    return f"{share:+.1%}" if -0.9 < share < 1 else f"×{share + 1:.3g}"
-
-
 def effect(of: Effect) -> str:
-    ratio = of.scale.ratio
-    interval = "" if of.low is None else f" [{change(of.low, ratio)}, {change(of.high, ratio)}]"
-    return change(of.effect, ratio) + interval
+    """A difference with its sign, or a ratio in per cent or, if it is large, as a factor."""
+    values = [value for value in (of.effect, of.low, of.high) if value is not None]
+    factors = [exp(min(value, 700)) for value in values]
+    if not of.scale.ratio:
+        spelt = [f"{value:+.3g}" for value in values]
+    elif all(0.25 < factor < 2 for factor in factors):
+        spelt = [f"{factor - 1:+.1%}" for factor in factors]
+    else:
+        spelt = [f"×{factor:.3g}" for factor in factors]
+    return "{} [{}, {}]".format(*spelt) if len(spelt) == 3 else "".join(spelt) or "n/a"
 
 
 def direction(study: StudyResult) -> str:

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
+from itertools import count, islice
 
 from nofluke.config.units import TrainUnit
 from nofluke.errors import CannotStack, UserError
@@ -84,11 +84,19 @@ def _outcome(future: Future[Outcome], name: str) -> Outcome:
 
 
 def _packets(units: Iterable[TrainUnit], cleanup: ExitStack, progress: Progress) -> Iterator[tuple["_Variant", Packet]]:
+    """From two variants in turn, so that one worker does not wait while another compiles their common step."""
     dataset_of = lru_cache(1)(lambda study: Dataset(DATA / study))
-    for unit in units:
-        variant = _Variant(unit, dataset_of(unit.study), cleanup)
-        progress.start(unit.name, variant.waiting)
-        for packet in variant.packets():
+    waiting, dealing = iter(units), deque[tuple[_Variant, Iterator[Packet]]]()
+    while True:
+        for unit in islice(waiting, 2 - len(dealing)):
+            variant = _Variant(unit, dataset_of(unit.study), cleanup)
+            progress.start(unit.name, variant.waiting)
+            dealing.append((variant, variant.packets()))
+        if not dealing:
+            return
+        variant, packets = dealing.popleft()
+        if packet := next(packets, None):
+            dealing.append((variant, packets))
             yield variant, packet
 
 

@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import safetensors.numpy
 from pydantic import BaseModel
 
 from nofluke.config.units import Sampling
 from nofluke.errors import UserError
-from nofluke.storage.files import FORMAT, digest, encode_arrays, read_versioned, write_text
+from nofluke.storage.files import FORMAT, digest, encode_arrays, open_arrays, read_versioned, write_text
 from nofluke.tasks.rows import Problem, Rows, Splits
 
 
@@ -57,9 +56,10 @@ class Dataset:
 
     def splits(self, replicate: int) -> Splits:
         parts: dict[str, dict[str, Any]] = defaultdict(dict)
-        for key, array in sorted(safetensors.numpy.load_file(_file(self.folder, replicate)).items()):
-            name, part = key.split("/")
-            parts[name][part] = array
+        with open_arrays(_file(self.folder, replicate)) as stored:
+            for key in sorted(stored.keys()):
+                name, part = key.split("/")
+                parts[name][part] = stored.get_tensor(key)
         return {name: Rows(**arrays) for name, arrays in parts.items()}
 
     @cached_property

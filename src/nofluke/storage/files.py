@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from safetensors import SafetensorError, safe_open
 
 from nofluke.errors import UserError
 from nofluke.tasks.rows import Array
@@ -58,6 +59,15 @@ def publish(target: Path, text: str) -> None:
 
 def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
     return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "np") as arrays:
+            yield arrays
+    except SafetensorError:
+        raise UserError(f"{path} has changed since it was written: `nofluke run` makes it again") from None
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

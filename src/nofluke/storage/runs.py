@@ -4,10 +4,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from pydantic import BaseModel
-from safetensors import safe_open
 
 from nofluke.config.units import TrainUnit
-from nofluke.storage.files import FORMAT, RUNS, read_versioned
+from nofluke.storage.files import FORMAT, RUNS, open_arrays, read_versioned
 from nofluke.tasks.rows import Array
 
 
@@ -40,7 +39,7 @@ class Run:
         self._index: dict[str, tuple[Path, list[str]]] = {}
         for file in sorted(folder.glob("*.safetensors")):
             names = defaultdict(list)
-            with safe_open(file, "np") as arrays:
+            with open_arrays(file) as arrays:
                 for full_name in arrays.keys():  # noqa: SIM118
                     *head, name = full_name.split("/", 3)
                     names["/".join([*head, ""])].append(name)
@@ -51,5 +50,5 @@ class Run:
         if prefix not in self._index:
             return {}
         file, names = self._index[prefix]
-        with safe_open(file, "np") as arrays:
+        with open_arrays(file) as arrays:
             return {name: arrays.get_tensor(prefix + name) for name in names}

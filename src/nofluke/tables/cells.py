@@ -81,7 +81,7 @@ def _workbook(path: Path) -> list[Line]:
             _check_size(path, "bytes unpacked", sum(each.file_size for each in archive.infolist()), 2 * MOST_BYTES)
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name)).height}
+        sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height}
     except CalamineError as error:
         raise UserError(f"{path} cannot be read as a workbook: {error}") from None
     tables = {name: sheet for name, sheet in sheets.items() if sheet.width > 1 and sheet.height > 1} or sheets

@@ -39,7 +39,7 @@ class Waves(Task):
         return Problem(rollouts=list(self.test_sets()))
 
     def test_sets(self) -> dict[str, dict[str, Any]]:
-        return {f"rollout_{points}": {"points": points} for points in self.rollouts}
+        return {f"rollout_{points}": {"rollout length": points} for points in self.rollouts}
 
     def standard_metrics(self) -> list[str]:
         return ["relative_error", "rmse"]

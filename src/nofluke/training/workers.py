@@ -19,6 +19,9 @@ from nofluke.errors import UserError
 from nofluke.processes import exit_with
 from nofluke.training.packets import Outcome, Packet, train_packet
 
+# Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
 _reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
 
 
@@ -49,8 +52,7 @@ class LocalWorkers(Workers):
     def __init__(self, count: int) -> None:
         # Spawned on every system, so that all run the same path. Each starts when first needed.
         context = multiprocessing.get_context("spawn")
-        # Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
-        os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**28))
+        os.environ.update(ALLOCATOR)
         self.count = min(count, 61) if sys.platform == "win32" else count  # the most that Windows waits on
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
         self._executor = ProcessPoolExecutor(self.count, context, _start_worker, (self._reports,))

@@ -57,6 +57,7 @@ def _densities(title: str, x: str, values: dict[str, Array]) -> Figure:
         counts, edges = np.histogram(each, 50, (-9, 1))
         density = counts / len(each) / np.diff(edges)
         axes.plot((edges[:-1] + edges[1:]) / 2, density, label=name, markevery=5, **drawing.series(index))
+    axes.set_ylim(0, 1.5)  # an exact solver's errors all fall in the first bin
     return drawing.legend(axes)
 
 

@@ -1,6 +1,6 @@
 # Is your model in model.py better than a small MLP, or than a straight line? Edit, then `nofluke run`.
 studies:
-  example:
+  starter:
     question: Does a residual connection help on a random teacher network?
     data: {task: teacher, features: 6, train_rows: 200, test_rows: 2000}
     replicates: 16
@@ -9,6 +9,6 @@ studies:
     compare: {metric: mse, reference: plain, margin: 0.05}
 
 variants:
-  plain: {study: example, model: mlp, options: {hidden: [16, 16], activation: tanh}, required: true}
-  residual: {study: example, model: "model.py:Residual", options: {width: 16}}
-  line: {study: example, model: linear}
+  plain: {study: starter, model: mlp, options: {hidden: [16, 16], activation: tanh}, required: true}
+  residual: {study: starter, model: "model.py:Residual", options: {width: 16}}
+  line: {study: starter, model: linear}

@@ -1,0 +1,59 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make lint
+      - run: make smoke
+      - run: make test
+
+  check:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - name: Fetch the base
+        if: github.event_name == 'pull_request'
+        env:
+          SHA: ${{ github.event.pull_request.base.sha }}
+        run: git fetch --depth 1 origin "$SHA"
+      - name: Check the committed results
+        env:
+          BASE: ${{ github.event.pull_request.base.sha }}
+        run: make check BASE="$BASE" MARKDOWN="$GITHUB_STEP_SUMMARY"
+
+  smoke:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    env:
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - if: runner.os == 'macOS'
+        run: make smoke
+      - if: runner.os == 'Windows'
+        run: python -m pip install --constraint requirements.txt --editable . && python scripts/smoke.py

@@ -1,0 +1,1 @@
+"""Timings against peers: `make bench`. docs/performance.md gives the method."""

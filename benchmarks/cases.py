@@ -1,0 +1,34 @@
+"""The recipes that are timed. Each is a variant in params.yaml, so every side reads the same settings."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Case:
+    variant: str
+    kind: str  # the peers' function
+    replicates: int
+    metric: str
+    tolerance: float  # the factor within which the sides' scores must agree
+    repeats: int = 3
+    timed_replicates: int | None = None  # where each is trained alone, so that a few stand for all
+    timed_epochs: int | None = None
+    plain_replicates: int = 1
+    cores: int | None = None
+    peers: tuple[str, ...] = ("plain", "jax")
+    own_model: str | None = None
+
+
+_TRANSFORMER = Case("positional_ramp", "transformer", 32, "mse", 1.5, plain_replicates=2)
+CASES = {
+    "transformer": _TRANSFORMER,
+    "transformer_one_core": replace(_TRANSFORMER, cores=1, peers=("plain",)),
+    "own_module": replace(
+        _TRANSFORMER, kind="own_module", peers=("plain",), own_model="examples/starter/model.py:Residual"
+    ),
+    "attention_2": Case("waves_skew_2", "attention", 32, "relative_error", 2),
+    "attention_10": Case("waves_skew_10", "attention", 32, "relative_error", 3),
+    "last_digit": Case("digit_categorical", "last_digit", 32, "accuracy", 1.15, plain_replicates=2),
+    "lstm": Case("roots_lstm", "lstm", 8, "root_mae", 1.5, repeats=2, timed_replicates=2),
+    "lstm_mixed": Case("mixed_lstm", "lstm", 4, "padded_mae", 1.5, repeats=2, timed_replicates=2, timed_epochs=1),
+}

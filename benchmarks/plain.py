@@ -1,0 +1,72 @@
+"""The write-ups' way: one replicate at a time. Each function returns the test predictions of each."""
+
+import numpy as np
+import torch
+
+from benchmarks.stock import StockForecaster, StockTransformer, stock_lstm
+from examples.starter.model import Residual
+
+
+def _fit(build, loss, point, replicates):
+    torch.set_num_threads(1)  # a second thread only slows models this small
+    training, predictions = point.training, []
+    for seed, splits in replicates.items():
+        torch.manual_seed(seed)
+        model = build()
+        optimizer = torch.optim.Adam(model.parameters(), training.lr, training.betas, training.eps, fused=True)
+        inputs, targets = torch.tensor(splits["train"].inputs), torch.tensor(splits["train"].targets)
+        for _ in range(training.epochs):
+            for batch in torch.randperm(len(inputs)).split(training.batch_size):
+                optimizer.zero_grad()
+                wanted = targets[batch]
+                loss(model(inputs[batch]).view_as(wanted), wanted).backward()
+                optimizer.step()
+        with torch.no_grad():
+            predictions.append(model.eval()(torch.tensor(splits["test"].inputs)).numpy())
+    return predictions
+
+
+def transformer(point, replicates):
+    return _fit(StockTransformer, torch.nn.functional.mse_loss, point, replicates)
+
+
+def own_module(point, replicates):
+    return [each[:, 0] for each in _fit(lambda: Residual(6, 1), torch.nn.functional.mse_loss, point, replicates)]
+
+
+def attention(point, replicates):
+    def relative(predicted, wanted):
+        return (predicted - wanted).norm() / wanted.norm()
+
+    return _fit(lambda: StockForecaster(point.options["width"]), relative, point, replicates)
+
+
+def last_digit(point, replicates):
+    predictions = []
+    for seed, splits in replicates.items():
+        rng = np.random.default_rng(seed)
+        inputs = (splits["train"].inputs / 10 + 0.05).astype(np.float32)
+        targets = np.where(np.eye(10)[splits["train"].targets], 0.99, 0.01).astype(np.float32)
+        weights = rng.normal(0, inputs.shape[1] ** -0.5, (10, inputs.shape[1])).astype(np.float32)
+        for _ in range(point.training.epochs):
+            order = rng.permutation(len(inputs))
+            for x, y in zip(inputs[order], targets[order], strict=True):
+                z = 1 / (1 + np.exp(-weights @ x))
+                weights -= 2 * point.training.lr * ((z - y) * z * (1 - z))[:, None] * x
+        predictions.append((splits["test"].inputs / 10 + 0.05) @ weights.T)
+    return predictions
+
+
+def lstm(point, replicates):
+    """Keras's `fit`, on whichever backend this process has."""
+    import keras
+
+    training, predictions = point.training, []
+    for seed, splits in replicates.items():
+        keras.utils.set_random_seed(seed)
+        train = splits["train"]
+        model = stock_lstm(train.inputs.shape[1], *train.targets.shape[1:])
+        model.compile("adam", "mae", steps_per_execution=25 if keras.backend.backend() == "jax" else 1)
+        model.fit(train.inputs[..., None].astype(np.float32), train.targets, training.batch_size, training.epochs, 0)
+        predictions.append(model.predict(splits["test"].inputs[..., None].astype(np.float32), 1024, 0))
+    return predictions

@@ -1,0 +1,166 @@
+"""Rewrite what stands between `<!-- table: NAME ARGUMENTS -->` and `<!-- end -->` in the docs."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from nofluke.config.params import read_params
+from nofluke.report import tables, words
+from nofluke.report.tables import Table
+from nofluke.scoring.intervals import Estimate
+from nofluke.scoring.results import Results
+
+ROOT = Path(__file__).parents[1]
+_MARKED = re.compile(r"(<!-- table: (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+# The write-ups' own figures.
+PUBLISHED = {
+    "published_row_indexed": "mse 0.0027, accuracy 0.65; train_mse 0.0017",
+    "published_ramp": "train_mse 0.0012",
+    "digit_raw": "0.078; train 0.091",
+    "digit_scaled": "0.368; train 0.379",
+    "digit_categorical": "0.312; train 0.404",
+    "roots_lstm": "root_mae 0.0703",
+    "mixed_lstm": "padded_mae 0.0172; 1 wrong count in 27,500",
+}
+
+
+def _json(path: str):
+    return json.loads((ROOT / path).read_bytes())
+
+
+def _measured(study: str, variant: str, metric: str) -> str:
+    found = _json(f"metrics/{study}/{variant}.json")
+    return words.with_interval(
+        Estimate(mean=found[metric], low=found.get(f"{metric}_low"), high=found.get(f"{metric}_high"))
+    )
+
+
+def metrics(study: str, *names: str) -> Table:
+    variants = Results.read(study).study.variants
+    published = bool(PUBLISHED.keys() & variants)
+    rows = [
+        [name, f"{each.parameters:,}" if each.parameters else "", *(_measured(study, name, metric) for metric in names)]
+        + [PUBLISHED.get(name, "")] * published
+        for name, each in variants.items()
+    ]
+    return Table(["Variant", "Parameters", *names] + ["Published"] * published, rows)
+
+
+def verdicts(study: str) -> Table:
+    return tables.summary(Results.read(study).study)
+
+
+def tuning(study: str) -> Table:
+    return tables.tuning(Results.read(study).study)
+
+
+def claims(*studies: str) -> Table:
+    """Those of the write-ups, not our own about the `_best` variants."""
+    rows = [
+        [name, words.statement(each), words.effect(each.comparison), each.outcome]
+        for name in studies or read_params().studies
+        for each in Results.read(name).study.claims
+        if not each.name.startswith("best_")
+    ]
+    return Table(["Study", "The write-up's claim", "Effect [interval]", "Outcome"], rows)
+
+
+def best() -> Table:
+    beaten = [
+        ("positional_published", "mse", "published_row_indexed", "published_best"),
+        ("last_digit", "accuracy", "digit_scaled", "digit_best"),
+        ("waves", "rollout_400_rmse", "waves_arbitrary_10", "waves_best"),
+        ("roots", "root_mae", "roots_lstm", "roots_best"),
+        ("roots_mixed", "root_mae", "mixed_lstm", "mixed_best"),
+    ]
+    rows = [[study, metric, *(_measured(study, each, metric) for each in pair)] for study, metric, *pair in beaten]
+    return Table(["Study", "Metric", "The published recipe", "Ours"], rows)
+
+
+def same_twice() -> Table:
+    return tables.comparisons([Results.read("positional").study.comparison("positional_ramp_again", "positional_ramp")])
+
+
+def calibration() -> Table:
+    rows = [
+        [row["scores"], str(row["replicates"])]
+        + ["" if row[key] is None else f"{row[key]:.1%}" for key in ("false_findings", "coverage", "power")]
+        for row in _json("benchmarks/calibration.json")
+    ]
+    return Table(["Scores", "Replicates", "False findings", "Coverage", "Power"], rows)
+
+
+def speed() -> Table:
+    found = {(row["case"], row["peer"]): row for row in _json("benchmarks/results.json")}
+    rows = [
+        [case, str(row["replicates"])]
+        + [
+            f"{found[case, peer][f'{state}_ratio']:.3g}×" if (case, peer) in found else ""
+            for peer in ("plain", "jax")
+            for state in ("cold", "warm")
+        ]
+        for (case, peer), row in found.items()
+        if peer == "plain"
+    ]
+    return Table(
+        ["Case", "Replicates", "Over plain, cold", "Over plain, warm", "Over JAX, cold", "Over JAX, warm"], rows
+    )
+
+
+def seconds() -> Table:
+    sides = {}
+    for row in _json("benchmarks/results.json"):
+        sides |= {(row["case"], "nofluke"): row["nofluke"], (row["case"], row["peer"]): row["other"]}
+    rows = [
+        [
+            case,
+            side
+            + ("" if side == each["program"] else f" ({each['program']})")
+            + ", projected" * bool(each["projected_from"]),
+        ]
+        + [
+            "{:.4g} ({:.4g}-{:.4g})".format(each[f"{state}_seconds"], *each[f"{state}_range"])
+            for state in ("cold", "warm")
+        ]
+        + [
+            f"{each['cold_process_seconds']:.4g} / {each['warm_process_seconds']:.4g}",
+            str(each["peak_mb"]),
+            str(each["score"]),
+        ]
+        for (case, side), each in sides.items()
+    ]
+    return Table(
+        ["Case", "Side", "Cold s (range)", "Warm s (range)", "Whole process, cold / warm", "Peak MB", "Median score"],
+        rows,
+    )
+
+
+def breadth() -> Table:
+    rows = [
+        [row["what"], f"{row['seconds']:.3g}", str(row["peak_mb"] or "")]
+        for row in _json("benchmarks/breadth.json")["timings"]
+    ]
+    return Table(["Command and input", "Seconds", "Peak MB"], rows)
+
+
+TABLES = {
+    each.__name__: each
+    for each in (metrics, verdicts, tuning, claims, best, same_twice, calibration, speed, seconds, breadth)
+}
+
+
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def refreshed(text: str) -> str:
+    """Call it in the repository's root."""
+    return _MARKED.sub(lambda found: found[1] + TABLES[found[2]](*found[3].split()).markdown() + found[4], text)
+
+
+if __name__ == "__main__":
+    os.chdir(ROOT)
+    for page in pages():
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8", newline="\n")

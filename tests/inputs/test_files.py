@@ -1,0 +1,115 @@
+"""A file as people save it gives the clean file's table, or a message that names the cause."""
+
+import io
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from nofluke.errors import UserError
+from nofluke.tables import cells
+from nofluke.tables.cells import find_column, read_cells
+from nofluke.tables.values import Spelling, typed
+
+CLEAN = """\
+day,city,weight,price
+2024-01-05,Zürich,1.5,1200
+2024-02-17,São Paulo,,-3.25
+2024-12-01,#1 town,0.125,15000.5
+2023-07-09,Zürich,2,7
+"""
+TABLE = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).astype({"city": "string", "day": "datetime64[us]"})
+
+
+def dated(spelling):
+    return TABLE.to_csv(index=False, date_format=spelling)
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
+    "tabs": TABLE.to_csv(index=False, sep="\t"),
+    "aligned": TABLE.to_csv(index=False, sep=" ", na_rep="NA").replace(" 1", "    1").replace("\n2", "\n  2"),
+    "padded commas": CLEAN.replace(",", " ,  "),
+    "comments": '# from the "shop\n#\n' + CLEAN.replace("\n2023", "\n# a, b, c, d\n2023"),
+    "a commented header": "# " + CLEAN,
+    "a title": "Prices, by city\n\n" + CLEAN,
+    "a padded title and a note": "Prices,,,\n,,,\n" + CLEAN + ",,,\nSource: the shop,,,\n",
+    "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,,\n"),
+    "a mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "money": CLEAN.replace("1200", '"$1,200"').replace("15000.5", '"15,000.50 €"').replace("-3", "−3"),
+    "other words for empty": CLEAN.replace(",,", ",N/A,"),
+    "day first": dated("%d/%m/%Y"),
+    "month first": dated("%m/%d/%y"),
+    "dots": dated("%d.%m.%Y"),
+    "month names": dated("%b %d, %Y"),
+    "times": dated("%Y/%m/%d %H:%M"),
+}
+
+
+def read(folder, content, name="table.csv", **spelling):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return typed(read_cells(folder / name), Spelling(**spelling)).reset_index(drop=True)
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_text(tmp_path, way):
+    assert_frame_equal(read(tmp_path, SAVED[way]), TABLE, check_column_type=False)
+
+
+def test_no_header(tmp_path):
+    table = read(tmp_path, CLEAN.partition("\n")[2])
+    assert_frame_equal(table, TABLE.set_axis([f"column_{n}" for n in (1, 2, 3, 4)], axis=1), check_column_type=False)
+    assert [find_column(table, name) for name in ("-1", "0", "COLUMN_2")] == ["column_4", "column_1", "column_2"]
+
+
+@pytest.mark.parametrize("name", ["table.xlsx", "table.parquet"])
+def test_workbooks_and_parquet(tmp_path, name):
+    saved = io.BytesIO()
+    TABLE.to_excel(saved, index=False, startrow=2, startcol=1) if name.endswith("xlsx") else TABLE.to_parquet(saved)
+    assert_frame_equal(read(tmp_path, saved.getvalue(), name), TABLE, check_column_type=False)
+
+
+def test_a_row_that_starts_with_a_hash_is_not_a_comment(tmp_path):
+    assert read(tmp_path, "colour,n\n#ff0000,1\nred,2\n#00ff00,3\n")["n"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (b"\x00\x01\x02\xff" * 9, "is not text"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: 3 cells"),
+        ("a,b,c\n1,2,3\n3,4\n6,7,8\n", "line 3: 2 cells"),
+        ("a,a\n1,2\n", "two columns named 'a'"),
+        ("a,b\n1,inf\n2,3\n", "line 2, column 'b': inf is infinite"),
+        ("a,b\n" + "1,2.5\n" * 20 + "1,2.5kg\n", "line 22, column 'b': '2.5kg' is not a number"),
+        ('a,b\n1,"1,234"\n2,"5,678"\n', "'1,234' could have a decimal mark or a thousands mark"),
+        ("a,b\n01/02/2024,1\n03/04/2024,2\n", "'01/02/2024' could have its day or its month first"),
+        ("a,b\n13/02/2024,1\n02/13/2024,2\n", "line 3.* in another order"),
+    ],
+)
+def test_what_cannot_be_read_one_way_is_refused(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, content)
+
+
+def test_an_option_settles_what_is_ambiguous(tmp_path):
+    content = 'a,b\n01/02/2024,"1,234"\n03/04/2024,"5,678"\n'
+    assert read(tmp_path, content, decimal=",", dates="day_first").iloc[0].tolist() == [
+        pd.Timestamp("2024-02-01"),
+        1.234,
+    ]
+    assert read(tmp_path, content, decimal=".", dates="month_first").iloc[0].tolist() == [
+        pd.Timestamp("2024-01-02"),
+        1234,
+    ]
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(cells.MOST_BYTES + 1)
+    with pytest.raises(UserError, match="over the limit"):
+        read_cells(tmp_path / "huge.csv")

@@ -1,0 +1,113 @@
+"""Column roles, splits and preparation."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from sample_tables import shop
+
+from nofluke.config.recipe import Prepare
+from nofluke.errors import UserError
+from nofluke.storage.datasets import attach
+from nofluke.tables import splits
+from nofluke.tasks.rows import Rows, Seeds, hold_out
+from nofluke.tasks.table import Table
+from nofluke.tasks.task import sample_replicate
+from nofluke.training.preparation import Preparation
+
+
+def task_for(folder, table, **settings):
+    table.to_csv(folder / "shop.csv", index=False)
+    return Table(**{"file": str(folder / "shop.csv"), "target": "Price", "kind": "regression", **settings})
+
+
+def test_each_column_gets_its_role(tmp_path):
+    contents = task_for(tmp_path, shop().assign(cents=lambda table: table["price"] * 100), drop=["noise"]).contents
+    assert {name: role for name, role, _ in contents.treatments()} == {
+        **{"price": "target", "order_id": "identifier", "code": "identifier", "size": "number", "cents": "number"},
+        **{"colour": "category", "day": "date", "planet": "constant", "review": "text", "noise": "dropped"},
+    }
+    [warning] = contents.notes()
+    assert "cents alone gives price away" in warning
+
+
+def test_preparation_learns_from_training_rows_alone(tmp_path):
+    task = task_for(tmp_path, shop())
+    rows = attach(sample_replicate(task, 0, 0, 2), task.table())
+    preparation = Preparation.fit(Prepare(), task.problem(), rows["train"])
+    train = preparation.rows(rows["train"])
+    assert np.abs(train.inputs.mean(0)).max() < 1e-9
+    assert train.targets.std() == pytest.approx(1)
+    assert np.abs(preparation.inputs(rows["test"].inputs).mean(0)).max() > 0.01
+
+    row = rows["test"].inputs[:1]
+    empty, median = (
+        preparation.inputs(row.assign(size=value)) for value in (np.nan, rows["train"].inputs["size"].median())
+    )
+    assert (empty != median).sum() == 1  # the flag
+    assert (preparation.inputs(row.assign(colour="mauve")) == preparation.inputs(row.assign(colour="teal"))).all()
+
+
+def test_repeated_rows_and_groups_stay_on_one_side(tmp_path):
+    table = shop()
+    table = pd.concat([table, table[:50]]).assign(order_id=range(len(table) + 50))
+    for settings, key in [({}, "price"), ({"group": "day"}, "day")]:
+        rows = sample_replicate(task_for(tmp_path, table, **settings), 0, 0, 2)
+        parts = [*hold_out(rows["train"], 0.2, Seeds(0, 0)), rows["test"]]
+        assert sum(table[key].iloc[part.inputs].nunique() for part in parts) == table[key].nunique()
+
+
+def test_given_splits_count_the_files_rows(tmp_path):
+    table = shop()
+    table.loc[1, "price"] = np.nan
+    (tmp_path / "splits.json").write_text(json.dumps([[0, 1, 5], [2, 7]]))
+    task = task_for(tmp_path, table, splits=str(tmp_path / "splits.json"))
+    assert sample_replicate(task, 0, 0, 2)["test"].targets.tolist() == table["price"][[0, 5]].tolist()
+    (tmp_path / "splits.json").write_text("[[0, 120]]")
+    with pytest.raises(UserError, match="120 is not a row number from 0 to 119"):
+        task_for(tmp_path, table, splits=str(tmp_path / "splits.json")).problem()
+
+
+def test_a_missing_target_lists_the_columns(tmp_path):
+    with pytest.raises(UserError, match=r"unknown column 'cost'.*order_id, code, size"):
+        task_for(tmp_path, shop(), target="cost").problem()
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 40), st.integers(0, 200), st.integers(0, 2)), min_size=8, max_size=60),
+    st.integers(0, 99),
+)
+def test_a_random_split_parts_the_rows_and_no_group(rows, seed):
+    first, second, classes = np.array(rows).T
+    groups = splits.join_groups(first, second)
+    assume(groups.max() >= 2)
+    split = splits.at_random(splits.shuffled(groups, classes, np.random.default_rng(seed)), 0.2)
+    train, validation = hold_out(Rows(split.train, split.train, blocks=split.blocks), 0.2, Seeds(seed, 0))
+    parts = [train.inputs, validation.inputs, split.test]
+    assert all(map(len, parts))
+    assert sorted(np.concatenate(parts)) == list(range(len(rows)))
+    for key in (first, second):
+        assert sum(len(set(key[part])) for part in parts) == len(set(key))
+
+
+def test_classes_are_split_in_proportion():
+    classes = np.repeat([0, 1], [90, 10])
+    for seed in range(20):
+        split = splits.at_random(splits.shuffled(np.arange(100), classes, np.random.default_rng(seed)), 0.2)
+        assert np.bincount(classes[split.test]).tolist() == [18, 2]
+
+
+@given(st.lists(st.integers(0, 50), min_size=20, max_size=80), st.integers(1, 4))
+def test_rolling_origins_never_look_ahead(times, replicates):
+    times = np.array(times)
+    assume(len(set(times)) >= 8)
+    origins = [splits.rolling(times, np.arange(len(times)), k, replicates) for k in range(replicates)]
+    for split in origins:
+        train, validation = hold_out(Rows(times[split.train], split.train, blocks=split.blocks), 0.2, Seeds(0, 0))
+        assert train.inputs.max() < validation.inputs.min()
+        assert validation.inputs.max() < times[split.test].min()
+    tested = np.concatenate([split.test for split in origins])
+    assert sorted(tested) == np.flatnonzero(times >= times[tested].min()).tolist()

@@ -1,0 +1,67 @@
+"""A real Dask scheduler and workers, on loopback, in a folder of their own."""
+
+import json
+import os
+import signal
+from contextlib import ExitStack
+
+import pytest
+from projects import Project, running, wait_for
+
+# The first worker to take a packet announces itself, and waits to be killed.
+STALLING = """\
+import os, time
+from nearest import fit_predict as nearest
+
+
+def fit_predict(train, test_inputs, seed):
+    try:
+        os.symlink(str(os.getpid()), os.environ["STALLED"])
+        time.sleep(100)
+    except FileExistsError:
+        return nearest(train, test_inputs, seed)
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    elsewhere = Project(tmp_path / "cluster")
+    elsewhere.path.mkdir()
+    with ExitStack() as started:
+
+        def start(*arguments, **environment):
+            options = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+            started.enter_context(running(elsewhere.start("dask", *arguments, *options, env=environment, stdout=-3)))
+
+        start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        text = wait_for(lambda: (elsewhere / "scheduler.json").is_file() and (elsewhere / "scheduler.json").read_text())
+        address = json.loads(text)["address"]
+        yield address, lambda **environment: start("worker", address, "--nthreads", "1", "--no-nanny", **environment)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+def test_a_cluster_gives_the_local_scores_though_a_worker_is_killed(finished, cluster, tmp_path):
+    address, add_worker = cluster
+    for _ in range(2):
+        add_worker(STALLED=str(tmp_path / "stalled"))
+    project = finished.clone(tmp_path / "clone")
+    (project / "stalling.py").write_text(STALLING)
+    project.set("variants.nearest.model", "stalling.py:fit_predict")
+    with running(project.start("nofluke", "run", "--scheduler", address)) as run:
+        wait_for(lambda: (tmp_path / "stalled").is_symlink() or run.poll() is not None)
+        os.kill(int(str((tmp_path / "stalled").readlink())), signal.SIGKILL)
+        output = run.communicate()[0]
+    assert run.returncode == 0, output
+    assert project.results(["metrics"]) == finished.results(["metrics"])
+    assert "Running stage" not in project.nofluke("run")
+
+
+def test_a_worker_with_other_versions_is_refused(project, cluster, tmp_path):
+    address, add_worker = cluster
+    (tmp_path / "numpy-99.0.dist-info").mkdir()
+    (tmp_path / "numpy-99.0.dist-info/METADATA").write_text("Name: numpy\nVersion: 99.0\n")
+    add_worker(PYTHONPATH=str(tmp_path))
+    project.set("variants.scaled.training.lr", 0.5)
+    assert "differs from this machine in: numpy (99.0, not" in project.nofluke(
+        "run", status=2, env={"NOFLUKE_SCHEDULER": address}
+    )

@@ -1,0 +1,102 @@
+"""Users' own code in the pipeline: how it fails, and how it is reported."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from projects import stages
+
+FLAKY = """\
+import numpy as np
+from ridge import fit_predict as ridge
+
+
+def fit_predict(train, test_inputs, seed, every=1):
+    return ridge(train, test_inputs, seed) * (np.nan if seed % every == 0 else 1)
+"""
+NORMED = """\
+from torch import nn
+
+
+def normed(inputs):
+    return nn.Sequential(nn.Linear(inputs, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+"""
+
+
+def test_an_exception_shows_the_users_own_line(project):
+    project.replace("algebra.py", "len(x)", "len(x) // 0")
+    output = project.nofluke("run", status=2)
+    assert 'algebra.py", line 5, in with_ones' in output
+    assert "ZeroDivisionError" in output
+    assert "site-packages" not in output
+
+
+def test_divergence_is_counted_and_never_dropped(project):
+    (project / "flaky.py").write_text(FLAKY)
+    project.set("variants.flaky", {"study": "line", "model": "flaky.py:fit_predict", "options": {"every": 3}})
+    project.set("variants.hopeless", {"study": "line", "model": "flaky.py:fit_predict"})
+    output = project.nofluke("run", "line")
+    rows = project.table("results/line/scores.csv")
+    flaky, hopeless, guess = (
+        np.array([float(row["mse"]) for row in rows if row["variant"] == name])
+        for name in ("flaky", "hopeless", "random_guess")
+    )
+    diverged = project.metrics("line", "flaky")["diverged"]
+    assert 0 < diverged == (flaky >= guess).sum() < 6
+    assert f"flaky diverged in {diverged} of 6 replicates" in output
+    assert "hopeless diverged in every replicate" in output
+    assert (hopeless == guess).all()
+    assert project.metrics("line", "hopeless")["diverged"] == 6
+
+
+def test_tuning_and_an_unstackable_module_with_any_number_of_workers(project, tmp_path):
+    (project / "normed.py").write_text(NORMED)
+    project.set("studies.line.tune", {"lr": [1e-6, 0.03]})
+    project.set(
+        "variants.normed", {"study": "line", "model": "normed.py:normed", "training": {"epochs": 10, "batch_size": 12}}
+    )
+    alone = project.copy(tmp_path / "alone")
+    output = project.nofluke("run", "line", "--workers", "2")
+    assert "one at a time (it keeps running statistics" in output
+    assert "normed did best at the edge of its grid (lr=0.03)" in output
+    assert "Tuning budgets differ, in trials: ridge 1, nearest 1, normed 2." in output
+    assert (project / "results/line/plots/tuning_lr.png").is_file()
+    alone.nofluke("run", "line", "--workers", "1")
+    assert alone.results(["metrics", "results", "runs"]) == project.results(["metrics", "results", "runs"])
+
+
+def test_a_new_import_or_a_named_file_is_watched_by_plain_dvc(project):
+    (project / "parts").mkdir()
+    (project / "parts/shift.py").write_text("BY = 0.0\n")
+    (project / "scale.txt").write_text("1")
+    project.replace(
+        "nearest.py",
+        "def fit_predict(train, test_inputs, seed",
+        "from parts.shift import BY\n\n\ndef fit_predict(train, test_inputs, seed, scale",
+    )
+    project.set("variants.nearest.options.scale", "scale.txt")
+    project.dvc("repro", "plan")
+    project.dvc("repro", "plan")
+    for name in ("parts/shift.py", "scale.txt"):
+        before = (project / "plan/train/nearest.json").read_bytes()
+        (project / name).write_text("BY = 0.5\n")
+        assert stages(project.dvc("repro", "plan"), "plan") == {"plan"}
+        assert (project / "plan/train/nearest.json").read_bytes() != before
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_default_run_connects_nowhere_and_writes_only_at_home(finished, tmp_path):
+    project, home = finished.clone(tmp_path / "clone"), tmp_path / "home"
+    project.set("variants.net", {"study": "line", "model": "mlp", "training": {"steps": 2}})
+    # Libraries hold their telemetry back when they see that they are under test.
+    hidden = [
+        f"--unset={name}"
+        for name in ("CI", "PYTEST_CURRENT_TEST", "GITHUB_ACTIONS", "MLFLOW_DISABLE_TELEMETRY", "XDG_CACHE_HOME")
+    ]
+    trace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=connect,sendto,sendmmsg"]
+    project.call("env", *hidden, f"HOME={home}", *trace, "sh", "-c", "nofluke run line && dvc repro -f -s track@line")
+    log = (tmp_path / "trace").read_text()
+    assert "exited with 0" in log
+    assert re.findall(r".*AF_INET.*", log) == []
+    assert {path.relative_to(home).parts[0] for path in home.rglob("*") if path.is_file()} <= {".cache"}

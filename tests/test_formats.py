@@ -1,0 +1,42 @@
+"""What each format version stored still opens. A fixture is never regenerated: a new format adds another."""
+
+import shutil
+
+import pytest
+from projects import ROOT, Project
+from sample_tables import shop
+
+import nofluke
+from nofluke.config.params import read_params
+from nofluke.config.plan import make_plan
+from nofluke.scoring.results import Results
+from nofluke.storage.datasets import Dataset
+from nofluke.storage.files import DATA, FORMAT
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path, monkeypatch):
+    project = Project(shutil.copytree(ROOT / f"tests/data/format_{request.param}", tmp_path / "stored"))
+    (project / "dvc.yaml").touch()
+    monkeypatch.chdir(project.path)
+    return project
+
+
+def test_params_results_data_and_weights_open(stored):
+    assert list(make_plan(read_params())) == ["line"]
+    results, dataset = Results.read("line"), Dataset(DATA / "line")
+    dataset.verify()
+    assert results.study.flat_metrics("net") == stored.metrics("line", "net")
+    test = dataset.splits(1)["test"]
+    predicted = nofluke.load("net", replicate=1).predict(shop(40).iloc[test.inputs])
+    assert ((predicted - test.targets) ** 2).mean() ** 0.5 == pytest.approx(results.scores["net"]["rmse"][1], rel=1e-4)
+
+
+def test_a_later_format_is_refused(stored):
+    stored.replace("results/line/study.json", '"format": ', '"format": 9')
+    with pytest.raises(nofluke.UserError, match="upgrade nofluke"):
+        Results.read("line")
+
+
+def test_arrays_are_stored_with_no_pickle(stored):
+    assert {path.suffix for path in stored.path.glob("runs/*/*/*")} == {".json", ".safetensors"}

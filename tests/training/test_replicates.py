@@ -1,0 +1,166 @@
+"""Each replicate trains as if it were alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from jobs import batches_of, job_for
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nofluke.config.recipe import Training
+from nofluke.errors import UserError
+from nofluke.models.attention_forecaster import AttentionForecaster
+from nofluke.models.mlp import MLP
+from nofluke.models.sigmoid_layer import SigmoidLayer
+from nofluke.models.transformer import Transformer
+from nofluke.tasks.last_digit import LastDigit
+from nofluke.tasks.rows import Rows, Seeds
+from nofluke.tasks.teacher import Teacher
+from nofluke.tasks.waves import Waves
+from nofluke.training.batches import Pool
+from nofluke.training.compiling import should_compile
+from nofluke.training.dropout import Dropout, Masks
+from nofluke.training.levenberg_marquardt import _Errors, _rollouts
+
+TEACHER = Teacher(train_rows=25, test_rows=40)
+WAVES = Waves(points=40, test_curves=1)
+
+
+def predictions(model, job):
+    return model.fit(job).predict(job.validation)
+
+
+def test_a_replicate_is_unchanged_by_its_neighbours_even_one_that_diverges():
+    job = job_for(TEACHER, [0, 1, 2], batch_size=10, epochs=3, clip=1.0)
+    together = predictions(Transformer(), job)
+    job.train[0].inputs[3] = np.nan
+    beside_nan = predictions(Transformer(), job)
+    assert np.isnan(beside_nan[0]).all()
+    assert_array_equal(beside_nan[1:], together[1:])
+    alone = predictions(Transformer(), job_for(TEACHER, [2], batch_size=10, epochs=3, clip=1.0))
+    assert_allclose(alone[0], together[2], atol=1e-5)
+
+
+def test_init_seed_shifts_only_the_weights():
+    plain, shifted = Seeds(3, 1), Seeds(3, 1, init=1)
+    streams = ["data", "weights", "batches", "dropout", "validation", "guess"]
+    assert [name for name in streams if plain.integer(name) != shifted.integer(name)] == ["weights"]
+    assert len({Seeds(3, k).integer(name) for k in (0, 1) for name in streams}) == 12
+
+
+def test_dropout_keeps_its_share_and_the_mean():
+    masks, ones = Masks([Seeds(0, 0), Seeds(0, 1)]), torch.ones(2, 50_000)
+    Dropout(masks, ones)(ones, 0.25)
+    first, second = (Dropout(masks, kept)(ones, 0.25) for kept in masks.draw(np.ones((2, 2), bool)))
+    assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.005)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert not torch.equal(first, second)
+    assert not torch.equal(first[0], first[1])
+
+
+def test_a_budget_in_steps_can_end_inside_an_epoch():
+    history = MLP().fit(job_for(TEACHER, batch_size=10, steps=7)).history
+    assert history.steps == [7, 7]
+    assert [len(each) for each in history.losses] == [3, 3]
+
+
+def test_early_stopping_gives_each_replicate_its_own_best_weights():
+    job = job_for(TEACHER, [0, 1, 2], lr=0.05, epochs=200, patience=3, precision="float64")
+    stopped = MLP(hidden=[8]).fit(job)
+    assert len(set(stopped.history.steps)) > 1
+    assert max(stopped.history.steps) < 200
+    for k, epochs in enumerate(stopped.history.steps):
+        at_best = job_for(TEACHER, [k], lr=0.05, epochs=epochs - 3, precision="float64")
+        assert_allclose(stopped.predict(job.validation)[k], predictions(MLP(hidden=[8]), at_best)[0])
+
+
+def test_padding_reaches_neither_the_model_nor_the_loss():
+    rng, mask = np.random.default_rng(0), np.tile(np.arange(5) < 3, (12, 1))
+    inputs, targets = rng.normal(size=(2, 12, 5, 2)).astype(np.float32)
+    spoilt = [np.where(mask[..., None], each, 99) for each in (inputs, targets)]
+    job = job_for(TEACHER, [0], epochs=3)
+    clean, dirty = (
+        predictions(Transformer(), replace(job, train=[rows], validation=[rows]))[0][mask]
+        for rows in (Rows(inputs, targets, mask), Rows(*spoilt, mask))
+    )
+    assert_allclose(clean, dirty, atol=1e-6)
+
+
+@pytest.mark.skipif(not should_compile(Training(compile=True), 1, 1), reason="needs Linux and g++")
+def test_a_compiled_step_trains_as_a_traced_one_does():
+    model = AttentionForecaster(width=2)
+    jobs = [job_for(WAVES, loss="relative", batch_size=30, epochs=20, compile=each) for each in (True, False)]
+    compiled, traced = (model.fit(job) for job in jobs)
+    assert (compiled.history.method, traced.history.method) == ("stacked and compiled", "stacked and traced")
+    assert_allclose(compiled.predict(jobs[0].validation), traced.predict(jobs[0].validation), atol=1e-4)
+    assert_allclose(compiled.history.losses, traced.history.losses, rtol=1e-4)
+
+
+def test_without_a_compiler_nothing_is_compiled(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert MLP().fit(job_for(TEACHER, steps=2, compile=True)).history.method == "stacked and traced"
+
+
+def test_large_products_and_bfloat16_agree_with_float64():
+    task = Teacher(train_rows=256, test_rows=20)
+    single, half, double = (
+        predictions(
+            MLP(hidden=[128, 128], activation="tanh"),
+            job_for(task, [0], optimizer="sgd", lr=0.1, batch_size=256, steps=5, precision=each),
+        )
+        for each in ("float32", "bfloat16", "float64")
+    )
+    assert_allclose(single, double, atol=1e-5)
+    assert_allclose(half, double, atol=0.03)
+
+
+def test_cuda_trains_alike_or_says_that_there_is_no_gpu():
+    on_gpu = job_for(TEACHER, steps=5, device="cuda")
+    if torch.cuda.is_available():
+        assert_allclose(
+            predictions(Transformer(), on_gpu), predictions(Transformer(), job_for(TEACHER, steps=5)), atol=1e-3
+        )
+    else:
+        with pytest.raises(UserError, match="needs a GPU"):
+            Transformer().fit(on_gpu)
+
+
+def test_an_absurd_model_is_refused_before_it_is_built():
+    with pytest.raises(UserError, match="over the limit"):
+        MLP(hidden=[8192] * 200).stack(job_for(TEACHER))
+
+
+def test_the_jacobian_of_a_rollout_is_autograds():
+    job = job_for(WAVES, [0], precision="float64")
+    stack = AttentionForecaster(width=3, init_scale=0.5).stack(job)
+    errors = _Errors(stack, _rollouts(job, Pool(job.train, job.problem, stack.flat), horizon=6))
+    expected = torch.autograd.functional.jacobian(lambda flat: errors.residuals(flat)[0][0, ::50], stack.flat)
+    torch.testing.assert_close(errors.linearised(stack.flat)[1][0, ::50], expected[:, 0])
+
+
+def test_levenberg_marquardt_solves_a_linear_problem_as_numpy_does():
+    job = job_for(TEACHER, optimizer="levenberg_marquardt", steps=25, precision="float64")
+    for found, rows in zip(MLP(hidden=[]).fit(job).weights, job.train, strict=True):
+        solution = np.linalg.lstsq(np.c_[rows.inputs, np.ones(25)], rows.targets.astype(float))[0]
+        assert_allclose([*found["layers.0.weight"][0], *found["layers.0.bias"]], solution, atol=1e-7)
+
+
+@pytest.mark.parametrize("encoding", ["raw", "scaled", "categorical"])
+def test_the_sigmoid_layer_follows_the_published_rule(encoding):
+    job = job_for(LastDigit(length=7, train_rows=30, test_rows=200), lr=0.2, epochs=2, batch_size=1)
+    fitted, rows, test = SigmoidLayer(encoding=encoding).fit(job), job.train[1], job.validation[1]
+
+    def encode(digits):
+        return digits if encoding == "raw" else digits / 10 + 0.05
+
+    targets = np.eye(10)[rows.targets] * 0.98 + 0.01 if encoding == "categorical" else encode(rows.targets)[:, None]
+    weights = job.seeds[1].rng("weights").normal(0, 7**-0.5, (targets.shape[1], 7))
+    for [row] in batches_of(job, 1, 2):
+        x, y = encode(rows.inputs[row]), targets[row]
+        z = 1 / (1 + np.exp(-weights @ x))
+        weights -= 2 * 0.2 * np.outer((z - y) * z * (1 - z), x)
+    assert_allclose(fitted.weights[1]["weight"], weights, atol=1e-4)
+    z = 1 / (1 + np.exp(-encode(test.inputs) @ weights.T))
+    decoded = {"raw": z[:, 0].round(), "scaled": ((z[:, 0] / 0.05).round() * 0.05 * 10 + 1e-9).astype(int)}
+    assert_array_equal(fitted.predict(job.validation)[1].argmax(1), decoded.get(encoding, z.argmax(1)).clip(0, 9))
