@@ -6,7 +6,7 @@ from typing import Any
 from nofluke.config.evaluation import Entry, EvaluateUnit, ReportUnit, TrackUnit
 from nofluke.config.imports import PACKAGE, load
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant
-from nofluke.config.recipe import Training
+from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import located
 from nofluke.config.sources import Sources
 from nofluke.config.units import DataUnit, TrainUnit, Unit
@@ -121,13 +121,13 @@ def _entry(unit: TrainUnit, variant: Variant) -> Entry:
     learner = load(unit.learner).model_validate(point.options)
     blocks = {
         "options": variant.options if ":" in str(variant.model) else point.options,
-        "training": point.training.model_dump(include=learner.reads(point.training) - {"validation"}),
+        "training": point.training.model_dump(include=learner.reads(point.training) - PLANNED),
         "prepare": point.prepare.model_dump(),
     }
     settings: dict[str, Any] = {
         f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()
     }
-    settings |= {"training.validation": point.hold_out or None, "init_seed": unit.init_seed}
+    settings |= {"training.validation": point.hold_out or None, "training.refit": point.refit or None, "init_seed": unit.init_seed}
     for key in point.setting:
         tried = [each.setting[key] for each in unit.points]
         settings[key] = [value for place, value in enumerate(tried) if value not in tried[:place]]

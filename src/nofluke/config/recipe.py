@@ -23,12 +23,17 @@ class Training(Settings):
     clip: Positive | None = None  # the gradient's norm
     patience: Count | None = None  # epochs without a better validation loss
     validation: Annotated[Share, Field(gt=0)] = 0.2  # of the training rows, when stopping early or tuning
+    refit: bool = False  # score a trial on validation rows, then train it again on all
     horizons: Annotated[list[Count], Field(min_length=1)] = [1]  # rollout lengths for levenberg_marquardt
     input_noise: NonNegative = 0.0  # likewise
     precision: Literal["float32", "float64", "bfloat16"] = "float32"
     device: Literal["cpu", "cuda"] = "cpu"
     compile: bool | None = None  # by the size of the job, unless given
     group: Annotated[Count, Field(le=4096)] | None = None  # replicates in one set of tensors
+
+
+# These concern any learner, and the plan settles them.
+PLANNED = {"group", "validation", "refit"}
 
 
 class Prepare(Settings):

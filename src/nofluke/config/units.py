@@ -61,7 +61,12 @@ class Point(Settings):
     prepare: Prepare
     group: int
     hold_out: float  # the share of training rows kept for validation
+    refit: bool  # whether it is then trained again on all of them
     sampling: Sampling | None  # its own data, where a sweep varies that
+
+    @property
+    def final_hold_out(self) -> float:
+        return 0.0 if self.refit else self.hold_out
 
 
 class TrainUnit(Unit):

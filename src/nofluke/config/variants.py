@@ -9,7 +9,7 @@ from typing import Any
 from nofluke.config.catalog import MODELS, OWN_MODELS, OWN_TASK, TASKS
 from nofluke.config.imports import is_import_path, load, option_names, own_code
 from nofluke.config.params import Block, Grid, Study, Variant, merge_training
-from nofluke.config.recipe import Prepare, Training
+from nofluke.config.recipe import PLANNED, Prepare, Training
 from nofluke.config.settings import located
 from nofluke.config.sources import Sources
 from nofluke.config.units import Point, Sampling, TrainUnit
@@ -39,7 +39,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
     path, learner = _learner(variant, variant.options, where)
     with located(f"{where}.training"):
         training = Training.model_validate(merge_training(study.training, variant.training))
-        heeded = learner.reads(training) | {"validation", "group"}
+        heeded = learner.reads(training) | PLANNED
         idle = [key for key, value in variant.training.items() if value is not None and key not in heeded]
         if idle and not variant.like:
             raise UserError(f"{idle[0]} would have no effect. This variant heeds: {', '.join(sorted(heeded))}")
@@ -112,15 +112,18 @@ def _point(setting: Block, variant: Variant, study: Study, where: str) -> tuple[
         merged = merge_training(merge_training(study.training, variant.training), changed["training"])
         given = Training.model_validate(merged)
         imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
-    training = Training.model_validate(given.model_dump(include=learner.reads(given) - {"group", "validation"}))
+    training = Training.model_validate(given.model_dump(include=learner.reads(given) - PLANNED))
 
     sampling, files = None, learner.files()
     if changed["data"]:
         with located(f"{where}.data"):
             task, sampling = resolve_task(study.data | changed["data"], study)
         imports, files = [*imports, sampling.task, *task.imports()], files + task.files()
-    # In a tuned study even a variant with nothing to tune sets rows aside, so that all learn from the same.
-    validates = training.patience or (not variant.sweep and (study.tune or variant.tune))
+    tuned = bool(setting) and not variant.sweep
+    if given.refit and training.patience:
+        raise UserError(f"{where}.training: `refit` leaves no validation rows for `patience`")
+    # Without `refit`, all of a tuned study's variants set rows aside, so that all learn from the same.
+    validates = tuned or training.patience or (study.tune and not variant.sweep and not given.refit)
     point = Point(
         setting=setting,
         options=learner.model_dump(),
@@ -128,6 +131,7 @@ def _point(setting: Block, variant: Variant, study: Study, where: str) -> tuple[
         prepare=prepare,
         group=given.group or learner.group(training),
         hold_out=given.validation if validates else 0.0,
+        refit=tuned and given.refit,
         sampling=sampling,
     )
     return point, imports, files

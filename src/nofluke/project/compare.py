@@ -85,11 +85,12 @@ def _settings(file: Path, cells: pd.DataFrame, given: dict[str, Any]) -> Table:
 
 
 def _variants(rows: int) -> dict[str, Any]:
-    """The same four for any table. Only the batch and the budget follow its size."""
+    """The same four for any table. Only the batch, the budget and the decay follow its size."""
     batch = 64 if rows <= 10_000 else 256
     steps = min(max(200 * ceil(rows / batch), 600), 4000)
-    training = {"optimizer": "adamw", "batch_size": batch, "schedule": "cosine", "warmup": 0.05}
-    mlp = {"hidden": [128, 128], "activation": "gelu", "dropout": 0.1}
+    # As a prior would, decay counts for less against more rows. How much suits depends on the table's noise.
+    decays = [float(f"{decay * min(1, 2000 / rows):.2g}") for decay in (0.03, 0.3, 2)]
+    training = {"optimizer": "adamw", "lr": 0.01, "batch_size": batch, "schedule": "cosine", "warmup": 0.05}
     transformer = {"width": 16, "feedforward": 32, "layers": 1, "dropout": 0.0, "encoding": "learned"}
     transformer |= {"embedding_scale": 0.5, "max_tokens": 12, "head": [32], "head_activation": "gelu"}
     return {
@@ -98,14 +99,15 @@ def _variants(rows: int) -> dict[str, Any]:
         "mlp": {
             "study": STUDY,
             "model": "mlp",
-            "options": _flow(**mlp),
-            "training": _flow(**training, lr=0.01, weight_decay=0.1, steps=steps),
+            "options": _flow(hidden=[128, 128], activation="gelu", dropout=0.1),
+            "training": _flow(**training, steps=steps, refit=True),
+            "tune": _flow(weight_decay=decays),
         },
         "transformer": {
             "study": STUDY,
             "model": "transformer",
             "options": _flow(**transformer),
-            "training": _flow(**training, lr=0.005, weight_decay=0.1, steps=steps // 2),
+            "training": _flow(**training, steps=steps // 2, weight_decay=decays[1], patience=50, validation=0.1),
         },
     }
 

@@ -110,7 +110,7 @@ class _Trained:
         splits = attach(self.dataset.splits(replicate), self.dataset.table)
         packet = Packet(self.run.about.unit, point, self.problem, {replicate: splits})
         with imports.own_code(f"loading {packet.unit.name}"):
-            trainee = Trainee(packet, [self.run.arrays(point, replicate, "preparation")])
+            trainee = Trainee(packet, packet.point.final_hold_out, [self.run.arrays(point, replicate, "preparation")])
             return Replicate(
                 trainee, trainee.learner.restore(trainee.job, [self.run.arrays(point, replicate, "weights")])
             )

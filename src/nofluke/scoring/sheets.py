@@ -64,7 +64,7 @@ class Marker:
         if not point.hold_out:
             return {}
         train, validation = hold_out(splits["train"], point.hold_out, seeds)
-        return self._truth({"train": train, VALIDATION: validation})
+        return self._truth({"train": train if point.final_hold_out else splits["train"], VALIDATION: validation})
 
     def _add(self, sheet: Sheet, replicate: int, predictions: dict[str, Array], truth: Truth) -> None:
         finite = {name for name, each in predictions.items() if np.isfinite(each[truth[name][1]]).all()}

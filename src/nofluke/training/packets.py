@@ -44,30 +44,36 @@ class Outcome:
 class Trainee:
     """A packet's learner, with the preparation that stands between it and the raw rows."""
 
-    def __init__(self, packet: Packet, stored: Sequence[dict[str, Array]] = ()) -> None:
+    def __init__(self, packet: Packet, held: float, stored: Sequence[dict[str, Array]] = ()) -> None:
         unit, point = packet.unit, packet.point
         self.learner: Learner = load(unit.learner).model_validate(point.options)
         seeds = [Seeds(unit.seed, replicate, unit.init_seed) for replicate in packet.splits]
         self.splits = [dict(splits) for splits in packet.splits.values()]
         for splits, own_seeds in zip(self.splits, seeds, strict=True):
-            if point.hold_out:
-                splits["train"], splits[VALIDATION] = hold_out(splits["train"], point.hold_out, own_seeds)
+            if held:
+                splits["train"], splits[VALIDATION] = hold_out(splits["train"], held, own_seeds)
         if stored or self.learner.takes_raw_rows:
             states = stored or [{}] * len(seeds)
             self.preparations = [Preparation(point.prepare, packet.problem, state) for state in states]
         else:
             self.preparations = [Preparation.fit(point.prepare, packet.problem, each["train"]) for each in self.splits]
-        validation = self._prepared(self.rows(VALIDATION)) if point.hold_out else []
+        validation = self._prepared(self.rows(VALIDATION)) if held else []
         self.job = Job(packet.problem, point.training, seeds, self._prepared(self.rows("train")), validation)
 
     def rows(self, name: str) -> list[Rows]:
         return [splits[name] for splits in self.splits]
 
+    def fit(self, progress: Callable[[float], None]) -> Fitted:
+        return self.learner.fit(replace(self.job, progress=progress))
+
+    def predict_set(self, fitted: Fitted, name: str) -> list[Array]:
+        return (self._roll_out if name in self.job.problem.rollouts else self.predict)(fitted, self.rows(name))
+
     def predict(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
         outputs = fitted.predict(self._prepared(rows))
         return [each.predictions(own) for each, own in zip(self.preparations, outputs, strict=True)]
 
-    def roll_out(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
+    def _roll_out(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
         """Feed predictions back as inputs until they are as long as the targets."""
         if self.learner.takes_raw_rows:
             raise UserError("a fit_predict function would be trained again for every step of a rollout")
@@ -84,15 +90,17 @@ class Trainee:
 
 
 def train_packet(packet: Packet, progress: Callable[[float], None]) -> Outcome:
-    started = time.perf_counter()
+    started, passes = time.perf_counter(), 1 + packet.point.refit
+    predictions: dict[str, list[Array]] = {}
     with own_code(f"training {packet.unit.name}"), np.errstate(all="ignore"):
-        trainee = Trainee(packet)
-        fitted = trainee.learner.fit(replace(trainee.job, progress=progress))
-        predictions = {
-            name: (trainee.roll_out if name in packet.problem.rollouts else trainee.predict)(fitted, trainee.rows(name))
-            for name in trainee.splits[0]
-            if not (name == "train" and trainee.learner.takes_raw_rows)
-        }
+        if packet.point.refit:
+            trial = Trainee(packet, packet.point.hold_out)
+            predictions[VALIDATION] = trial.predict_set(trial.fit(lambda share: progress(share / 2)), VALIDATION)
+        trainee = Trainee(packet, packet.point.final_hold_out)
+        fitted = trainee.fit(lambda share: progress((passes - 1 + share) / passes))
+        for name in trainee.splits[0]:
+            if not (name == "train" and trainee.learner.takes_raw_rows):
+                predictions[name] = trainee.predict_set(fitted, name)
     arrays: dict[str, Array] = {}
     for place, replicate in enumerate(packet.splits):
         kinds: dict[str, dict[str, Any]] = {
