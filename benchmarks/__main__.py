@@ -15,11 +15,12 @@ import numpy as np
 from benchmarks.cases import CASES, Case
 from benchmarks.machine import hardware, peak_memory
 from nofluke.config.params import read_params
-from nofluke.config.sources import Sources
-from nofluke.config.variants import resolve_task, resolve_variant
+from nofluke.environment import ALLOCATOR
+from nofluke.planning.sources import Sources
+from nofluke.planning.variants import resolve_task, resolve_variant
 from nofluke.scoring.metrics import Scorer
 from nofluke.tasks.task import sample_replicate
-from nofluke.training.workers import ALLOCATOR, cores
+from nofluke.training.workers import cores
 
 RESULTS = Path(__file__).with_name("results.json")
 

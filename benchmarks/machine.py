@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from nofluke.config.sources import installed_version
+from nofluke.config.code import installed_version
 from nofluke.training.workers import cores
 
 

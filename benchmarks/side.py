@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from nofluke.config.imports import load
+from nofluke.environment import configure_keras
 from nofluke.storage.runs import key
 from nofluke.training.packets import Packet
 from nofluke.training.workers import work
@@ -20,6 +21,7 @@ def main(side: str, order: Path) -> None:
     kind, unit, problem, replicates, result = pickle.loads(order.read_bytes())
     point = unit.points[0]
     if kind == "lstm" and side != "jax":
+        configure_keras()
         os.environ["KERAS_BACKEND"] = "jax" if side == "keras_jax" else "torch"
         import_module("keras")
     if side == "nofluke":

@@ -9,7 +9,7 @@ from nofluke.config.params import read_params
 from nofluke.report import tables, words
 from nofluke.report.tables import Table
 from nofluke.scoring.intervals import Estimate
-from nofluke.scoring.results import Results
+from nofluke.scoring.result_files import read_results
 
 ROOT = Path(__file__).parents[1]
 _MARKED = re.compile(r"(<!-- table: (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -38,7 +38,7 @@ def _measured(study: str, variant: str, metric: str) -> str:
 
 
 def metrics(study: str, *names: str) -> Table:
-    variants = Results.read(study).study.variants
+    variants = read_results(study).study.variants
     published = bool(PUBLISHED.keys() & variants)
     rows = [
         [name, f"{each.parameters:,}" if each.parameters else "", *(_measured(study, name, metric) for metric in names)]
@@ -49,11 +49,11 @@ def metrics(study: str, *names: str) -> Table:
 
 
 def verdicts(study: str) -> Table:
-    return tables.summary(Results.read(study).study)
+    return tables.summary(read_results(study).study)
 
 
 def tuning(study: str) -> Table:
-    return tables.tuning(Results.read(study).study)
+    return tables.tuning(read_results(study).study)
 
 
 def claims(*studies: str) -> Table:
@@ -61,7 +61,7 @@ def claims(*studies: str) -> Table:
     rows = [
         [name, words.statement(each), words.effect(each.comparison), each.outcome]
         for name in studies or read_params().studies
-        for each in Results.read(name).study.claims
+        for each in read_results(name).study.claims
         if not each.name.startswith("best_")
     ]
     return Table(["Study", "The write-up's claim", "Effect [interval]", "Outcome"], rows)
@@ -80,7 +80,7 @@ def best() -> Table:
 
 
 def same_twice() -> Table:
-    return tables.comparisons([Results.read("positional").study.comparison("positional_ramp_again", "positional_ramp")])
+    return tables.comparisons([read_results("positional").study.comparison("positional_ramp_again", "positional_ramp")])
 
 
 def calibration() -> Table:

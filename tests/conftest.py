@@ -4,8 +4,9 @@ import pytest
 from hypothesis import settings
 from projects import Project
 
-import nofluke.config.imports  # noqa: F401  (it chooses Keras's backend)
+from nofluke.environment import configure_keras
 
+configure_keras()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

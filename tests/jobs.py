@@ -1,7 +1,7 @@
 """Small jobs for a learner, without a project around them."""
 
 from nofluke.config.recipe import Training
-from nofluke.tasks.rows import Seeds
+from nofluke.rows import Seeds
 from nofluke.tasks.task import sample_replicate
 from nofluke.training.learner import Job
 

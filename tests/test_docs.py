@@ -11,10 +11,10 @@ from projects import ROOT, Project
 from ruamel.yaml import YAML
 
 from nofluke.cli import nofluke
-from nofluke.config.catalog import MODELS, TASKS
 from nofluke.config.imports import load
 from nofluke.config.params import Claim, Compare, Study, Variant, to_yaml
 from nofluke.config.recipe import Prepare, Training
+from nofluke.planning.catalog import MODELS, TASKS
 from scripts import doc_tables
 
 each_page = pytest.mark.parametrize("page", doc_tables.pages(), ids=lambda page: page.name)

@@ -8,8 +8,8 @@ from sample_tables import shop
 
 import nofluke
 from nofluke.config.params import read_params
-from nofluke.config.plan import make_plan
-from nofluke.scoring.results import Results
+from nofluke.planning.plan import make_plan
+from nofluke.scoring.result_files import read_results
 from nofluke.storage.datasets import Dataset
 from nofluke.storage.files import DATA, FORMAT
 
@@ -24,7 +24,7 @@ def stored(request, tmp_path, monkeypatch):
 
 def test_params_results_data_and_weights_open(stored):
     assert list(make_plan(read_params())) == ["line"]
-    results, dataset = Results.read("line"), Dataset(DATA / "line")
+    results, dataset = read_results("line"), Dataset(DATA / "line")
     dataset.verify()
     assert results.study.flat_metrics("net") == stored.metrics("line", "net")
     test = dataset.splits(1)["test"]
@@ -35,7 +35,7 @@ def test_params_results_data_and_weights_open(stored):
 def test_a_later_format_is_refused(stored):
     stored.replace("results/line/study.json", '"format": ', '"format": 9')
     with pytest.raises(nofluke.UserError, match="upgrade nofluke"):
-        Results.read("line")
+        read_results("line")
 
 
 def test_arrays_are_stored_with_no_pickle(stored):

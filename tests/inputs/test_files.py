@@ -72,6 +72,11 @@ def test_workbooks_and_parquet(tmp_path, name):
     assert_frame_equal(read(tmp_path, saved.getvalue(), name), TABLE, check_column_type=False)
 
 
+def test_labels_that_look_like_gaps_are_kept(tmp_path):
+    table = read(tmp_path, "place,grade,sex,n\nEU,+,male,1\nNA,-,NA,2\nAS,+,female,3\n")
+    assert table.iloc[1].isna().tolist() == [False, False, True, False]
+
+
 def test_a_row_that_starts_with_a_hash_is_not_a_comment(tmp_path):
     assert read(tmp_path, "colour,n\n#ff0000,1\nred,2\n#00ff00,3\n")["n"].tolist() == [1, 2, 3]
 
@@ -84,7 +89,7 @@ def test_a_row_that_starts_with_a_hash_is_not_a_comment(tmp_path):
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: 3 cells"),
         ("a,b,c\n1,2,3\n3,4\n6,7,8\n", "line 3: 2 cells"),
         ("a,a\n1,2\n", "two columns named 'a'"),
-        ("a,b\n1,inf\n2,3\n", "line 2, column 'b': inf is infinite"),
+        ("a,b\n1,inf\n2,3\n", "line 2, column 'b': 'inf' is infinite"),
         ("a,b\n" + "1,2.5\n" * 20 + "1,2.5kg\n", "line 22, column 'b': '2.5kg' is not a number"),
         ('a,b\n1,"1,234"\n2,"5,678"\n', "'1,234' could have a decimal mark or a thousands mark"),
         ("a,b\n01/02/2024,1\n03/04/2024,2\n", "'01/02/2024' could have its day or its month first"),

@@ -8,8 +8,8 @@ from projects import ROOT, Project
 from ruamel.yaml import YAML
 
 from nofluke.config.params import read_params
-from nofluke.config.plan import make_plan
 from nofluke.errors import UserError
+from nofluke.planning.plan import make_plan
 
 PARAMS = """\
 studies:
@@ -48,6 +48,11 @@ def plan_of(folder, text):
         ("model: linear", "model: 'gone.py:Net'", ["variants.b.model", "no file gone.py"]),
         ("model: linear", "model: 'sklearn.svm:SVR', options: {c: 1}", ["variants.b.options", "'c'", "epsilon"]),
         ("model: linear", "model: linear, training: {lr: 1}", ["variants.b.training", "lr would have no effect"]),
+        ("model: linear", "like: a, training: {momentum: 0.9}", ["variants.b.training", "momentum would have no"]),
+        ("model: linear", "model: 'sklearn.svm:SVR', options: {C: .inf}", ["variants.b.options", "finite"]),
+        ("model: linear", "model: sigmoid_layer", ["variants.b", "last_digit"]),
+        ("lr: 1e-3", "loss: cross_entropy", ["'cross_entropy'", "for numbers", "mse"]),
+        ("50}\n    replicates: 4", "1e7}\n    replicates: 1e4", ["studies.s.data", "for a study"]),
         ("model: linear", "like: b", ["variants.b.like", "Choose from: a"]),
         ("task: teacher", "task: teach", ["studies.s.data", "'teach'", "waves"]),
         ("b: {study: s", "b: {study: t", ["variants.b.study", "'t'", "Choose from: s"]),

@@ -11,17 +11,17 @@ from sample_tables import shop
 
 from nofluke.config.recipe import Prepare
 from nofluke.errors import UserError
+from nofluke.rows import Rows, Seeds, hold_out
 from nofluke.storage.datasets import attach
 from nofluke.tables import splits
-from nofluke.tasks.rows import Rows, Seeds, hold_out
-from nofluke.tasks.table import Table
+from nofluke.tasks.table import TableTask
 from nofluke.tasks.task import sample_replicate
 from nofluke.training.preparation import Preparation
 
 
 def task_for(folder, table, **settings):
     table.to_csv(folder / "shop.csv", index=False)
-    return Table(**{"file": str(folder / "shop.csv"), "target": "Price", "kind": "regression", **settings})
+    return TableTask(**{"file": str(folder / "shop.csv"), "target": "Price", "kind": "regression", **settings})
 
 
 def test_each_column_gets_its_role(tmp_path):
@@ -58,6 +58,12 @@ def test_repeated_rows_and_groups_stay_on_one_side(tmp_path):
         rows = sample_replicate(task_for(tmp_path, table, **settings), 0, 0, 2)
         parts = [*hold_out(rows["train"], 0.2, Seeds(0, 0)), rows["test"]]
         assert sum(table[key].iloc[part.inputs].nunique() for part in parts) == table[key].nunique()
+
+
+def test_rows_that_repeat_by_chance_are_split_like_any_others(tmp_path):
+    few_values = pd.DataFrame(np.random.default_rng(0).integers(3, size=(500, 3)), columns=["a", "b", "price"])
+    assert not task_for(tmp_path, few_values).contents.copies_together
+    assert task_for(tmp_path, pd.concat([shop()] * 4), drop=["code", "order_id"]).contents.copies_together
 
 
 def test_given_splits_count_the_files_rows(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from projects import ROOT, Project
 
 from nofluke.config.params import read_params
-from nofluke.config.plan import make_plan
+from nofluke.planning.plan import make_plan
 from nofluke.project.create import init
 
 with chdir(ROOT):

@@ -32,6 +32,24 @@ def test_an_exception_shows_the_users_own_line(project):
     assert "site-packages" not in output
 
 
+def test_imports_that_could_go_stale_or_be_mixed_up(project):
+    for folder in ("lib", "other"):
+        (project / folder).mkdir()
+        (project / f"{folder}/extra.py").write_text("BY = 0\n")
+    project.replace("nearest.py", "    return", "    import sys; sys.path.insert(0, 'lib'); import extra\n    return")
+    assert "extra.py by a hidden route" in project.nofluke("run", "line", status=2)
+    project.set("variants.nearest.files", ["lib"])
+    project.nofluke("run", "line")
+    (project / "lib/extra.py").write_text("BY = 1\n")
+    assert "train@nearest have changed" in project.nofluke("check", status=3)
+    assert "changed after nearest was trained" in project.nofluke("predict", "nearest", "params.yaml", status=2)
+
+    for folder in ("lib", "other"):
+        (project / f"{folder}/model.py").write_text("import extra\nfrom ridge import fit_predict\n")
+        project.set(f"variants.{folder}", {"study": "line", "model": f"{folder}/model.py:fit_predict"})
+    assert "`import extra` could mean" in project.nofluke("run", status=2)
+
+
 def test_divergence_is_counted_and_never_dropped(project):
     (project / "flaky.py").write_text(FLAKY)
     project.set("variants.flaky", {"study": "line", "model": "flaky.py:fit_predict", "options": {"every": 3}})

@@ -61,7 +61,10 @@ def test_nofluke_run_reruns_exactly_what_changed(project):
 def test_a_removed_study_leaves_no_trace(project):
     project.set("studies.digits", None)
     project.set("variants.scaled", None)
+    (project / "runs/mine/first").mkdir(parents=True)
+    (project / "runs/mine/first/about.json").write_text("{}")
     assert stages(project.dvc("repro")) == set()
+    assert (project / "runs/mine/first/about.json").is_file()
     assert [path for path in project.path.glob("[!.]*/**/*digits*") if "mlflow_store" not in path.parts] == []
     assert "digits" not in (project / "dvc.lock").read_text()
 

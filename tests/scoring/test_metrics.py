@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from nofluke.rows import Problem, Rows
 from nofluke.scoring import tuning
 from nofluke.scoring.baselines import baselines
 from nofluke.scoring.intervals import Scale
 from nofluke.scoring.metrics import FOR_CLASSES, FOR_NUMBERS, Scorer
 from nofluke.scoring.sheets import Sheet
-from nofluke.tasks.rows import Problem, Rows
 from nofluke.tasks.teacher import Teacher
 
 RNG = np.random.default_rng(0)
@@ -69,5 +69,6 @@ def test_tuning_goes_by_validation_and_never_across_overlapping_replicates():
     scale = Scale(higher_is_better=False, ratio=True)
     assert tuning.choose(sheets, scale, overlapping=False).tolist() == [1, 1, 1]
     assert tuning.choose(sheets, scale, overlapping=True).tolist() == [2, 1, 0]
+    assert tuning.choose([Sheet({}, [np.inf] * 2), Sheet({}, [5, np.inf])], scale, False).tolist() == [1, 1]
     settings = [{"lr": rate} for rate in (0.1, 0.2, 0.3)]
     assert [tuning.describe(settings, sheets, np.full(3, k), 0).at_edge for k in range(3)] == [["lr"], [], ["lr"]]

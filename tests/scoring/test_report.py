@@ -11,6 +11,7 @@ from projects import ROOT
 from nofluke.report import pages, tables
 from nofluke.report.drawing import STYLE
 from nofluke.report.figures import score_figures
+from nofluke.scoring.result_files import read_results
 from nofluke.scoring.results import Results
 from nofluke.scoring.verdicts import Judge
 
@@ -19,7 +20,7 @@ HOSTILE = r"<script>alert(1)</script> *a* _b_ [c](d) `e` $\frac$ | & 50% #1 ~{x}
 
 def results_with(count):
     """The stored study, with its first variant copied under many long names."""
-    stored = Results.read("line", lambda path: (ROOT / "tests/data/format_1" / path).read_text("utf-8"))
+    stored = read_results("line", ROOT / "tests/data/format_1")
     study, rng = stored.study, np.random.default_rng(0)
     names = [f"a_variant_with_a_long_name_{n}" for n in range(count)]
     scores = {

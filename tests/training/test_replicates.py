@@ -1,5 +1,6 @@
 """Each replicate trains as if it were alone."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 from jobs import batches_of, job_for
 from numpy.testing import assert_allclose, assert_array_equal
+from projects import ROOT, Project
 
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
@@ -14,8 +16,8 @@ from nofluke.models.attention_forecaster import AttentionForecaster
 from nofluke.models.mlp import MLP
 from nofluke.models.sigmoid_layer import SigmoidLayer
 from nofluke.models.transformer import Transformer
+from nofluke.rows import Rows, Seeds
 from nofluke.tasks.last_digit import LastDigit
-from nofluke.tasks.rows import Rows, Seeds
 from nofluke.tasks.teacher import Teacher
 from nofluke.tasks.waves import Waves
 from nofluke.training.batches import Pool
@@ -97,9 +99,11 @@ def test_a_compiled_step_trains_as_a_traced_one_does():
     assert_allclose(compiled.history.losses, traced.history.losses, rtol=1e-4)
 
 
-def test_without_a_compiler_nothing_is_compiled(monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert MLP().fit(job_for(TEACHER, steps=2, compile=True)).history.method == "stacked and traced"
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_a_missing_or_broken_compiler_costs_no_result(compiler):
+    script = "from test_replicates import *; print(MLP(hidden=[]).fit(job_for(TEACHER, steps=2, compile=True)).history)"
+    settings = {"CXX": compiler, "PYTHONPATH": "training"}
+    assert "stacked and traced" in Project(ROOT / "tests").call(sys.executable, "-c", script, env=settings)
 
 
 def test_large_products_and_bfloat16_agree_with_float64():

@@ -14,7 +14,7 @@ from nofluke import PositionalEncoding
 from nofluke.models.attention_forecaster import AttentionForecaster
 from nofluke.models.mlp import MLP
 from nofluke.models.transformer import Transformer
-from nofluke.tasks.rows import Problem, Rows
+from nofluke.rows import Problem, Rows
 from nofluke.tasks.teacher import Teacher
 from nofluke.tasks.waves import Waves
 from nofluke.training.batches import Pool

@@ -1,1 +1,1 @@
-"""Typed params, and the plan of work that they resolve to."""
+"""Typed params, and the units of work that they resolve to."""

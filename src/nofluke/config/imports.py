@@ -10,15 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
+from nofluke.environment import configure_keras
 from nofluke.errors import CannotStack, UserError, unknown
 
 PACKAGE = Path(__file__).parents[1]
-CACHE = user_cache_path("nofluke")
-
-# Keras reads these on import. Its own folder could hold another backend or precision.
-os.environ.update(KERAS_BACKEND="torch", KERAS_FLOATX="float32", KERAS_HOME=str(CACHE / "keras"))
 
 
 def is_import_path(name: str) -> bool:
@@ -40,6 +35,8 @@ def load(import_path: str) -> Any:
     for folder in [*([file.parent] if file else []), Path.cwd()]:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
+    if "keras" not in sys.modules:
+        configure_keras()
     with own_code(f"importing {source}"):
         module = import_module(module_name(import_path))
     if file and Path(module.__file__ or "").resolve() != file.resolve():
@@ -75,9 +72,20 @@ def option_names(function: Callable[..., Any], given: Iterable[str], positional:
     return names
 
 
-def named_files(options: dict[str, Any]) -> list[str]:
-    """The files that a user's options name, which that code presumably reads."""
-    return [value for value in options.values() if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
+def named_files(options: Any) -> list[str]:
+    """The files that a user's options name, at any depth, which that code presumably reads."""
+    if isinstance(options, dict | list):
+        return [
+            file for each in (options.values() if isinstance(options, dict) else options) for file in named_files(each)
+        ]
+    return [options] if isinstance(options, str) and os.path.isfile(options) else []  # noqa: PTH113
+
+
+def own_modules() -> dict[str, Path]:
+    """The user's files that this process has imported."""
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    root = str(Path.cwd())
+    return {name: Path(file) for name, file in files.items() if str(file).startswith(root) and is_own(file)}  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -97,4 +105,9 @@ def own_code(doing: str) -> Iterator[None]:
 def is_own(filename: str) -> bool:
     """Whether a file is the user's: in the project, and neither installed there nor part of nofluke."""
     path = Path(filename)
-    return path.is_relative_to(Path.cwd()) and not path.is_relative_to(PACKAGE) and "site-packages" not in path.parts
+    return (
+        path.is_relative_to(Path.cwd())
+        and not path.is_relative_to(PACKAGE)
+        and "site-packages" not in path.parts
+        and path.suffix == ".py"
+    )

@@ -72,6 +72,7 @@ class Study(Settings):
     metrics: dict[Name, Block] = {}
     compare: Compare = Compare()
     claims: dict[Name, Claim] = {}
+    files: list[str] = []
 
 
 class Variant(Settings):
@@ -84,7 +85,13 @@ class Variant(Settings):
     init_seed: Seed = 0
     tune: Grid = {}
     sweep: Grid = {}
+    files: list[str] = []
     required: bool = False
+    _inherited: set[str] = set()
+
+    def own_training(self) -> list[str]:
+        """The training settings that it gives itself."""
+        return [key for key in self.training if key not in self._inherited]
 
 
 class Params(Settings):
@@ -149,5 +156,8 @@ def _completed(name: str, params: Params, seen: tuple[str, ...] = ()) -> Variant
         "options": base.options | variant.options,
         "training": merge_training(base.training, variant.training),
         "prepare": base.prepare | variant.prepare,
+        "files": base.files + variant.files,
     }
-    return variant.model_copy(update=inherited)
+    completed = variant.model_copy(update=inherited)
+    completed._inherited = completed.training.keys() - variant.training.keys()
+    return completed

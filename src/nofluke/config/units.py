@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from nofluke.config.code import Code
 from nofluke.config.recipe import Prepare, Training
 from nofluke.config.settings import Settings
-from nofluke.config.sources import Code
 from nofluke.errors import UserError
 
 PLAN_FOLDER = Path("plan")

@@ -4,7 +4,7 @@ import numpy as np
 
 from nofluke.errors import UserError
 from nofluke.models.polynomials import by_degree
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 from nofluke.training.learner import Fitted, Job, Learner
 
 

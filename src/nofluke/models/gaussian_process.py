@@ -15,9 +15,13 @@ class GaussianProcess(Estimator):
     def group(self, training: Training) -> int:
         return 8
 
+    def check(self, training: Training, classes: bool) -> None:
+        if classes:
+            raise UserError("gaussian_process predicts numbers, not classes")
+
     def fit(self, job: Job) -> Fitted:
-        if job.problem.classes or len(job.train[0]) > _MOST_ROWS:
-            raise UserError(f"gaussian_process predicts numbers, from at most {_MOST_ROWS:,} training rows")
+        if len(job.train[0]) > _MOST_ROWS:
+            raise UserError(f"gaussian_process takes at most {_MOST_ROWS:,} training rows")
         with warnings.catch_warnings():
             # On rows without noise, the fitted noise rightly ends at its lower bound.
             warnings.filterwarnings("ignore", message="The optimal value found|lbfgs failed")

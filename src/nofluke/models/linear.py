@@ -7,7 +7,7 @@ from nofluke.training.estimator import Estimator
 from nofluke.training.learner import Job
 
 
-class Linear(Estimator):
+class LinearModel(Estimator):
     def group(self, training: Training) -> int:
         return 8
 

@@ -1,7 +1,5 @@
 """A user's whole training code, as one function: `fit_predict(train, test_inputs, seed, **options)`."""
 
-import random
-import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -12,7 +10,7 @@ import numpy as np
 from nofluke.config.imports import accepted, load, option_names
 from nofluke.errors import UserError
 from nofluke.models.own import Own
-from nofluke.tasks.rows import Array, Problem, Rows, Seeds
+from nofluke.rows import Array, Problem, Rows, Seeds, seed_libraries
 from nofluke.training.learner import Fitted, Job
 
 
@@ -37,11 +35,7 @@ class OwnFunction(Own):
 
     def _call(self, problem: Problem, train: Rows, seeds: Seeds, rows: Rows) -> Any:
         function, seed = load(self.source), seeds.integer("weights")
-        # Code that forgets to use its seed is still repeatable.
-        random.seed(seed)
-        np.random.seed(seed)
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(seed)
+        seed_libraries(seed)  # code that forgets to use its seed is still repeatable
         if problem.columns:
             targets = np.array(problem.labels)[train.targets] if problem.classes else train.targets
             given = train.inputs.reset_index(drop=True).assign(**{problem.target: targets})
@@ -66,9 +60,9 @@ class OwnFunction(Own):
         if not problem.classes:
             return values.reshape(shape).astype(np.float64)
         chosen = values.reshape(*shape, 1).astype(object) == np.array(problem.labels, dtype=object)
-        for value in values.reshape(shape)[~chosen.any(-1)][:1].tolist():
+        if strays := values.reshape(shape)[~chosen.any(-1)].tolist():
             raise UserError(
-                f"{self.source} returned {value!r}, which is none of the labels {problem.labels[:20]}. "
+                f"{self.source} returned {strays[0]!r}, which is none of the labels {problem.labels[:20]}. "
                 "Return labels, or a column of probabilities for each."
             )
         return chosen.astype(np.float32)

@@ -8,10 +8,11 @@ import numpy as np
 
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Rows
+from nofluke.rows import Array, Rows
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
 
 DIGITS = 10
+_WRONG_TASK = "sigmoid_layer is for the last_digit task"
 
 
 class SigmoidLayer(Learner):
@@ -25,9 +26,13 @@ class SigmoidLayer(Learner):
     def group(self, training: Training) -> int:
         return 32
 
+    def check(self, training: Training, classes: bool) -> None:
+        if not classes:
+            raise UserError(_WRONG_TASK)
+
     def fit(self, job: Job) -> Fitted:
         if job.problem.classes != DIGITS or len(job.input_shape) != 1 or len(set(map(len, job.train))) > 1:
-            raise UserError("sigmoid_layer is for the last_digit task")
+            raise UserError(_WRONG_TASK)
         inputs = np.stack([self.encode(rows.inputs) for rows in job.train])
         targets = np.stack([self._encode_targets(rows.targets) for rows in job.train])
         shape = (targets.shape[-1], inputs.shape[-1])

@@ -1,6 +1,8 @@
 """Gradient-boosted trees."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from nofluke.config.settings import Count, Positive
 from nofluke.training.estimator import Estimator
@@ -12,7 +14,7 @@ class Trees(Estimator):
 
     max_iter: Count = 100
     learning_rate: Positive = 0.1
-    max_leaf_nodes: Count = 31
+    max_leaf_nodes: Annotated[Count, Field(ge=2)] = 31
     min_samples_leaf: Count = 20
 
     def estimator(self, job: Job) -> Any:

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.config.params import read_params
-from nofluke.config.plan import StudyPlan, make_plan
 from nofluke.console import say
 from nofluke.errors import UserError
+from nofluke.planning.plan import StudyPlan, make_plan
 from nofluke.report import tables, words
 from nofluke.report.pages import verdicts_markdown
 from nofluke.report.terminal import show
-from nofluke.scoring.results import Comparison, Results, StudyResult
-from nofluke.scoring.revisions import changes, committed
-from nofluke.stages.plan import locked_stages
-from nofluke.storage.files import REPORTS, RESULTS
+from nofluke.scoring.result_files import committed_results, read_results
+from nofluke.scoring.results import Comparison, StudyResult
+from nofluke.scoring.revisions import changes
+from nofluke.storage.dvc_files import locked_stages
+from nofluke.storage.files import METRICS, RESULTS
 from nofluke.storage.git import commit_of
 
 
@@ -38,28 +39,33 @@ class Fault:
 
 def check(study: str | None, base: str | None, require: str, summary: Path | None) -> int:
     params = read_params()
-    chosen, plan, locked = params.studies_named(study), make_plan(params), locked_stages()
+    chosen, plan, locked = params.studies_named(study), make_plan(params), locked_stages() or {}
     if base is not None and not commit_of(base):
         raise UserError(f"git knows no revision {base!r} here. A shallow clone has to fetch it first.")
     faults, pages, changed = list[Fault](), list[str](), list[Comparison]()
+    compared = False
     for name in chosen:
         if stale := next(_staleness(plan[name], locked), None):
             faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
             continue
-        results = Results.read(name)
+        results = read_results(name)
         faults += _unmet(results.study)
         pages.append(verdicts_markdown(results.study))
-        if base and (was := committed(name, base)):
-            own = changes(results, was, base)
-            changed += own
-            if own:
-                say(f"{name}: {words.SCOPES[results.study.design]}")
+        was = committed_results(name, base) if base else None
+        if base and (new := results.study.variants.keys() - (was.study.variants if was else {})):
+            say(f"{name}: nothing at {base} to compare with for {words.listing(sorted(new))}.")
+        if base and was:
+            compared = True
+            changed += changes(results, was, base)
+            say(f"{name}: {words.SCOPES[results.study.design]}")
     if study is None:
         gone = [name.partition("@")[2] for name in locked if name.startswith("evaluate@")]
         faults += [
             Fault(Exit.STALE, f"{name} has results but is no longer a study") for name in gone if name not in plan
         ]
-    if base:
+    if base and not compared:
+        faults.append(Fault(Exit.INCONCLUSIVE, f"there are no results to compare with those at {base}"))
+    elif base:
         faults += _against_base(changed, base, require)
         if changed:
             show(tables.comparisons(changed))
@@ -77,20 +83,17 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
 
 
 def _staleness(study: StudyPlan, locked: dict[str, Any]) -> Iterator[str]:
-    """An evaluation's unit holds the fingerprints of all before it, so dvc.lock alone can tell."""
-    for unit in study.units[:-1]:
+    """dvc.lock alone can tell, since it holds the hash of each unit that ran and of all that it wrote."""
+    for unit in (study.data, *study.train, study.evaluate, study.report):
         if unit.address not in locked:
             yield f"{unit.address} has never run"
-        entry = locked.get(unit.address, {})
-        dependencies = {each["path"]: each["md5"] for each in entry.get("deps", [])}
-        if dependencies.get(unit.path.as_posix()) != _md5(unit.encode()):
+            return
+        read, written = ({each["path"]: each["md5"] for each in locked[unit.address][key]} for key in ("deps", "outs"))
+        if read.get(unit.path.as_posix()) != _md5(unit.encode()):
             yield f"the settings, code, data or library versions of {unit.address} have changed"
-        outputs = {each["path"]: each["md5"] for each in entry.get("outs", [])}
-        kept = outputs if unit in (study.evaluate, study.report) else {}
-        for path, md5 in (
-            kept | {path: md5 for path, md5 in dependencies.items() if Path(path).is_relative_to(RESULTS)}
-        ).items():
-            if not Path(path).is_relative_to(REPORTS) and _hash_as_dvc(Path(path)) != md5:
+        for path, md5 in (read | written).items():
+            in_git = Path(path).is_relative_to(RESULTS) or Path(path).is_relative_to(METRICS)
+            if in_git and _hash_as_dvc(Path(path)) != md5:
                 yield f"{path} is missing or was edited"
 
 

@@ -16,14 +16,14 @@ from nofluke.console import say
 from nofluke.errors import unknown
 from nofluke.project.create import Files, create
 from nofluke.project.run import run
-from nofluke.report.tables import Table as Listing
+from nofluke.report.tables import Table
 from nofluke.report.terminal import show
+from nofluke.rows import Seeds
 from nofluke.scoring.metrics import Scorer
 from nofluke.tables.cells import find_column, read_cells
 from nofluke.tables.contents import Contents, looks_like_classes
 from nofluke.tables.values import Spelling, typed
-from nofluke.tasks.rows import Seeds
-from nofluke.tasks.table import Table
+from nofluke.tasks.table import TableTask
 
 STUDY = "table"
 
@@ -41,7 +41,7 @@ def compare(file: Path, out: Path, metric: str | None, replicates: int | None, s
 
     say(f"{file.name}: {len(cells):,} rows, taken as {settings.kind} and judged on {metric}.", "bold")
     say("--task and --metric change that.\n")
-    show(Listing(["Column", "Role", "Treatment"], contents.treatments()))
+    show(Table(["Column", "Role", "Treatment"], contents.treatments()))
     for note in ["", *contents.notes(), ""]:
         say(note)
 
@@ -68,7 +68,7 @@ def compare(file: Path, out: Path, metric: str | None, replicates: int | None, s
     say(f"The project is in {out}, and the paths above start there. Edit its params.yaml, then `nofluke run`.")
 
 
-def _settings(file: Path, cells: pd.DataFrame, given: dict[str, Any]) -> Table:
+def _settings(file: Path, cells: pd.DataFrame, given: dict[str, Any]) -> TableTask:
     given |= {key: find_column(cells, given[key]) for key in ("target", "group", "time") if key in given}
     # One `--drop` may name several columns with commas, unless that is itself a name.
     drop = [part for name in given.get("drop", []) for part in ([name] if name in cells else name.split(","))]
@@ -81,7 +81,7 @@ def _settings(file: Path, cells: pd.DataFrame, given: dict[str, Any]) -> Table:
             )
         given["kind"] = "classification" if looks_like_classes(table[given["target"]]) else "regression"
     with located(""):
-        return Table.model_validate({"file": str(file), **given})
+        return TableTask.model_validate({"file": str(file), **given})
 
 
 def _variants(rows: int) -> dict[str, Any]:

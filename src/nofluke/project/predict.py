@@ -1,6 +1,7 @@
 """Use a trained variant: `nofluke predict` and `nofluke.load`."""
 
 import re
+import sys
 from contextlib import chdir
 from dataclasses import dataclass
 from math import prod
@@ -14,15 +15,17 @@ from nofluke.config import imports
 from nofluke.config.params import read_params
 from nofluke.config.settings import located
 from nofluke.errors import UserError, unknown
+from nofluke.planning.sources import Sources
+from nofluke.planning.variants import resolve_task, resolve_variant
 from nofluke.project.location import find_project
-from nofluke.scoring.results import Results
+from nofluke.rows import Array, Rows
+from nofluke.scoring.result_files import read_results
 from nofluke.storage.datasets import Dataset, attach
 from nofluke.storage.files import DATA
 from nofluke.storage.runs import Run, run_folder
 from nofluke.tables.cells import find_column, read_cells
 from nofluke.tables.columns import USED
 from nofluke.tables.values import Spelling, typed
-from nofluke.tasks.rows import Array, Rows
 from nofluke.tasks.task import build_task
 from nofluke.training.learner import Fitted
 from nofluke.training.packets import Packet, Trainee
@@ -34,6 +37,7 @@ class Replicate:
 
     _trainee: Trainee
     _fitted: Fitted
+    _project: Path  # where the user's own code is found
 
     @property
     def model(self) -> Any:
@@ -41,7 +45,8 @@ class Replicate:
         return self._fitted.model()
 
     def prepare(self, inputs: Any) -> Array:
-        return self._trainee.preparations[0].inputs(inputs)
+        with chdir(self._project):
+            return self._trainee.preparations[0].inputs(inputs)
 
     def predict(self, inputs: Any, mask: Array | None = None) -> Array:
         """From a DataFrame or an array like the task's: numbers in the target's units, or class probabilities."""
@@ -55,7 +60,7 @@ class Replicate:
         ):
             shape = (inputs.shape[1], *shape[1:])  # a target at each position, at another length
         rows = Rows(inputs, np.zeros((len(inputs), *shape), train.targets.dtype), mask)
-        with imports.own_code("predicting"):
+        with chdir(self._project), imports.own_code("predicting"):
             return self._trainee.predict(self._fitted, [rows])[0]
 
 
@@ -68,6 +73,8 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
 def predict(variant: str, file: Path, replicate: int | None, spelling: Spelling) -> str:
     """CSV with a row for each of the file's, from one replicate or else the average of those that did not diverge."""
     trained, cells = _Trained(variant), read_cells(file)
+    if blank := cells.attrs.get("blank"):
+        print(f"Empty rows get no prediction, as at line {', '.join(map(str, blank))}.", file=sys.stderr)
     with located(file.name):
         inputs = trained.inputs(cells, spelling)
     chosen = [k for k in range(trained.study.replicates) if k not in trained.result.diverged]
@@ -81,13 +88,14 @@ def predict(variant: str, file: Path, replicate: int | None, spelling: Spelling)
 
 class _Trained:
     def __init__(self, variant: str) -> None:
-        variants = read_params().variants
+        params = read_params()
+        variants = params.variants
         usable = [name for name, each in variants.items() if not each.sweep]
         if variant not in usable:
             raise unknown("variant", variant, usable)
         name = variants[variant].study
         self.run, self.dataset = Run(run_folder(name, variant)), Dataset(DATA / name)
-        self.study, about = Results.read(name).study, self.run.about
+        self.study, about = read_results(name).study, self.run.about
         stored = self.study.variants.get(variant)
         if not stored or (stored.fingerprint, self.dataset.about.digests) != (
             about.unit.fingerprint,
@@ -100,6 +108,11 @@ class _Trained:
             raise UserError(
                 f"{', '.join(edited)} changed after {variant} was trained: `nofluke run {name}` trains it again"
             )
+        planned = resolve_variant(variant, variants[variant], params.studies[name], Sources())
+        sampling = resolve_task(params.studies[name].data, params.studies[name])[1]
+        recipes = [each.model_dump(exclude={"code"}) for each in (planned, about.unit)]
+        if recipes[0] != recipes[1] or sampling != self.dataset.about.sampling:
+            raise UserError(f"the params of {variant} changed after it was trained: `nofluke run {name}` trains it")
         self.result, self.problem = stored, self.dataset.problem
         self.task = build_task(self.dataset.about.sampling)
 
@@ -111,16 +124,15 @@ class _Trained:
         packet = Packet(self.run.about.unit, point, self.problem, {replicate: splits})
         with imports.own_code(f"loading {packet.unit.name}"):
             trainee = Trainee(packet, packet.point.final_hold_out, [self.run.arrays(point, replicate, "preparation")])
-            return Replicate(
-                trainee, trainee.learner.restore(trainee.job, [self.run.arrays(point, replicate, "weights")])
-            )
+            fitted = trainee.learner.restore(trainee.job, [self.run.arrays(point, replicate, "weights")])
+        return Replicate(trainee, fitted, Path.cwd())
 
     def inputs(self, cells: pd.DataFrame, spelling: Spelling) -> Any:
         if self.problem.columns:
             return self._table(cells, spelling)
         values = typed(cells, spelling, dict.fromkeys(cells, "f"))
-        for line in values.index[values.isna().any(axis=1)][:1]:
-            raise UserError(f"line {line} has an empty cell")
+        if values.isna().any(axis=None):
+            raise UserError(f"line {values.isna().any(axis=1).idxmax()} has an empty cell")
         inputs, example = self.task.read_inputs(values.to_numpy()), self.dataset.splits(0)["train"].inputs
         vocabulary = self.problem.vocabulary
         if vocabulary and not np.isin(inputs, np.arange(vocabulary)).all():

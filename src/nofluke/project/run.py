@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Iterator
 
 from nofluke.config.params import read_params
-from nofluke.config.plan import StudyPlan
 from nofluke.config.units import TrainUnit, Unit
 from nofluke.console import say
 from nofluke.errors import TrackingError
+from nofluke.planning.plan import StudyPlan, units_of
 from nofluke.project.exclusive import exclusive
 from nofluke.project.pipeline import Pipeline, open_pipeline
 from nofluke.report.terminal import show_study
@@ -29,7 +29,7 @@ def run(study: str | None = None) -> None:
             execution.run()
             plan_stage.verify(params, plan)
             if study is None:
-                pipeline.reproduce_others({"plan", *(unit.address for each in plan.values() for unit in each.units)})
+                pipeline.reproduce_others({"plan", *(unit.address for unit in units_of(plan))})
     if execution.tracking_error:
         raise execution.tracking_error
 

@@ -2,7 +2,7 @@
 
 from nofluke.config.params import read_params
 from nofluke.console import say
-from nofluke.scoring.results import Results
+from nofluke.scoring.result_files import read_results
 from nofluke.storage.files import REPORTS, RESULTS
 from nofluke.tracking.server import runs_link, serve
 from nofluke.tracking.store import connect, tracking_uri, without_password
@@ -12,7 +12,7 @@ from nofluke.tracking.sync import sync
 def show_ui(port: int) -> None:
     with connect() as client:
         experiments = {
-            name: sync(client, Results.read(name))
+            name: sync(client, read_results(name))
             for name in read_params().studies
             if (REPORTS / name).is_dir() and (RESULTS / name / "plots").is_dir()
         }

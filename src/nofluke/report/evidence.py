@@ -2,11 +2,11 @@
 
 from functools import cache
 
+from nofluke.rows import Array, Rows
 from nofluke.scoring.results import StudyResult
 from nofluke.storage.datasets import Dataset
 from nofluke.storage.files import DATA
 from nofluke.storage.runs import Run, run_folder
-from nofluke.tasks.rows import Array, Rows
 from nofluke.tasks.task import build_task
 
 

@@ -50,7 +50,7 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
         [each.variant for each in found],
         right=1.1,
     )
-    shown = np.exp if scale.ratio else np.asarray
+    shown: Any = np.exp if scale.ratio else np.asarray
     bound = scale.bound(study.margin)
     axes.axvspan(shown(-bound), shown(bound), color=GREEN, alpha=0.15, linewidth=0)
     axes.axvline(shown(0.0), color=GREY, linewidth=0.8)

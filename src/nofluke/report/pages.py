@@ -22,7 +22,7 @@ def html(results: Results, pictures: dict[str, bytes]) -> str:
         tables=tables,
         direction=words.direction(study),
         answer=words.answer(study),
-        decisive=tables.comparisons([each for each in study.comparisons if each.family != "exploratory"]),
+        decisive=tables.comparisons(study.decisive),
         exploratory=tables.comparisons([each for each in study.comparisons if each.family == "exploratory"]),
         pictures={name: b64encode(svg).decode() for name, svg in pictures.items()},
     )
@@ -41,7 +41,7 @@ def verdicts_markdown(study: StudyResult) -> str:
 def markdown(results: Results, pictures: Iterable[str]) -> str:
     study = results.study
     folded = {
-        "Effects": tables.comparisons([each for each in study.comparisons if each.family != "exploratory"]),
+        "Effects": tables.comparisons(study.decisive),
         "All metrics": tables.scores(results),
         "Tuning": tables.tuning(study),
         "Sweeps": tables.sweeps(study),

@@ -7,8 +7,9 @@ from rich.text import Text
 from nofluke.console import console, say
 from nofluke.errors import UserError
 from nofluke.report import tables, words
+from nofluke.scoring.result_files import committed_results, read_results
 from nofluke.scoring.results import Results
-from nofluke.scoring.revisions import changes, committed
+from nofluke.scoring.revisions import changes
 from nofluke.storage.files import REPORTS, RESULTS
 
 _STYLES = {"better": "blue", "holds": "blue", "worse": "dark_orange", "refuted": "dark_orange"}
@@ -24,7 +25,7 @@ def show(table: tables.Table) -> None:
 
 
 def show_study(name: str) -> None:
-    results = Results.read(name)
+    results = read_results(name)
     study = results.study
     say(f"\n{name}: {study.question}".removesuffix(": "), "bold")
     say(f"{study.replicates} replicates; {words.direction(study)}\n")
@@ -43,7 +44,7 @@ def show_study(name: str) -> None:
 
 def _show_changes(results: Results) -> None:
     try:
-        base = committed(results.study.name, "HEAD")
+        base = committed_results(results.study.name, "HEAD")
         for each in changes(results, base, "HEAD") if base else []:
             say(f"{each.variant} against its committed scores: {each.verdict}, {words.effect(each)}", "bold")
     except UserError as error:

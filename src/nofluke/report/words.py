@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from math import exp
 from typing import Any
 
+from nofluke.rows import Design
 from nofluke.scoring.intervals import Effect, Estimate
 from nofluke.scoring.results import ClaimResult, Comparison, StudyResult, Trial
-from nofluke.tasks.rows import Design
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from nofluke.tasks.rows import Array, Problem, Rows
+from nofluke.rows import Array, Problem, Rows
 from nofluke.tasks.task import Guess, Metric, Task
 
 

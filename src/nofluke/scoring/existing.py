@@ -10,7 +10,7 @@ from nofluke.config.settings import located
 from nofluke.errors import UserError, unknown
 from nofluke.scoring.intervals import Scale, compare, overlap_of
 from nofluke.scoring.results import Comparison
-from nofluke.tables.cells import find_column, read_cells
+from nofluke.tables.cells import as_cells, find_column, read_cells
 from nofluke.tables.values import Spelling, typed
 
 _SEED_NAMES = ("seed", "replicate", "run", "fold", "split")
@@ -51,7 +51,9 @@ def verdict(
         raise UserError("the design `resplit`, and no other, needs a test share between 0 and 1")
     if not 0 <= margin < np.inf:
         raise UserError(f"the margin should be a number from 0 up, not {margin}")
-    cells = read_cells(Path(scores)) if isinstance(scores, str | Path) else _as_cells(pd.DataFrame(scores))
+    if isinstance(scores, dict):  # its columns may differ in length
+        scores = pd.DataFrame({name: pd.Series(list(column)) for name, column in scores.items()})
+    cells = read_cells(Path(scores)) if isinstance(scores, str | Path) else as_cells(scores)
     with located(str(scores) if isinstance(scores, str | Path) else "scores"):
         by_variant = _by_variant(cells, metric, reference, variant_column, seed_column)
     reference = _alike(reference, list(by_variant))
@@ -70,12 +72,6 @@ def verdict(
             Comparison(**dict(effect), variant=name, against=reference, metric=metric, family="reference", note=note)
         )
     return comparisons
-
-
-def _as_cells(table: pd.DataFrame) -> pd.DataFrame:
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
-    table.index += 1
-    return table.astype("string").fillna("")
 
 
 def _alike(name: str, names: list[str]) -> str:
@@ -100,7 +96,7 @@ def _by_variant(
     else:
         column = find_column(cells, metric)
         scores = typed(cells[[column]], Spelling(), {column: "f"})[column]
-        variants = cells[find_column(cells, variant_column or "variant")].astype("string")
+        variants = cells[find_column(cells, variant_column or "variant")].astype("string").fillna("")
         _refuse(variants.eq(""), "names no variant")
         found = {str(name): own for name, own in scores.groupby(variants, sort=False)}
 
@@ -110,7 +106,9 @@ def _by_variant(
             f"has no score for {name}. Fill it in, with the worst score if the run failed, or delete the row",
         )
         if seed:
-            seeds = cells.loc[own.index, seed].astype("string").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+            seeds = (
+                cells.loc[own.index, seed].astype("string").fillna("").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+            )
             _refuse(seeds.eq(""), f"has no {seed}")
             _refuse(seeds.duplicated(), f"repeats a {seed} of {name}. Keep one row for each")
             found[name] = own.set_axis(seeds)

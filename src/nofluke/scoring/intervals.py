@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from scipy.special import ndtri, stdtr, stdtrit
 
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 
 ALPHA = 0.05
 POWER = 0.8  # of the confirming run that is advised

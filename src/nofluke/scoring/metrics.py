@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 from nofluke.config.imports import accepted, load, option_names, own_code
 from nofluke.config.settings import Positive, Settings, located
 from nofluke.errors import UserError, unknown
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 from nofluke.tasks.task import Metric, Task
 
 

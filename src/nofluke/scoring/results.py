@@ -1,20 +1,14 @@
-"""What evaluating a study yields, and the small files in git that hold it."""
+"""What evaluating a study yields."""
 
-import csv
-import io
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from nofluke.config.params import BASELINES, Claim
+from nofluke.rows import Array, Design
 from nofluke.scoring.intervals import Effect, Estimate, Scale
-from nofluke.storage.files import FORMAT, METRICS, RESULTS, parse_versioned, publish, replacing, write_text
-from nofluke.tasks.rows import Array, Design
+from nofluke.storage.files import FORMAT
 
 Scores = dict[str, dict[str, Array]]  # variant, then metric, to each replicate's score
 VERDICT_COLUMNS = ("variant", "against", "metric", "effect", "low", "high", "p_adjusted", "verdict")
@@ -105,6 +99,10 @@ class StudyResult(BaseModel):
     claims: list[ClaimResult]
     sweeps: dict[str, list[Trial]]
 
+    @property
+    def decisive(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.family != "exploratory"]
+
     def comparison(self, variant: str, against: str) -> Comparison | None:
         """On the main metric."""
         wanted = (variant, against, self.metric)
@@ -128,47 +126,6 @@ class Results(BaseModel, arbitrary_types_allowed=True):
     scores: Scores
     curves: dict[str, Curve]
 
-    def write(self) -> None:
-        study, folder = self.study, RESULTS / self.study.name
-        with replacing(METRICS / study.name) as draft:
-            draft.mkdir()
-            for name in study.variants:
-                write_text(draft / f"{name}.json", _json(study.flat_metrics(name)))
-        scores = [
-            [name, replicate, *(own[column][replicate] if column in own else None for column in study.scales)]
-            for name, own in self.scores.items()
-            for replicate in range(study.replicates)
-        ]
-        verdicts = [
-            [getattr(each, column) for column in VERDICT_COLUMNS]
-            for each in study.comparisons
-            if each.family != "exploratory"
-        ]
-        curves = [
-            [name, *row]
-            for name, each in self.curves.items()
-            for row in zip(each.epochs, each.loss, each.low, each.high, strict=True)
-        ]
-        publish(folder / "scores.csv", _csv(["variant", "replicate", *study.scales], scores))
-        publish(folder / "verdicts.csv", _csv(VERDICT_COLUMNS, verdicts))
-        publish(folder / "curves.csv", _csv(["variant", "epoch", "loss", "low", "high"], curves))
-        settings = study.model_dump(exclude_defaults=True)
-        publish(folder / "study.json", _json({"format": FORMAT} | settings))
-
-    @classmethod
-    def read(cls, name: str, text_of: Callable[[Path], str] = lambda path: path.read_text("utf-8")) -> "Results":
-        folder = RESULTS / name
-        study = StudyResult.model_validate(parse_versioned(text_of(folder / "study.json"), f"{folder}/study.json"))
-        scores = {
-            variant: {metric: np.array(own[metric]) for metric in study.variants[variant].estimates}
-            for variant, own in _columns(text_of(folder / "scores.csv")).items()
-        }
-        curves = {
-            variant: Curve.model_validate({"epochs": own.pop("epoch"), **own})
-            for variant, own in _columns(text_of(folder / "curves.csv")).items()
-        }
-        return cls(study=study, scores=scores, curves=curves)
-
 
 def rounded(value: Any) -> Any:
     """Seven significant digits, which is all that float32 training gives. NaN becomes None."""
@@ -177,23 +134,3 @@ def rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: rounded(each) for key, each in value.items()}
     return [rounded(each) for each in value] if isinstance(value, list) else value
-
-
-def _json(content: Any) -> str:
-    return json.dumps(rounded(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def _csv(header: Sequence[str], rows: Iterable[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *map(rounded, rows)])
-    return text.getvalue()
-
-
-def _columns(text: str) -> dict[str, dict[str, list[float]]]:
-    """Each variant's numeric columns."""
-    variants: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in csv.DictReader(io.StringIO(text)):
-        own = variants[row.pop("variant")]
-        for column, cell in row.items():
-            own[column].append(float(cell or "nan"))
-    return variants

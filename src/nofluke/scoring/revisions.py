@@ -5,16 +5,6 @@ import numpy as np
 from nofluke.errors import UserError
 from nofluke.scoring.intervals import compare
 from nofluke.scoring.results import Comparison, Results
-from nofluke.storage.files import RESULTS
-from nofluke.storage.git import commit_of, git
-
-
-def committed(study: str, revision: str) -> Results | None:
-    """None if there is no such revision, or it has no results for that study."""
-    commit = commit_of(revision)
-    if not commit or git("cat-file", "-e", f"{commit}:./{RESULTS.as_posix()}/{study}/study.json") is None:
-        return None
-    return Results.read(study, lambda path: git("show", f"{commit}:./{path.as_posix()}") or "")
 
 
 def changes(now: Results, base: Results, revision: str) -> list[Comparison]:

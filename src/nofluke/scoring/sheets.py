@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nofluke.config.units import Point
+from nofluke.rows import VALIDATION, Array, Seeds, Splits, hold_out
 from nofluke.scoring.metrics import Scorer
 from nofluke.scoring.results import rounded
 from nofluke.storage.datasets import Dataset
 from nofluke.storage.runs import Run
-from nofluke.tasks.rows import VALIDATION, Array, Seeds, Splits, hold_out
 from nofluke.tasks.task import Guess
 
 Truth = dict[str, tuple[Array, Array]]  # each set's targets, and which of them are scored

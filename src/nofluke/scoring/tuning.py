@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from nofluke.rows import Array
 from nofluke.scoring.intervals import Scale, estimate
 from nofluke.scoring.results import Trial, Tuning
 from nofluke.scoring.sheets import Sheet
-from nofluke.tasks.rows import Array
 
 
 def choose(sheets: list[Sheet], scale: Scale, overlapping: bool) -> Array:
@@ -17,8 +17,10 @@ def choose(sheets: list[Sheet], scale: Scale, overlapping: bool) -> Array:
     validation rows are then another's test rows, so each has to choose for itself.
     """
     scores = np.array([sheet.validation for sheet in sheets])
-    gains = np.where(np.isinf(scores), -np.inf, scale.sign * scale.transform(scores))
-    gains[np.isnan(gains)] = 0  # undefined on those rows, whatever the trial
+    gains = scale.sign * scale.transform(scores)
+    # A trial that diverged counts as the worst that did not, and loses a tie with it.
+    finite = np.isfinite(gains)
+    gains = np.where(finite, gains, gains[finite].min() - 1e-9 if finite.any() else 0)
     if overlapping:
         return gains.argmax(axis=0)
     return np.full(scores.shape[1], gains.mean(axis=1).argmax())

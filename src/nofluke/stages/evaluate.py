@@ -4,17 +4,18 @@ import numpy as np
 
 from nofluke.config.evaluation import EvaluateUnit
 from nofluke.errors import UserError
+from nofluke.rows import Array
 from nofluke.scoring import tuning
 from nofluke.scoring.baselines import baselines
 from nofluke.scoring.intervals import Scale, estimate, overlap_of
 from nofluke.scoring.metrics import Scorer
+from nofluke.scoring.result_files import write_results
 from nofluke.scoring.results import Curve, Results, Scores, StudyResult, Trial, VariantResult
 from nofluke.scoring.sheets import Marker, Sheet
 from nofluke.scoring.verdicts import Judge
 from nofluke.storage.datasets import Dataset
 from nofluke.storage.files import DATA
 from nofluke.storage.runs import Run, run_folder
-from nofluke.tasks.rows import Array
 from nofluke.tasks.task import build_task
 
 _CURVE_POINTS = 100
@@ -24,7 +25,7 @@ def run(unit: EvaluateUnit) -> None:
     unit.code.verify()
     results = _Evaluation(unit).results()
     unit.code.verify()
-    results.write()
+    write_results(results)
 
 
 class _Evaluation:

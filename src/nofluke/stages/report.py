@@ -6,18 +6,18 @@ import matplotlib.style
 import numpy as np
 
 from nofluke.config.evaluation import ReportUnit
+from nofluke.config.imports import load
 from nofluke.report import pages, tables
 from nofluke.report.drawing import STYLE
 from nofluke.report.evidence import Evidence
 from nofluke.report.figures import score_figures
-from nofluke.report.tasks import task_figures
-from nofluke.scoring.results import Results
+from nofluke.scoring.result_files import read_results
 from nofluke.storage.files import REPORTS, RESULTS, publish, replacing, write_text
 
 
 def run(unit: ReportUnit) -> None:
     unit.code.verify()
-    results = Results.read(unit.name)
+    results = read_results(unit.name)
     evidence = Evidence(results.study)
     pictures = {}
     with (
@@ -30,7 +30,7 @@ def run(unit: ReportUnit) -> None:
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the SVG keeps the text
         report.mkdir()
         plots.mkdir()
-        for figures in (score_figures(results, evidence.task.test_sets()), task_figures(evidence)):
+        for figures in (score_figures(results, evidence.task.test_sets()), load(evidence.task.figures)(evidence)):
             for name, figure in figures:
                 figure.savefig(plots / f"{name}.png")
                 figure.savefig(report / f"{name}.svg", metadata={"Date": None})

@@ -3,8 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import ExitStack, closing
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count, islice
@@ -14,7 +14,7 @@ from nofluke.errors import CannotStack, UserError
 from nofluke.stages.progress import Progress
 from nofluke.storage.datasets import Dataset, attach
 from nofluke.storage.files import DATA, replacing, write_text
-from nofluke.storage.runs import About, Cost, run_folder
+from nofluke.storage.runs import Cost, RunRecord, run_folder
 from nofluke.storage.timings import record_seconds
 from nofluke.tasks.task import build_task, sample_replicate
 from nofluke.training.cluster import ClusterWorkers
@@ -42,7 +42,7 @@ def train_all(units: Iterable[TrainUnit]) -> Iterator[TrainUnit]:
             while len(flying) < (2 * workers.count if workers else 1):
                 if not (following := split.popleft() if split else next(packets, None)):
                     break
-                workers = workers or cleanup.enter_context(closing(_workers()))
+                workers = workers or cleanup.enter_context(_workers())
                 ticket = next(tickets)
                 flying[workers.submit(ticket, following[1])] = (ticket, *following)
             if not flying or not workers:
@@ -57,7 +57,7 @@ def train_all(units: Iterable[TrainUnit]) -> Iterator[TrainUnit]:
             for future in sorted(finished, key=lambda each: each.exception() is not None):
                 ticket, variant, packet = flying.pop(future)
                 try:
-                    outcome = _outcome(future, variant.unit.name)
+                    outcome = future.result()
                 except CannotStack as reason:
                     variant.reason = f" ({reason})"
                     split.extend((variant, single) for single in packet.one_by_one())
@@ -68,19 +68,17 @@ def train_all(units: Iterable[TrainUnit]) -> Iterator[TrainUnit]:
                     yield variant.unit
 
 
-def _workers() -> Workers:
+@contextmanager
+def _workers() -> Iterator[Workers]:
     address = os.environ.get("NOFLUKE_SCHEDULER")
-    return ClusterWorkers(address) if address else LocalWorkers(cores())
-
-
-def _outcome(future: Future[Outcome], name: str) -> Outcome:
-    try:
-        return future.result()
-    except (BrokenExecutor, MemoryError):
-        raise UserError(
-            f"a worker died or ran out of memory while {name} was training. Finished variants are kept. "
-            "To use less memory, lower `training.group` or set NOFLUKE_WORKERS=1."
-        ) from None
+    with closing(ClusterWorkers(address) if address else LocalWorkers(cores())) as workers:
+        try:
+            yield workers
+        except workers.deaths:
+            raise UserError(
+                "a worker died or ran out of memory. Finished variants are kept. "
+                "To use less memory, lower `training.group` or give `--workers 1`."
+            ) from None
 
 
 def _packets(units: Iterable[TrainUnit], cleanup: ExitStack, progress: Progress) -> Iterator[tuple["_Variant", Packet]]:
@@ -136,7 +134,9 @@ class _Variant:
         self.waiting -= len(packet.splits)
         if self.waiting:
             return False
-        about = About(unit=self.unit, data=self.dataset.about.digests, costs=[_cost(each) for each in self._outcomes])
+        about = RunRecord(
+            unit=self.unit, data=self.dataset.about.digests, costs=[_cost(each) for each in self._outcomes]
+        )
         write_text(self._draft / "about.json", about.model_dump_json(indent=1))
         self._verify()
         self._saving.close()

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from nofluke.config.units import Sampling
 from nofluke.errors import UserError
+from nofluke.rows import Problem, Rows, Splits
 from nofluke.storage.files import FORMAT, digest, encode_arrays, open_arrays, read_versioned, write_text
-from nofluke.tasks.rows import Problem, Rows, Splits
 
 
-class About(BaseModel):
+class DataRecord(BaseModel):
     format: int = FORMAT
     sampling: Sampling
     problem: Problem
@@ -26,7 +26,7 @@ class About(BaseModel):
 class Dataset:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.about = About.model_validate(read_versioned(folder / "about.json"))
+        self.about = DataRecord.model_validate(read_versioned(folder / "about.json"))
         self.problem = self.about.problem
 
     @classmethod
@@ -46,7 +46,7 @@ class Dataset:
             }
             _file(folder, replicate).write_bytes(encode_arrays(arrays))
             shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
-        about = About(
+        about = DataRecord(
             sampling=sampling,
             problem=problem,
             digests=_digests(folder, len(shares)),

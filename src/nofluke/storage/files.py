@@ -13,7 +13,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 
 FORMAT = 1  # of everything stored; docs/architecture.md describes it
 

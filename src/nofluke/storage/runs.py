@@ -6,8 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nofluke.config.units import TrainUnit
+from nofluke.errors import UserError
+from nofluke.rows import Array
 from nofluke.storage.files import FORMAT, RUNS, open_arrays, read_versioned
-from nofluke.tasks.rows import Array
 
 
 class Cost(BaseModel):
@@ -16,7 +17,7 @@ class Cost(BaseModel):
     method: str
 
 
-class About(BaseModel):
+class RunRecord(BaseModel):
     format: int = FORMAT
     unit: TrainUnit
     data: list[str]  # the digests of the rows that it was trained on
@@ -27,6 +28,15 @@ def run_folder(study: str, variant: str) -> Path:
     return RUNS / study / variant
 
 
+def is_run(folder: Path) -> bool:
+    """Whether nofluke wrote this folder, as opposed to the user."""
+    try:
+        unit = read_versioned(folder / "about.json")["unit"]
+        return run_folder(unit["study"], unit["name"]) == folder
+    except (UserError, LookupError, TypeError):
+        return False
+
+
 def key(point: int, replicate: int, kind: str, name: str) -> str:
     """An array's name. The kinds are weights, preparation, predictions, history, targets and scored."""
     return f"{point}/{replicate}/{kind}/{name}"
@@ -35,7 +45,7 @@ def key(point: int, replicate: int, kind: str, name: str) -> str:
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.about = About.model_validate(read_versioned(folder / "about.json"))
+        self.about = RunRecord.model_validate(read_versioned(folder / "about.json"))
         self._index: dict[str, tuple[Path, list[str]]] = {}
         for file in sorted(folder.glob("*.safetensors")):
             names = defaultdict(list)

@@ -37,8 +37,16 @@ def read_cells(path: Path) -> pd.DataFrame:
         lines, delimiter = _delimited(path)
     _check_size(path, "columns", min((len(cells) for _, cells in lines[-3:]), default=0), MOST_COLUMNS)
     table = find_table(path, lines)
-    table.attrs["delimiter"] = delimiter
+    blank = [number for number, cells in lines if len(cells) > 1 and not any(cells)]
+    table.attrs |= {"delimiter": delimiter, "blank": [n for n in blank if table.index[0] < n < table.index[-1]][:10]}
     return table
+
+
+def as_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """A typed table, as `read_cells` would give it."""
+    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
+    table.index += 1
+    return table.apply(lambda column: column if column.dtype.kind in "iufM" else column.astype("string").fillna(""))
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -68,9 +76,7 @@ def _parquet(path: Path) -> pd.DataFrame:
         table = pd.read_parquet(path)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
-    table.index += 1
-    return table.apply(lambda column: column if column.dtype.kind in "iufM" else column.astype("string").fillna(""))
+    return as_cells(table)
 
 
 def _workbook(path: Path) -> list[Line]:
@@ -81,7 +87,11 @@ def _workbook(path: Path) -> list[Line]:
             _check_size(path, "bytes unpacked", sum(each.file_size for each in archive.infolist()), 2 * MOST_BYTES)
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height}
+        sheets = {
+            name: sheet
+            for name in book.sheet_names
+            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height
+        }
     except CalamineError as error:
         raise UserError(f"{path} cannot be read as a workbook: {error}") from None
     tables = {name: sheet for name, sheet in sheets.items() if sheet.width > 1 and sheet.height > 1} or sheets

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from nofluke.tasks.rows import Column
+from nofluke.rows import Column
 
 MOST_SLOTS = 32  # categories or words of one column
 USED = ("number", "date", "category", "text")

@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nofluke.config.settings import located
 from nofluke.errors import UserError
+from nofluke.rows import Array, Column, Design, Problem, check_size
 from nofluke.tables import splits
 from nofluke.tables.cells import find_column
 from nofluke.tables.columns import USED, giveaways, role_of, treatment
+from nofluke.tables.settings import TableSettings
 from nofluke.tables.values import Spelling, typed
-from nofluke.tasks.rows import Array, Column, Design, Problem
-from nofluke.tasks.task import check_size
-
-if TYPE_CHECKING:
-    from nofluke.tasks.table import Table
 
 FEWEST_ROWS = 20
 MOST_CLASSES = 100
@@ -33,7 +30,7 @@ def looks_like_classes(target: pd.Series) -> bool:
 
 
 class Contents:
-    def __init__(self, settings: "Table", cells: pd.DataFrame) -> None:
+    def __init__(self, settings: TableSettings, cells: pd.DataFrame) -> None:
         self.settings, self.file_rows = settings, len(cells)
         target, group, time = (
             name and find_column(cells, name) for name in (settings.target, settings.group, settings.time)
@@ -59,11 +56,12 @@ class Contents:
         self.used = [name for name, column in self.columns.items() if column.role in USED]
         if not self.used:
             raise UserError(f"{settings.file} has no column to predict {target!r} from")
-        check_size(len(table), sum(self.columns[name].slots or 1 for name in self.used))
+        check_size(len(table) * sum(self.columns[name].slots or 1 for name in self.used))
 
-        copies = pd.util.hash_pandas_object(table[[*self.used, target]], index=False).to_numpy()
+        copies, by_chance = splits.copies(self.inputs[self.used])
         self.repeated = len(copies) - len(np.unique(copies))
-        keys = [copies if settings.repeats == "together" else np.arange(len(table))]
+        self.copies_together = settings.repeats == "together" and not by_chance and not settings.splits
+        keys = [copies if self.copies_together else np.arange(len(table))]
         # Rows with no group may all be of one, so they stay together too.
         self.named_groups = pd.factorize(table[group])[0] if group else None
         self.groups = splits.join_groups(*keys, *([] if self.named_groups is None else [self.named_groups]))
@@ -101,11 +99,10 @@ class Contents:
         if empty := self.file_rows - len(self.kept):
             yield f"{empty} of {self.file_rows} rows have no {self.problem.target}, and are left out."
         if self.repeated:
-            together = self.settings.repeats == "together" and self.given is None
-            fate = (
-                "Copies stay on one side of every split." if together else "Copies may fall on both sides of a split."
-            )
-            yield f"{self.repeated} rows repeat an earlier one. {fate}"
+            fate = "stay on one side of every split" if self.copies_together else "may fall on both sides of a split"
+            if not self.copies_together and self.settings.repeats == "together" and not self.given:
+                fate += ", since columns with so few values repeat by chance"
+            yield f"{self.repeated} rows repeat an earlier one's inputs. They {fate}."
         for name in giveaways(self.inputs[self.used], self.targets, bool(self.labels)):
             yield f"Warning: {name} alone gives {self.problem.target} away. Unless it is known in advance, drop it."
 
@@ -119,7 +116,7 @@ class Contents:
             raise UserError(f"the target {target.name!r} never varies")
         if target.dtype.kind == "M":
             raise UserError(f"the target {target.name!r} holds dates, not numbers or classes")
-        if not self.settings.is_classification():
+        if self.settings.kind == "regression":
             if target.dtype.kind != "f":
                 raise UserError(f"regression needs numbers, but {target.name!r} holds text such as {target.iloc[0]!r}")
             return [], target.to_numpy(dtype=np.float64)
@@ -132,8 +129,8 @@ class Contents:
 def _times(column: pd.Series) -> Array:
     if column.dtype.kind not in "fM":
         raise UserError(f"the time column {column.name!r} holds text such as {column.iloc[0]!r}, not dates or numbers")
-    for line in column.index[column.isna()][:1]:
-        raise UserError(f"line {line} has no {column.name!r}, so it has no place in time")
+    if column.isna().any():
+        raise UserError(f"line {column.isna().idxmax()} has no {column.name!r}, so it has no place in time")
     return column.to_numpy()
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nofluke.tasks.rows import Array, Column
+from nofluke.rows import Array, Column
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -36,8 +36,8 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
-    for name in table.columns[table.columns.duplicated()]:
-        raise UserError(f"{path} has two columns named {name!r}: rename one")
+    if table.columns.has_duplicates:
+        raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}: rename one")
     if header:  # files that were joined end to end repeat it
         table = table[table.ne(table.columns.tolist()).any(axis=1)]
     return table

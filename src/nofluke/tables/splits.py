@@ -5,17 +5,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 
 
 class Split(NamedTuple):
     train: Array
     test: Array
     blocks: Array  # for each training row; validation takes the highest
+
+
+def copies(inputs: pd.DataFrame) -> tuple[Array, bool]:
+    """A key that identical rows share, and whether chance alone would make that many of them.
+
+    Rows of a few small categories repeat in new data too, so keeping them together would test the wrong thing.
+    """
+    rng = np.random.default_rng(0)
+    unrelated = inputs.apply(lambda column: rng.permutation(pd.factorize(column)[0]))
+    keys = pd.util.hash_pandas_object(inputs, index=False)
+    return keys.to_numpy(), unrelated.duplicated().mean() > max(0.25, keys.duplicated().mean() / 2)
 
 
 def join_groups(*keys: Array) -> Array:

@@ -58,7 +58,12 @@ def typed(table: pd.DataFrame, spelling: Spelling, kinds: dict[str, str] | None 
 def _text(column: pd.Series) -> pd.Series:
     text = column.astype("string")
     lower = text.str.lower()
-    return text.mask(lower.isin(("true", "false")), lower).mask(lower.isin(MISSING))
+    missing = lower.isin(MISSING)
+    # Beside EU and AS, NA is a place; beside a plus, a minus is a grade.
+    for token, peers in (("NA", "[A-Z]{2}"), ("-", "[+]")):
+        if not missing.all() and text[~missing].str.fullmatch(peers).all():
+            missing &= text.ne(token)
+    return text.mask(lower.isin(("true", "false")), lower).mask(missing)
 
 
 def _numerals(column: pd.Series) -> pd.Series:
@@ -91,12 +96,9 @@ def _decimal_mark(numerals: dict[str, pd.Series], delimiter: str | None) -> str:
     }
     if proof["."] != proof[","]:
         return max(proof, key=proof.__getitem__)
-    for column in marked[","] + marked["."]:
-        for line, cell in column[:1].items():
-            raise UserError(
-                f"line {line}, column {column.name!r}: {cell!r} could have a decimal mark or a thousands mark. "
-                "Say which is the decimal mark with --decimal, or `decimal` in the data block."
-            )
+    if unsettled := [column for column in marked[","] + marked["."] if len(column)]:
+        problem = "could have a decimal mark or a thousands mark. Say which is the decimal mark with --decimal."
+        raise _fault(unsettled[0], unsettled[0].index[0], problem)
     return "."
 
 
@@ -133,11 +135,11 @@ def _day_first(dates: pd.Series, spelling: Spelling) -> bool:
         return len(parts) > 0 and possible[:1] == ["day_first"]
     if possible:
         line = parts.index[first != second][0]
-        problem = "could have its day or its month first. Say which with --dates, or `dates` in the data block."
+        problem = "could have its day or its month first. Say which with --dates."
     else:
         line = parts.index[~fits[spelling.dates or "day_first"]][0]
         problem = "has its day and month in another order than the rest"
-    raise UserError(f"line {line}, column {dates.name!r}: {dates[line]!r} {problem}")
+    raise _fault(dates, line, problem)
 
 
 def _naive(times: pd.Series) -> pd.Series:
@@ -148,12 +150,15 @@ def _is_all(parsed: pd.Series, text: pd.Series, kind: str, insist: bool) -> bool
     """A few cells that do not parse are an error: they would otherwise turn a measurement into categories."""
     failed = parsed.isna() & text.notna() & ~text.str.lower().isin(("none", "missing", "."))
     if failed.any() and (insist or parsed.count() >= _MOSTLY * text.count()):
-        line = failed.idxmax()
-        raise UserError(f"line {line}, column {text.name!r}: {text[line]!r} is not {kind}. {_REMEDY}")
+        raise _fault(text, failed.idxmax(), f"is not {kind}. {_REMEDY}")
     return not failed.any() and bool(insist or parsed.count() or not text.count())
 
 
 def _finite(numbers: pd.Series, text: pd.Series) -> pd.Series:
-    for line in numbers.index[np.isinf(numbers)][:1]:
-        raise UserError(f"line {line}, column {text.name!r}: {text[line]} is infinite. {_REMEDY}")
+    if np.isinf(numbers).any():
+        raise _fault(text, np.isinf(numbers).idxmax(), f"is infinite. {_REMEDY}")
     return numbers
+
+
+def _fault(column: pd.Series, line: int, problem: str) -> UserError:
+    return UserError(f"line {line}, column {column.name!r}: {str(column[line])!r} {problem}")

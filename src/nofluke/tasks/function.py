@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from nofluke.config.imports import load, named_files, option_names, own_code
 from nofluke.config.settings import Count, RowCount
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Problem, Rows, Splits
+from nofluke.rows import Problem, Rows, Splits, check_size
 from nofluke.tasks.task import Task
 
 Symbols = Annotated[Count, Field(ge=2, le=100_000)]
@@ -42,7 +42,7 @@ class FunctionTask(Task):
         return [self.function]
 
     def files(self) -> list[str]:
-        return [file for options in (self.model_extra or {}, *self.tests.values()) for file in named_files(options)]
+        return named_files([self.model_extra, self.tests])
 
     def problem(self) -> Problem:
         return Problem(labels=list(range(self.classes or 0)), vocabulary=self.vocabulary)
@@ -55,6 +55,10 @@ class FunctionTask(Task):
 
     def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
         sets = {"train": {}, "test": {}, **self.tests}
+        rows = self.train_rows + self.test_rows * (len(sets) - 1)
+        if replicate == 0 and rows * replicates > 1_000_000:  # enough to be worth a look at a few first
+            few = [self._draw(np.random.default_rng(0), 100, options) for options in sets.values()]
+            check_size(rows * max(each.inputs.size + each.targets.size for each in few) // 100, replicates)
         return {
             name: self._draw(stream, self.train_rows if name == "train" else self.test_rows, options)
             for (name, options), stream in zip(sets.items(), rng.spawn(len(sets)), strict=True)

@@ -1,26 +1,23 @@
 """Name the last of a row of random digits."""
 
-from typing import Self
-
 import numpy as np
-from pydantic import model_validator
 
 from nofluke.config.settings import RowCount, Width
-from nofluke.tasks.rows import Array, Problem, Rows, Splits
-from nofluke.tasks.task import Guess, Task, check_size
+from nofluke.rows import Array, Problem, Rows, Splits
+from nofluke.tasks.task import Guess, Task
 
 DIGITS = 10
 
 
 class LastDigit(Task):
+    figures = "nofluke.report.tasks.last_digit:figures"
+
     length: Width = 10
     train_rows: RowCount = 1000
     test_rows: RowCount = 1000
 
-    @model_validator(mode="after")
-    def _fits_in_memory(self) -> Self:
-        check_size(self.train_rows + self.test_rows, self.length)
-        return self
+    def values(self) -> int:
+        return (self.train_rows + self.test_rows) * self.length
 
     def problem(self) -> Problem:
         return Problem(labels=list(range(DIGITS)), vocabulary=DIGITS)

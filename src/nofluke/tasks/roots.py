@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from nofluke.config.settings import Count, RowCount
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Rows, Splits
-from nofluke.tasks.task import Guess, Metric, Task, check_size
+from nofluke.rows import Array, Rows, Splits
+from nofluke.tasks.task import Guess, Metric, Task
 
 Degree = Annotated[Count, Field(le=30)]
 
@@ -20,6 +20,8 @@ class Roots(Task):
     the right, and a second channel that is 1 there.
     """
 
+    figures = "nofluke.report.tasks.roots:figures"
+
     min_degree: Degree = 5
     max_degree: Degree = 5
     train_rows: RowCount = 80_000
@@ -29,8 +31,10 @@ class Roots(Task):
     def _sizes_agree(self) -> Self:
         if self.min_degree > self.max_degree:
             raise UserError(f"min_degree {self.min_degree} is above max_degree {self.max_degree}")
-        check_size(self.train_rows + self.test_rows, 3 * self.max_degree)
         return self
+
+    def values(self) -> int:
+        return (self.train_rows + self.test_rows) * 3 * self.max_degree
 
     @property
     def mixed(self) -> bool:
@@ -63,9 +67,12 @@ class Roots(Task):
     def read_inputs(self, cells: Array) -> Array:
         """Any multiple of a polynomial has the same roots, so each is made monic."""
         degree = cells.shape[1] - 1 - (cells != 0).argmax(axis=1)
-        for row in np.flatnonzero((degree < self.min_degree) | (degree > self.max_degree) | ~cells.any(axis=1)):
+        unlearnt = (degree < self.min_degree) | (degree > self.max_degree) | ~cells.any(axis=1)
+        if unlearnt.any():
             trained = f"{self.min_degree} to {self.max_degree}" if self.mixed else self.max_degree
-            raise UserError(f"row {row + 1} is not of degree {trained}, which is what this study trains on")
+            raise UserError(
+                f"row {unlearnt.argmax() + 1} is not of degree {trained}, which is what this study trains on"
+            )
         padded = np.pad(cells, ((0, 0), (self.max_degree, 0)))[:, -(self.max_degree + 1) :]
         return padded / padded[np.arange(len(padded)), self.max_degree - degree, None]
 

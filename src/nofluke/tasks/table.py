@@ -2,42 +2,19 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
 
-from nofluke.config.settings import Share
-from nofluke.errors import UserError
-from nofluke.tasks.rows import Problem, Rows, Splits
+from nofluke.rows import Problem, Rows, Splits
+from nofluke.tables.settings import TableSettings
 from nofluke.tasks.task import Task
 
 if TYPE_CHECKING:
     from nofluke.tables.contents import Contents
 
-# YAML reads `-1` and `2020` as numbers.
-ColumnName = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
-
-class Table(Task):
-    file: str
-    target: ColumnName
-    kind: Literal["regression", "classification"]
-    drop: list[ColumnName] = []
-    group: ColumnName | None = None
-    time: ColumnName | None = None
-    splits: str | None = None
-    repeats: Literal["together", "apart"] = "together"
-    test_share: Annotated[Share, Field(gt=0)] = 0.2
-    decimal: Literal[".", ","] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
-
-    @model_validator(mode="after")
-    def _one_way_to_split(self) -> Self:
-        if self.splits and self.time:
-            raise UserError("give `splits` or `time`, not both")
-        return self
-
+class TableTask(TableSettings, Task):
     @cached_property
     def contents(self) -> "Contents":
         """The file is read, and pandas imported, only by the stages that need rows."""

@@ -3,17 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from nofluke.config.imports import load
 from nofluke.config.settings import Settings
 from nofluke.config.units import Sampling
-from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Problem, Rows, Seeds, Splits
-
-MOST_VALUES = 250_000_000  # in one replicate's rows
+from nofluke.rows import Array, Problem, Rows, Seeds, Splits
 
 # Predicts for the second rows, given the training rows, without learning from their inputs.
 Guess = Callable[[Rows, Rows, np.random.Generator], Array]
@@ -33,6 +30,8 @@ class Metric:
 class Task(Settings):
     """A source of rows. Its fields are the keys of a study's `data` block."""
 
+    figures: ClassVar[str] = "nofluke.report.tasks.general:figures"  # what draws its predictions
+
     @abstractmethod
     def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
         """One replicate's rows."""
@@ -40,6 +39,10 @@ class Task(Settings):
     @abstractmethod
     def standard_metrics(self) -> list[str]:
         """Names from `nofluke.scoring.metrics`."""
+
+    def values(self) -> int:
+        """About how many numbers a replicate's rows hold, where that is known beforehand."""
+        return 0
 
     def own_metrics(self) -> dict[str, Metric]:
         return {}
@@ -87,10 +90,3 @@ def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> 
     """With one fixed split, every replicate gets the first one's rows."""
     source = 0 if task.problem().design == "fixed" else replicate
     return task.sample(Seeds(seed, source).rng("data"), source, replicates)
-
-
-def check_size(rows: int, values_a_row: int) -> None:
-    if rows * values_a_row > MOST_VALUES:
-        raise UserError(
-            f"{rows:,} rows of {values_a_row:,} values are over the limit of {MOST_VALUES:,} values a replicate"
-        )

@@ -1,14 +1,11 @@
 """Regression on the output of a small random network."""
 
-from typing import Self
-
 import numpy as np
-from pydantic import model_validator
 
 from nofluke.config.settings import Positive, RowCount, Width
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Problem, Rows, Splits
-from nofluke.tasks.task import Metric, Task, check_size
+from nofluke.rows import Array, Problem, Rows, Splits
+from nofluke.tasks.task import Metric, Task
 
 
 def within_tolerance(predicted: Array, target: Array, tolerance: float = 0.1) -> float:
@@ -32,10 +29,8 @@ class Teacher(_Scored):
     train_rows: RowCount = 200
     test_rows: RowCount = 2000
 
-    @model_validator(mode="after")
-    def _fits_in_memory(self) -> Self:
-        check_size(self.train_rows + self.test_rows, self.features + self.hidden)
-        return self
+    def values(self) -> int:
+        return (self.train_rows + self.test_rows) * (self.features + self.hidden)
 
     def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
         shapes = [(self.features, self.hidden), (self.hidden,), (self.hidden,), ()]

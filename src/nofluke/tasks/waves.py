@@ -8,8 +8,8 @@ from pydantic import model_validator
 
 from nofluke.config.settings import Count, Positive, RowCount, Width
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Problem, Rows, Splits
-from nofluke.tasks.task import Guess, Task, check_size
+from nofluke.rows import Array, Problem, Rows, Splits
+from nofluke.tasks.task import Guess, Task
 
 
 class Waves(Task):
@@ -18,6 +18,8 @@ class Waves(Task):
     Inputs are [rows, history, channels] and targets [rows, window, channels]. Channel c has
     c + 1 times the first one's frequency.
     """
+
+    figures = "nofluke.report.tasks.waves:figures"
 
     points: RowCount = 1000
     step: Positive = 0.1
@@ -32,8 +34,12 @@ class Waves(Task):
         span = self.history + self.window
         if min([self.points, *self.rollouts]) < span:
             raise UserError(f"`points` and each of `rollouts` must be at least history + window = {span}")
-        check_size((self.test_curves + 2) * max([self.points, *self.rollouts]), span * self.channels)
         return self
+
+    def values(self) -> int:
+        return (
+            (self.test_curves + 2) * max([self.points, *self.rollouts]) * (self.history + self.window) * self.channels
+        )
 
     def problem(self) -> Problem:
         return Problem(rollouts=list(self.test_sets()))

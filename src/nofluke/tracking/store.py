@@ -20,7 +20,7 @@ from nofluke.storage.files import write_text
 
 STORE = Path("mlflow_store")
 _PATIENCE = 6  # seconds for a server's first answer
-_PASSWORD = re.compile(r"(?<=://)[^:/]*:(.*)@|password=([^&]*)")
+_SECRETS = re.compile(r"://(?:[^:/@]*:)?(.*)@|(?:password|pwd|token|secret)=([^&;]*)", re.IGNORECASE)
 
 
 def project_root() -> Path:
@@ -44,9 +44,10 @@ def artifact_location(experiment: str) -> str | None:
 
 
 def without_password(text: str) -> str:
-    for found in _PASSWORD.finditer(own_uri() or ""):
-        for secret in filter(None, found.groups()):
-            text = text.replace(secret, "***").replace(unquote(secret), "***")
+    secrets = [secret for found in _SECRETS.findall(own_uri() or "") for secret in found if secret]
+    # A driver takes what follows a password's own @ for the host, and quotes that.
+    for secret in [*secrets, *(each.partition("@")[2] for each in secrets)]:
+        text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
     return text
 
 

@@ -16,7 +16,7 @@ from nofluke.scoring.results import Results, rounded
 from nofluke.storage.files import REPORTS, RESULTS, digest
 from nofluke.storage.git import commit_of, git
 from nofluke.storage.timings import recorded_seconds
-from nofluke.tracking.store import artifact_location, project_root
+from nofluke.tracking.store import artifact_location, own_uri, project_root
 
 _KEY, _NAME, _REPORT = "nofluke.key", "nofluke.name", "nofluke.report"
 
@@ -27,10 +27,13 @@ def sync(client: MlflowClient, results: Results) -> str:
     experiment = _experiment(client, study.name)
     runs = []
     for run in all_runs(client, experiment):
-        if _KEY in run.data.tags and run.info.status != "FINISHED":  # left by an interrupted sync
-            client.delete_run(run.info.run_id)
-        elif _KEY in run.data.tags:
+        # A store that is not the project's own may hold other projects' studies of the same name.
+        if _KEY not in run.data.tags or (own_uri() and run.data.tags["project"] != project_root().name):
+            continue
+        if run.info.status == "FINISHED":
             runs.append(run)
+        else:  # left by an interrupted sync
+            client.delete_run(run.info.run_id)
     # What a temporary DVC experiment finds does not replace the workspace's results.
     in_workspace = project_root() == Path.cwd().resolve()
     mirror, current = _Mirror(client, experiment, results), set()
@@ -51,6 +54,7 @@ class _Mirror:
         commit = commit_of("HEAD")
         provenance = {
             "mlflow.source.git.commit": commit,
+            "project": project_root().name,
             "mlflow.source.name": "nofluke",
             "git.dirty": commit and str(bool(git("status", "--porcelain", "--untracked-files=no", "."))).lower(),
             "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
@@ -122,9 +126,8 @@ class _Mirror:
 
     def _verdicts(self, variant: str) -> dict[str, str]:
         study = self.study
-        decisive = [each for each in study.comparisons if each.variant == variant and each.family != "exploratory"]
         return (
-            {f"verdict.{each.against}": each.verdict for each in decisive}
+            {f"verdict.{each.against}": each.verdict for each in study.decisive if each.variant == variant}
             | {f"claim.{each.name}": each.outcome for each in study.claims if each.claim.variant == variant}
             | {"verdict.scope": words.SCOPES[study.design]}
             | {

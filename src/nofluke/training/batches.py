@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.tasks.rows import Array, Problem, Rows, Seeds
+from nofluke.rows import Array, Problem, Rows, Seeds
 
 
 class Batch(NamedTuple):

@@ -8,8 +8,9 @@ from concurrent.futures import Future
 from contextlib import chdir
 from pathlib import Path
 
-from nofluke.config.imports import is_own
-from nofluke.config.sources import Code
+from nofluke.config.code import Code
+from nofluke.config.imports import own_modules
+from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.training.packets import Outcome, Packet
 from nofluke.training.workers import Workers, work
@@ -18,15 +19,18 @@ from nofluke.training.workers import Workers, work
 class ClusterWorkers(Workers):
     def __init__(self, address: str) -> None:
         try:
-            from distributed import Client
+            from distributed import Client, KilledWorker
         except ImportError:
             raise UserError("a cluster needs Dask: install nofluke with its `cluster` extra") from None
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UserError(f"cannot reach the Dask scheduler: {error}") from None
+        self.deaths = (KilledWorker, MemoryError)
         self._executor = self._client.get_executor(pure=False)
         self.count = 1
+        if not self._client.nthreads():
+            say("The Dask scheduler has no workers yet. Waiting for them.")
 
     def submit(self, ticket: int, packet: Packet) -> Future[Outcome]:
         sources = {name: Path(name).read_bytes() for name in packet.unit.code.project}
@@ -57,18 +61,11 @@ def _work_elsewhere(packet: Packet, sources: dict[str, bytes]) -> Outcome:
         try:
             return work(packet)
         finally:
-            _forget_own_modules()
+            for name in own_modules():  # the next packet may bring another version of the same file
+                del sys.modules[name]
             sys.path[:] = path
 
 
 def _refuse_other_versions(code: Code, worker: object) -> None:
     if changes := code.model_copy(update={"project": {}}).changes():
         raise UserError(f"Dask worker {worker} differs from this machine in: {', '.join(changes)}")
-
-
-def _forget_own_modules() -> None:
-    """The next packet may bring another version of the same file."""
-    for name, module in list(sys.modules.items()):
-        spec = getattr(module, "__dict__", {}).get("__spec__")
-        if spec and spec.origin and is_own(spec.origin):
-            del sys.modules[name]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -14,8 +15,8 @@ from filelock import FileLock
 from torch import Tensor
 from torch.fx import GraphModule
 
-from nofluke.config.imports import CACHE
 from nofluke.config.recipe import Training
+from nofluke.environment import CACHE
 from nofluke.training.replay import Step, aten, record
 
 # Compiling takes some 15 s and saves a fraction of a millisecond a step, on a model that is all overhead.
@@ -44,15 +45,19 @@ def should_compile(training: Training, steps: int, parameters: int) -> bool:
     return bool(possible) and (repays if training.compile is None else training.compile)
 
 
-def compiled(step: Step, example: tuple[Tensor, ...]) -> Step:
+def compiled(step: Step, example: tuple[Tensor, ...]) -> Step | None:
+    """None if the compiler is too old, lacks headers or fails otherwise."""
     graph = record(
         step, example, {aten.bmm.default: _bmm, aten.baddbmm.default: lambda bias, *pair: bias + _bmm(*pair)}
     )
     package = CACHE / "steps" / f"{_fingerprint(graph, example)}.pt2"
     package.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(package.with_suffix(".lock")):
-        if not package.is_file():
-            _build(graph, example, package)
+        try:
+            if not package.is_file():
+                _build(graph, example, package)
+        except (RuntimeError, subprocess.SubprocessError):
+            return None
     runner = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
     return lambda *arguments: runner.run(arguments)  # type: ignore[arg-type]
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.tasks.rows import Array, Seeds
+from nofluke.rows import Array, Seeds
 
 
 class Dropout:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Rows, Seeds
+from nofluke.rows import Array, Rows, Seeds, seed_libraries
 from nofluke.training.learner import Fitted, Job, Learner
 
 
@@ -35,7 +35,7 @@ class Estimator(Learner):
     def _seeded(self, job: Job, seeds: Seeds) -> Any:
         """Every `random_state` left open, nested ones too, comes from the replicate's stream."""
         seed = seeds.integer("weights")
-        np.random.seed(seed)
+        seed_libraries(seed)
         estimator = self.estimator(job)
         if hasattr(estimator, "get_params"):
             given = estimator.get_params()

@@ -7,7 +7,7 @@ import keras
 from torch import Tensor
 
 from nofluke.config.imports import accepted
-from nofluke.errors import CannotStack
+from nofluke.errors import CannotStack, UserError
 from nofluke.training.dropout import Dropout
 from nofluke.training.learner import Job
 from nofluke.training.stack import Named, Stack
@@ -19,6 +19,8 @@ class KerasStack(Stack):
     method = "one at a time"
 
     def __init__(self, job: Job, build: Callable[[], Any], twin: Callable[[], Any] | None = None) -> None:
+        if keras.backend.backend() != "torch":
+            raise UserError("Keras was imported with another backend: set KERAS_BACKEND=torch")
         if len(job.seeds) > 1:
             raise CannotStack("it is a Keras model")
         keras.utils.set_random_seed(job.seeds[0].integer("weights"))

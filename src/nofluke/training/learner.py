@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Settings
-from nofluke.tasks.rows import Array, Problem, Rows, Seeds
+from nofluke.rows import Array, Problem, Rows, Seeds
 
 Weights = dict[str, Array]
 # A user's class or function is given those of these that it asks for by name.
@@ -67,6 +67,9 @@ class Learner(Settings):
     def reads(self, training: Training) -> set[str]:
         """The training settings that it heeds. A change to any other leaves it current."""
         return set()
+
+    def check(self, training: Training, classes: bool) -> None:
+        """Refuse, before anything runs, a recipe or a kind of target that cannot work."""
 
     def group(self, training: Training) -> int:
         """How many replicates make one unit of work, unless the recipe says."""

@@ -16,8 +16,8 @@ _WINDOWS_A_ROUND = 1000  # rollouts are fewer as they are longer, so that each h
 def train(stack: Stack, job: Job) -> History:
     """Take the budget's iterations at each of the horizons in turn. Each replicate has its own damping."""
     training, flat = job.training, stack.flat
-    if job.problem.classes or not stack.traceable:
-        raise UserError("levenberg_marquardt fits the squared error of a built-in network's numbers")
+    if not stack.takes_masks or not stack.traceable:
+        raise UserError("levenberg_marquardt is for the built-in PyTorch networks")
     if job.train[0].targets.size * flat.shape[1] > _MOST_ENTRIES or flat.shape[1] ** 2 > _MOST_ENTRIES:
         raise UserError("this job is too large for levenberg_marquardt: use adam")
     pool, iterations = Pool(job.train, job.problem, flat), training.steps or training.epochs

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nofluke.config.imports import accepted, is_import_path, load
-from nofluke.errors import UserError, unknown
+from nofluke.errors import unknown
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -36,18 +36,14 @@ def cross_entropy(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 LOSSES: dict[str, Loss] = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_entropy}
 
 
-def find_loss(name: str) -> Loss:
+def loss_for(name: str | None, classes: bool) -> Loss:
+    name = name or ("cross_entropy" if classes else "mse")
     if is_import_path(name):
         return _one_by_one(load(name))
-    if name not in LOSSES:
-        raise unknown("loss", name, [*LOSSES, "file.py:function"])
+    suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
+    if name not in suitable:
+        raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])
     return LOSSES[name]
-
-
-def loss_for(name: str | None, classes: int) -> Loss:
-    if name in LOSSES and (name == "cross_entropy") != bool(classes):
-        raise UserError(f"the loss {name} does not suit {'classes' if classes else 'numbers'} as targets")
-    return find_loss(name or ("cross_entropy" if classes else "mse"))
 
 
 def _one_by_one(function: Callable[..., Tensor]) -> Loss:

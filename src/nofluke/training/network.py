@@ -6,8 +6,9 @@ import torch
 
 from nofluke.config.imports import is_import_path, load
 from nofluke.config.recipe import Training
+from nofluke.errors import UserError
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
-from nofluke.training.losses import find_loss
+from nofluke.training.losses import loss_for
 from nofluke.training.stack import Stack
 
 _MINIBATCH = "nofluke.training.loop:train"
@@ -38,15 +39,19 @@ class Network(Learner):
     def reads(self, training: Training) -> set[str]:
         if training.optimizer in _FULL_BATCH:
             return _EITHER | _ONLY_FULL_BATCH
-        return set(Training.model_fields) - _ONLY_FULL_BATCH
+        unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
+        return set(Training.model_fields) - _ONLY_FULL_BATCH - unused
+
+    def check(self, training: Training, classes: bool) -> None:
+        loss_for(training.loss, classes)
+        if classes and training.optimizer in _FULL_BATCH:
+            raise UserError(f"{training.optimizer} fits numbers, not classes")
 
     def group(self, training: Training) -> int:
         return 1024 if training.device == "cuda" else 16
 
     def imports(self, training: Training) -> list[str]:
-        loss = training.loss or "mse"
-        find_loss(loss)
-        return [_trainer(training), *filter(is_import_path, [loss])]
+        return [_trainer(training), *filter(is_import_path, [training.loss or ""])]
 
 
 def _trainer(training: Training) -> str:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from nofluke.config.recipe import Training
-from nofluke.tasks.rows import Array
+from nofluke.rows import Array
 
 
 def learning_rate(training: Training, done: Array, budget: Array) -> Array:

@@ -10,9 +10,9 @@ import numpy as np
 from nofluke.config.imports import load, own_code
 from nofluke.config.units import Point, TrainUnit
 from nofluke.errors import UserError
+from nofluke.rows import VALIDATION, Array, Problem, Rows, Seeds, Splits, hold_out
 from nofluke.storage.files import encode_arrays
 from nofluke.storage.runs import key
-from nofluke.tasks.rows import VALIDATION, Array, Problem, Rows, Seeds, Splits, hold_out
 from nofluke.training.learner import Fitted, Job, Learner
 from nofluke.training.preparation import Preparation
 

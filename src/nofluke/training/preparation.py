@@ -8,8 +8,8 @@ import numpy as np
 
 from nofluke.config.imports import load
 from nofluke.config.recipe import Prepare
+from nofluke.rows import Array, Problem, Rows
 from nofluke.tables.encoding import encode, fit_encoding
-from nofluke.tasks.rows import Array, Problem, Rows
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +13,13 @@ Step = Callable[..., object]
 aten = torch.ops.aten
 
 
-def record(step: Step, example: tuple[Tensor, ...], decompositions: dict[object, Step] | None = None) -> GraphModule:
+def record(step: Step, example: tuple[Tensor, ...], decompositions: dict[Any, Step] | None = None) -> GraphModule:
     """The operations of `step`, backward pass and update included, for arguments shaped like `example`."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    module = make_fx(step, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)  # type: ignore[arg-type]
+    module = make_fx(
+        lambda *arguments: step(*arguments), decompositions, tracing_mode="fake", _allow_non_fake_inputs=True
+    )(*example)
     for node in module.graph.find_nodes(op="call_function", target=aten.detach.default):
         node.replace_all_uses_with(node.args[0])  # autograd is gone, and with it the need for these
     module.graph.eliminate_dead_code()

@@ -1,6 +1,5 @@
 """A stack: a group of replicates whose weights are the rows of one buffer."""
 
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nofluke.errors import UserError
-from nofluke.tasks.rows import Array, Rows
+from nofluke.rows import Array, Rows, seed_libraries
 from nofluke.training.batches import Batch, Pool
 from nofluke.training.dropout import Dropout
 from nofluke.training.learner import Job, Weights
@@ -97,12 +96,6 @@ class Stack(ABC):
     def set_weights(self, weights: list[Weights]) -> None:
         for name, value in self.tensors().items():
             value.copy_(torch.from_numpy(np.stack([own[name] for own in weights])))
-
-
-def seed_libraries(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
 
 
 def build_each(job: Job, build: Callable[[], Built]) -> list[Built]:

@@ -6,27 +6,27 @@ import signal
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing.queues import SimpleQueue
+from pathlib import Path
 from typing import Any
 
 import psutil
 from threadpoolctl import threadpool_limits
 
-from nofluke.config.imports import load
+from nofluke.config.imports import load, own_modules
+from nofluke.environment import ALLOCATOR
 from nofluke.errors import UserError
 from nofluke.processes import exit_with
 from nofluke.training.packets import Outcome, Packet, train_packet
-
-# Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 _reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
 
 
 class Workers(ABC):
     count: int
+    deaths: tuple[type[BaseException], ...] = (BrokenExecutor, MemoryError)  # how it reports a lost worker
 
     @abstractmethod
     def submit(self, ticket: int, packet: Packet) -> Future[Outcome]: ...
@@ -80,8 +80,13 @@ def work(packet: Packet, progress: Callable[[float], None] = lambda share: None)
     packet.unit.code.verify()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
+    before = own_modules()
     with threadpool_limits(1):
-        return train_packet(packet, progress)
+        outcome = train_packet(packet, progress)
+    imported = {file.resolve() for name, file in own_modules().items() if name not in before}
+    if unseen := imported - {Path(name).resolve() for name in packet.unit.code.project}:
+        raise UserError(f"{packet.unit.name} imports {min(unseen)} by a hidden route: list it in the variant's `files`")
+    return outcome
 
 
 def _start_worker(reports: Any) -> None:

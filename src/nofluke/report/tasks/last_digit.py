@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nofluke.models.sigmoid_layer import SigmoidLayer
 from nofluke.report import drawing
 from nofluke.report.drawing import BLUE, GREY, Named
 from nofluke.report.evidence import Evidence
@@ -29,7 +30,7 @@ def figures(evidence: Evidence) -> Named:
     title = "Pre-activations on the test rows; beyond the grey lines the sigmoid is saturated"
     panels = drawing.panels(title, "Ax", "share of outputs", list(variants))
     for name, axes in panels.items():
-        inputs = digits if variants[name].settings["options.encoding"] == "raw" else digits / 10 + 0.05
+        inputs = SigmoidLayer(encoding=variants[name].settings["options.encoding"]).encode(digits)
         values = np.nan_to_num(inputs @ weights[name].T).ravel()
         counts, edges = np.histogram(values, 30)
         axes.stairs(counts / len(values), edges, color=BLUE, fill=True)

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from nofluke.report import drawing
 from nofluke.report.drawing import Named
 from nofluke.report.evidence import Evidence
+from nofluke.rows import Array, Seeds
 from nofluke.tasks.roots import degrees, is_root, residuals, root_errors
-from nofluke.tasks.rows import Array, Seeds
 
 
 def figures(evidence: Evidence) -> Named:

@@ -6,13 +6,13 @@ TASKS = {
     "last_digit": "nofluke.tasks.last_digit:LastDigit",
     "waves": "nofluke.tasks.waves:Waves",
     "roots": "nofluke.tasks.roots:Roots",
-    "table": "nofluke.tasks.table:Table",
+    "table": "nofluke.tasks.table:TableTask",
 }
 
 MODELS = {
     "transformer": "nofluke.models.transformer:Transformer",
     "mlp": "nofluke.models.mlp:MLP",
-    "linear": "nofluke.models.linear:Linear",
+    "linear": "nofluke.models.linear:LinearModel",
     "trees": "nofluke.models.trees:Trees",
     "gaussian_process": "nofluke.models.gaussian_process:GaussianProcess",
     "sigmoid_layer": "nofluke.models.sigmoid_layer:SigmoidLayer",

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from nofluke.config.evaluation import Entry, EvaluateUnit, ReportUnit, TrackUnit
-from nofluke.config.imports import PACKAGE, load
+from nofluke.config.imports import PACKAGE, load, named_files
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant
 from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import located
-from nofluke.config.sources import Sources
 from nofluke.config.units import DataUnit, TrainUnit, Unit
-from nofluke.config.variants import full_name, resolve_task, resolve_variant
 from nofluke.errors import UserError, unknown
+from nofluke.planning.sources import Sources
+from nofluke.planning.variants import full_name, resolve_task, resolve_variant
 from nofluke.scoring.metrics import Scorer
 from nofluke.tasks.task import Task
 
@@ -32,6 +32,10 @@ class StudyPlan:
 Plan = dict[str, StudyPlan]
 
 
+def units_of(plan: Plan) -> list[Unit]:
+    return [unit for study in plan.values() for unit in study.units]
+
+
 def make_plan(params: Params) -> Plan:
     sources = Sources()
     with located(str(PARAMS_FILE)):
@@ -45,7 +49,7 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
     with located(f"{where}.data"):
         task, sampling = resolve_task(study.data, study)
         task_code = [sampling.task, *task.imports()]
-        code = sources.fingerprint([*task_code, "nofluke.stages.data:run"], task.files())
+        code = sources.fingerprint([*task_code, "nofluke.stages.data:run"], [*task.files(), *study.files])
     data = DataUnit(name=name, sampling=sampling, code=code)
     with located(f"{where}.training"):
         Training.model_validate(study.training)
@@ -72,9 +76,11 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
         margin=study.compare.margin,
         claims=study.claims,
         variants=entries,
-        code=sources.fingerprint([*task_code, *scorer.imports, "nofluke.stages.evaluate:run"]),
+        code=sources.fingerprint(
+            [*task_code, *scorer.imports, "nofluke.stages.evaluate:run"], [*named_files(study.metrics), *study.files]
+        ),
     )
-    report_code = sources.fingerprint(["nofluke.stages.report:run"], [PACKAGE / "report/page.html"])
+    report_code = sources.fingerprint(["nofluke.stages.report:run", task.figures], [PACKAGE / "report/page.html"])
     return StudyPlan(
         data,
         train,
@@ -92,8 +98,8 @@ def _check_comparisons(
     if not compared:
         raise UserError(f"{where}: no variant has this `study`, sweeps aside")
     baselines = list(dict.fromkeys([*BASELINES, *task.guesses()]))
-    for name in entries.keys() & set(baselines):
-        raise UserError(f"variants.{name}: a baseline has this name, so choose another")
+    if taken := entries.keys() & set(baselines):
+        raise UserError(f"variants.{min(taken)}: a baseline has this name, so choose another")
 
     metric = study.compare.metric or next(iter(scorer.columns))
     references = list(dict.fromkeys([study.compare.reference or compared[0], *study.compare.rivals]))
@@ -127,7 +133,11 @@ def _entry(unit: TrainUnit, variant: Variant) -> Entry:
     settings: dict[str, Any] = {
         f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()
     }
-    settings |= {"training.validation": point.hold_out or None, "training.refit": point.refit or None, "init_seed": unit.init_seed}
+    settings |= {
+        "training.validation": point.hold_out or None,
+        "training.refit": point.refit or None,
+        "init_seed": unit.init_seed,
+    }
     for key in point.setting:
         tried = [each.setting[key] for each in unit.points]
         settings[key] = [value for place, value in enumerate(tried) if value not in tried[:place]]

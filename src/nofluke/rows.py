@@ -1,5 +1,7 @@
 """What tasks hand to models."""
 
+import random
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nofluke.config.settings import Settings
+from nofluke.errors import UserError
 
 Array = NDArray[Any]
 # How replicates differ: new rows, training alone, another split of one table, or a later origin in time.
@@ -92,3 +95,17 @@ def hold_out(rows: Rows, share: float, seeds: Seeds) -> tuple[Rows, Rows]:
     first_held = ordered[-max(1, round(share * len(rows)))]
     held = blocks >= first_held if first_held > ordered[0] else blocks > first_held
     return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+
+
+def seed_libraries(seed: int) -> None:
+    """For code that draws from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def check_size(values: int, replicates: int = 1) -> None:
+    for count, most, scope in ((values, 250_000_000, "replicate"), (values * replicates, 5_000_000_000, "study")):
+        if count > most:
+            raise UserError(f"the rows would hold {count:,} values, which is over the limit of {most:,} for a {scope}")

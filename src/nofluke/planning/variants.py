@@ -1,19 +1,21 @@
 """Resolve a variant into the recipes that its stage trains."""
 
 import inspect
+import json
 from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
 
-from nofluke.config.catalog import MODELS, OWN_MODELS, OWN_TASK, TASKS
 from nofluke.config.imports import is_import_path, load, option_names, own_code
 from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, Prepare, Training
 from nofluke.config.settings import located
-from nofluke.config.sources import Sources
 from nofluke.config.units import Point, Sampling, TrainUnit
 from nofluke.errors import UserError, unknown
+from nofluke.planning.catalog import MODELS, OWN_MODELS, OWN_TASK, TASKS
+from nofluke.planning.sources import Sources
+from nofluke.rows import check_size
 from nofluke.tasks.task import Task
 from nofluke.training.learner import SHAPE_ARGUMENTS, Learner
 
@@ -30,7 +32,9 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, Sampling]:
         path = TASKS[name]
     else:
         raise unknown("task", name, [*TASKS, "file.py:function"])
+    _check_storable(options)
     task = load(path).model_validate(options)
+    check_size(task.values(), study.replicates)
     return task, Sampling(task=path, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
 
 
@@ -40,8 +44,8 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
     with located(f"{where}.training"):
         training = Training.model_validate(merge_training(study.training, variant.training))
         heeded = learner.reads(training) | PLANNED
-        idle = [key for key, value in variant.training.items() if value is not None and key not in heeded]
-        if idle and not variant.like:
+        idle = [key for key in variant.own_training() if key not in heeded]
+        if idle:
             raise UserError(f"{idle[0]} would have no effect. This variant heeds: {', '.join(sorted(heeded))}")
     if variant.sweep and variant.tune:
         raise UserError(f"{where}: a variant has a `sweep` or a `tune`, not both")
@@ -54,7 +58,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
         if prod(map(len, grid.values())) > MOST_POINTS:
             raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_POINTS}")
 
-    points, imports, files = [], [path, "nofluke.training.packets:train_packet"], []
+    points, imports, files = [], [path, "nofluke.training.packets:train_packet"], [*variant.files]
     for values in product(*grid.values()):
         setting = dict(zip(grid, values, strict=True))
         point, used, read = _point(setting, variant, study, f"{where}.{kind}" if setting else where)
@@ -106,11 +110,14 @@ def _point(setting: Block, variant: Variant, study: Study, where: str) -> tuple[
     _, learner = _learner(variant, variant.options | changed["options"], where)
     with located(f"{where}.prepare"):
         prepare = Prepare.model_validate(variant.prepare | changed["prepare"])
+        if learner.takes_raw_rows and prepare != Prepare():
+            raise UserError("a fit_predict function is given the raw rows, so this would have no effect")
         if prepare.features:
             load(prepare.features)
     with located(f"{where}.training"):
         merged = merge_training(merge_training(study.training, variant.training), changed["training"])
         given = Training.model_validate(merged)
+        learner.check(given, classes=resolve_task(study.data, study)[0].is_classification())
         imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
     training = Training.model_validate(given.model_dump(include=learner.reads(given) - PLANNED))
 
@@ -118,7 +125,7 @@ def _point(setting: Block, variant: Variant, study: Study, where: str) -> tuple[
     if changed["data"]:
         with located(f"{where}.data"):
             task, sampling = resolve_task(study.data | changed["data"], study)
-        imports, files = [*imports, sampling.task, *task.imports()], files + task.files()
+        imports, files = [*imports, sampling.task, *task.imports()], [*files, *task.files(), *study.files]
     tuned = bool(setting) and not variant.sweep
     if given.refit and training.patience:
         raise UserError(f"{where}.training: `refit` leaves no validation rows for `patience`")
@@ -147,7 +154,17 @@ def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner
         else:
             raise unknown("model", model, [*MODELS, "file.py:Name"])
     with located(f"{where}.options"):
+        _check_storable(options)
         return path, load(path).model_validate(options)
+
+
+def _check_storable(options: Block) -> None:
+    """A stage reads its unit from JSON, which would turn a key 0 into "0" and infinity into null."""
+    if json.loads(json.dumps(options, default=repr), parse_constant=repr) != options:
+        raise UserError(
+            "only text keys and plain, finite values can be passed on. "
+            "For others, name a function of your own that supplies them."
+        )
 
 
 def _kind(own: Any, options: Block) -> str:
@@ -156,10 +173,12 @@ def _kind(own: Any, options: Block) -> str:
         made = own
     elif not inspect.isroutine(own) and not isinstance(own, partial):
         raise UserError("name a class or a function, not an instance, so that each replicate has a fresh one")
-    elif getattr(own, "__name__", "") == "fit_predict" or [*inspect.signature(own).parameters][2:3] == ["seed"]:
+    elif getattr(own, "__name__", "") == "fit_predict":
         return "fit_predict"
-    elif set(option_names(own, options)) & set(SHAPE_ARGUMENTS):
+    elif set(arguments := option_names(own, options)) & set(SHAPE_ARGUMENTS):
         return "network"
+    elif arguments[2:3] == ["seed"]:
+        return "fit_predict"
     else:
         with own_code("building the model"):
             made = type(own(**options))
