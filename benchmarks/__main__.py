@@ -32,8 +32,7 @@ class Bench:
         variant = params.variants[case.variant]
         study = params.studies[variant.study]
         self.epochs = study.training["epochs"]
-        changed = {"training": {"epochs": case.timed_epochs or self.epochs}}
-        changed |= {"model": case.own_model, "options": {}} if case.own_model else {}
+        changed = {"training": {"epochs": case.timed_epochs or self.epochs}} | case.changed
         self.unit = resolve_variant(case.variant, variant.model_copy(update=changed), study, Sources())
         self.task = resolve_task(study.data, study)[0]
         self.timed = min(case.replicates, max(case.timed_replicates or case.replicates, self.cores))
@@ -84,6 +83,9 @@ class Bench:
                 "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             }
         )
+        if self.case.kind != "lstm":
+            # With these fusions, JAX 0.10 is slower on tiny layers, and attention_10 fails to learn.
+            environment["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
         if self.case.cores == 1:
             environment["CXX"] = "no-compiler"
         return [self._once(program, processes, count, environment) for _ in ("cold", "warm")]

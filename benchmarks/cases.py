@@ -1,6 +1,6 @@
 """The recipes that are timed. Each is a variant in params.yaml, so every side reads the same settings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -16,15 +16,19 @@ class Case:
     plain_replicates: int = 1
     cores: int | None = None
     peers: tuple[str, ...] = ("plain", "jax")
-    own_model: str | None = None
+    changed: dict = field(default_factory=dict)  # in the variant
 
 
 _TRANSFORMER = Case("positional_ramp", "transformer", 32, "mse", 1.5, plain_replicates=2)
 CASES = {
     "transformer": _TRANSFORMER,
     "transformer_one_core": replace(_TRANSFORMER, cores=1, peers=("plain",)),
+    "transformer_compiled": replace(_TRANSFORMER, repeats=2, changed={"training": {"compile": True}}),
     "own_module": replace(
-        _TRANSFORMER, kind="own_module", peers=("plain",), own_model="examples/starter/model.py:Residual"
+        _TRANSFORMER,
+        kind="own_module",
+        peers=("plain",),
+        changed={"model": "examples/starter/model.py:Residual", "options": {}},
     ),
     "attention_2": Case("waves_skew_2", "attention", 32, "relative_error", 2),
     "attention_10": Case("waves_skew_10", "attention", 32, "relative_error", 3),

@@ -54,7 +54,7 @@ def test_init_seed_shifts_only_the_weights():
 def test_dropout_keeps_its_share_and_the_mean():
     masks, ones = Masks([Seeds(0, 0), Seeds(0, 1)]), torch.ones(2, 50_000)
     Dropout(masks, ones)(ones, 0.25)
-    first, second = (Dropout(masks, kept)(ones, 0.25) for kept in masks.draw(np.ones((2, 2), bool)))
+    first, second = (Dropout(masks, kept)(ones, 0.25) for kept in masks.draw(np.ones((2, 2), bool), ones))
     assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.005)
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert not torch.equal(first, second)

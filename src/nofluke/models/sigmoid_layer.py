@@ -24,7 +24,7 @@ class SigmoidLayer(Learner):
         return {"lr", "epochs"}
 
     def group(self, training: Training) -> int:
-        return 32
+        return 16
 
     def check(self, training: Training, classes: bool) -> None:
         if not classes:
@@ -87,11 +87,11 @@ def _epoch(weights: Array, inputs: Array, targets: Array, lr: float) -> Array:
 
     With t = tanh(Ax/2), the rule is A/2 -= (t - (2y - 1))·(1 - t²)·(lr/8)·xᵀ, which takes fewest calls.
     """
-    half = np.ascontiguousarray(weights.transpose(2, 1, 0)) / 2  # [inputs, outputs, replicates]
-    inputs = np.ascontiguousarray(inputs.swapaxes(1, 2))
+    half = np.ascontiguousarray(weights.transpose(2, 1, 0) / 2)  # [inputs, outputs, replicates]
+    inputs = np.ascontiguousarray(inputs.swapaxes(1, 2))[:, :, None]
     centred = np.ascontiguousarray(targets.swapaxes(1, 2)) * 2 - 1
     one = np.ones_like(centred[0])
     for x, step, y in zip(inputs, inputs * np.float32(lr / 8), centred, strict=True):
-        t = np.tanh(np.einsum("ior,ir->or", half, x))
-        half -= np.einsum("or,ir->ior", (t - y) * (one - t * t), step)
+        t = np.tanh(np.add.reduce(half * x))
+        half -= (t - y) * (one - t * t) * step
     return 2 * half.transpose(2, 1, 0)

@@ -38,14 +38,17 @@ class Masks:
         self.sizes: list[int] = []
         self.rates: list[float] = []
 
-    def draw(self, active: Array) -> Tensor:
+    def draw(self, active: Array, like: Tensor) -> Tensor:
         """[steps, replicates, values], zero where dropped. Only `active` steps use up a stream."""
         self.watching = False
         rates = np.repeat(self.rates, self.sizes)
         words = -(-len(rates) // 4)
+        if not words:
+            return like.new_empty((*active.shape, 0))
         draws = np.zeros((*active.shape, words), dtype=np.uint64)
-        for replicate, stream in enumerate(self._streams if words else ()):
+        for replicate, stream in enumerate(self._streams):
             steps = int(active[:, replicate].sum())
             draws[:steps, replicate] = stream.random_raw((steps, words))
-        kept = draws.view(np.uint16)[..., : len(rates)] >= (rates * 2**16).astype(np.uint16)
-        return torch.from_numpy(np.multiply(kept, (1 / (1 - rates)).astype(np.float32), dtype=np.float32))
+        uniform = torch.from_numpy(draws.view(np.int16)).to(like.device)[..., : len(rates)]
+        kept = uniform >= torch.from_numpy(rates * 2**16 - 2**15).to(uniform)
+        return kept.view(torch.uint8).to(like.dtype).mul_(torch.from_numpy(1 / (1 - rates)).to(like))

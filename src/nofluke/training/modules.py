@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
 from nofluke.config.imports import accepted
 from nofluke.errors import CannotStack
@@ -105,7 +105,7 @@ class _OwnDropout(TorchFunctionMode):
         if func is nn.functional.multi_head_attention_forward:
             # Asked for its weights, it drops them by calling the function above.
             with self:
-                return redispatch_function(func, types, args, kwargs | {"need_weights": True})
+                return torch.overrides.redispatch_function(func, types, args, kwargs | {"need_weights": True})
         return func(*args, **kwargs)
 
 

@@ -63,7 +63,7 @@ def _store_scalar(module: GraphModule, node: Node) -> None:
 
 def _is_large_product(node: Node) -> bool:
     """Those go to oneDNN, which on AMD's processors is twice as fast as the BLAS that PyTorch calls."""
-    if node.target not in (aten.mm.default, aten.bmm.default, aten.baddbmm.default):
+    if node.target not in (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default) or node.kwargs:
         return False
     left, right = (each.meta["val"] for each in node.args[-2:])  # type: ignore[union-attr]
     supported = torch.backends.mkldnn.is_available() and left.is_cpu and left.dtype == torch.float32

@@ -1,5 +1,6 @@
 """One update of every replicate, taken many times in the fastest way that the stack allows."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,8 @@ from nofluke.training.optimizer import coefficients, update
 from nofluke.training.replay import Step, traced
 from nofluke.training.stack import Stack
 
-_VALUES_A_CHUNK = 2**20  # batches and masks are prepared in bulk, this much at a time
+_VALUES_A_CHUNK = 2**16  # batches and masks are prepared in bulk, this much for each replicate at a time
+_VECTOR = 16  # rows in the widest vector register
 
 
 class Stepper:
@@ -30,16 +32,21 @@ class Stepper:
         self._state = (stack.flat, torch.zeros_like(stack.flat), torch.zeros_like(stack.flat), self._loss_sum)
         # A replay would skip whatever a user's Python does.
         self._replayable = stack.traceable and not is_import_path(job.training.loss or "")
+        self._compiles = self._replayable and should_compile(job.training, int(budget.max()), stack.flat.shape[1])
+        # Compiled loops are a third faster over whole vectors, so a batch is filled up with rows of no weight.
+        self._filler = -batch_size % _VECTOR if self._compiles and batch_size > _VECTOR and not self._masks.sizes else 0
         self._replay: Step | None = None
         self.method = stack.method
-        values_a_step = len(job.seeds) * (batch_size * pool.values_a_row + sum(self._masks.sizes))
+        values_a_step = batch_size * pool.values_a_row + sum(self._masks.sizes)
         self.steps_a_chunk = max(1, _VALUES_A_CHUNK // values_a_step)
 
     def take(self, places: Array, done: Array, active: Array) -> None:
         """A step for each of [steps, replicates, rows] places. `done` and `active` are [steps, replicates]."""
         stack = self._stack
+        if self._filler:
+            places = np.pad(places, ((0, 0), (0, 0), (0, self._filler)), constant_values=-1)
         rates = stack.place(torch.from_numpy(coefficients(stack.training, done, self._budget, active)))
-        chunk = (rates, stack.place(self._masks.draw(active)), *self._pool.take(places))
+        chunk = (rates, self._masks.draw(active, stack.flat), *self._pool.take(places))
         steps = zip(*(part.unbind() for part in chunk), strict=True)
         if self._replayable:
             replay = self._replay = self._replay or self._record((*self._state, *(part[0] for part in chunk)))
@@ -56,9 +63,8 @@ class Stepper:
         return totals
 
     def _record(self, example: tuple[Tensor, ...]) -> Step:
-        wanted = should_compile(self._stack.training, int(self._budget.max()), self._stack.flat.shape[1])
-        step = compiled(self._step, example) if wanted else None
-        self.method += " and compiled" if step else " and traced" + ", as the compiler failed" * wanted
+        step = compiled(self._step, example) if self._compiles else None
+        self.method += " and compiled" if step else " and traced" + ", as the compiler failed" * self._compiles
         return step or traced(self._step, example)
 
     def _step(
