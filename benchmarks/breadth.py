@@ -104,12 +104,13 @@ def many_variants(scratch):
 
 
 def all_cores(scratch):
-    for study, keep, changed in [("waves", None, {}), ("roots", "roots_lstm", {"replicates": 4})]:
-        for workers in (2, 1):
-            folder, change = project(scratch, f"{study}_{workers}", study, keep)
-            change(**changed)
-            what = "the waves study, steps already compiled" if study == "waves" else "roots_lstm, 4 replicates"
-            call(folder, f"nofluke run --workers {workers}", f"run: {what}, {workers} workers")
+    for name, workers in (("compiling its steps", 2), ("steps compiled before", 2), ("steps compiled before", 1)):
+        folder, _ = project(scratch, f"waves_{len(TIMINGS)}", "waves")
+        call(folder, f"nofluke run --workers {workers}", f"run: the waves study, {name}, {workers} workers")
+    for workers in (2, 1):
+        folder, change = project(scratch, f"roots_{workers}", "roots", keep="roots_lstm")
+        change(replicates=6)
+        call(folder, f"nofluke run --workers {workers}", f"run: roots_lstm, 6 replicates, {workers} workers")
 
 
 def tables(scratch):
@@ -132,6 +133,7 @@ def tables(scratch):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = f"{scratch}/caches"
         call(scratch, "nofluke init starter")
         call(Path(scratch, "starter"), "nofluke run", "run: the project that init writes")
         for part in (editing, scaling, many_variants, all_cores, tables):

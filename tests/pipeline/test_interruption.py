@@ -53,7 +53,7 @@ def undisturbed(finished, tmp_path_factory):
         (project / "hold").unlink()
         run.communicate()
     assert run.returncode == 0
-    return project.results()
+    return project.results(), (project / "dvc.lock").read_text()
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(project, undisturbed, comm
     assert not (project / "runs/digits/slow").exists()
     (project / "hold").unlink()
     assert stages(project.nofluke("run"), "train") == {"train@slow"}
-    assert project.results() == undisturbed
+    assert (project.results(), (project / "dvc.lock").read_text()) == undisturbed
 
 
 def test_a_second_run_is_refused_and_a_killed_worker_is_explained(project):

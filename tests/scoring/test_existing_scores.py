@@ -49,6 +49,7 @@ def test_resplits_are_corrected():
         (pd.concat([LONG, LONG[:1]]), {}, "line 11 repeats a seed of old"),
         (LONG.assign(accuracy=[np.nan, *OLD[1:], *NEW]), {}, "line 1 has no score for old"),
         (LONG.assign(accuracy=["failed", *OLD[1:], *NEW]), {}, "'failed' is not a number"),
+        (LONG.replace({"variant": {"old": "New"}}), {}, "line 6 spells a variant in another letter case"),
         (LONG, {"reference": "base"}, "unknown reference 'base'.*old, new"),
         (LONG, {"metric": "loss"}, "unknown column 'loss'"),
         (LONG, {"design": "resplit"}, "needs a test share"),

@@ -34,7 +34,8 @@ class Settings(BaseModel):
         if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
             for key in given:
                 if key not in cls.model_fields:
-                    raise unknown("key", key, cls.model_fields)
+                    spacing = " (a colon needs a space after it)" if ":" in str(key) else ""
+                    raise unknown(f"key{spacing}", key, cls.model_fields)
         return given
 
 

@@ -118,7 +118,7 @@ def _check_comparisons(
             raise UserError(f"{where}.{key}: {unknown('variant', name, compared + baselines)}")
     for key, name, choices in metrics:
         if name not in choices:
-            raise UserError(f"{where}.{key}: {unknown('metric', name, choices)}")
+            raise UserError(f"{where}.{key}: {unknown('metric', name, choices)}. Others go under `metrics` first.")
     return metric, references
 
 

@@ -48,7 +48,7 @@ def compare(file: Path, out: Path, metric: str | None, replicates: int | None, s
     copies = {key: Path(name) for key in ("file", "splits") if (name := getattr(settings, key))}
     names = {key: "data/" + re.sub(r"[^\w.-]", "_", path.name) for key, path in copies.items()}
     study = {
-        "question": f"Which model predicts {contents.problem.target} best?",
+        "question": f"Which model best predicts {contents.problem.target} in {file.name}?",
         "data": _flow(task="table", **settings.model_dump(exclude_defaults=True) | names),
         "replicates": replicates,
         "seed": seed,

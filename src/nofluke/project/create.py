@@ -33,7 +33,7 @@ _UNLESS_PRESENT: Files = {
 
 def init(folder: Path, study: str) -> None:
     create(folder, study, _shipped_study(study))
-    say(f"Wrote a project in {folder}. Go there, and start it with `nofluke run`.")
+    say(f"Wrote a project in {folder.resolve()}. Start it there with `nofluke run`.")
 
 
 def create(folder: Path, study: str, files: Files) -> None:
@@ -42,6 +42,10 @@ def create(folder: Path, study: str, files: Files) -> None:
     files = {**files, "dvc.yaml": to_yaml(pipeline)}
     # DVC deletes a stage's outputs before it runs, so those places have to be free as well.
     outputs = ["plan", "dvc.lock", *(str(each / study) for each in (DATA, RUNS, METRICS, RESULTS, REPORTS))]
+    if (folder / "dvc.yaml").exists():
+        raise UserError(
+            f"{folder} is a project already. Nothing was written: use `nofluke run` there, or another folder."
+        )
     taken = [name for name in [*files, *outputs] if _is_taken(folder / name, files.get(name))]
     if taken:
         raise UserError(f"{folder} already has {', '.join(taken)}. Nothing was written: choose another folder.")

@@ -13,8 +13,11 @@ from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.repo import Repo, lock_repo
 from dvc.stage.cache import RunCacheNotFoundError
+from dvc.stage.serialize import to_lockfile
+from dvc.utils.serialize import modify_yaml
 
 from nofluke.errors import UserError
+from nofluke.storage.dvc_files import LOCK_FILE
 from nofluke.storage.git import git
 
 
@@ -54,8 +57,15 @@ class Pipeline:
 
     def record(self) -> None:
         """Write dvc.lock, which is slow enough to do for many stages at once."""
-        if stages := sorted(self._unrecorded, key=list(self._stages.values()).index):
-            stages[0].dvcfile.dump_stages(stages, update_pipeline=False)
+        if not self._unrecorded:
+            return
+        with modify_yaml(LOCK_FILE) as lock:
+            lock["schema"] = "2.0"
+            entries = {**lock.get("stages", {})}
+            for stage in self._unrecorded:
+                entries |= to_lockfile(stage)
+            # In dvc.yaml's order, whichever finished first.
+            lock["stages"] = {name: entries[name] for name in self._stages if name in entries} | entries
         self._unrecorded = []
 
     def reproduce_others(self, ours: set[str]) -> None:

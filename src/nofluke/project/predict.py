@@ -25,6 +25,7 @@ from nofluke.storage.files import DATA
 from nofluke.storage.runs import Run, run_folder
 from nofluke.tables.cells import find_column, read_cells
 from nofluke.tables.columns import USED
+from nofluke.tables.encoding import caseless
 from nofluke.tables.values import Spelling, typed
 from nofluke.tasks.task import build_task
 from nofluke.training.learner import Fitted
@@ -155,7 +156,12 @@ class _Trained:
             name: known[name].dtype.kind.replace("i", "f") for name in found if self.problem.columns[name].role in USED
         }
         given = Spelling(spelling.decimal or self.study.data["decimal"], spelling.dates or self.study.data["dates"])
-        return typed(cells, given, kinds).reindex(columns=known.columns)
+        table = typed(cells, given, kinds).reindex(columns=known.columns)
+        for name in (name for name, column in self.problem.columns.items() if column.role == "category"):
+            values = table[name].dropna()
+            if new := list(values[~caseless(values).isin(caseless(known[name].dropna()))].unique()[:5]):
+                print(f"Training never saw {', '.join(map(repr, new))} as {name}.", file=sys.stderr)
+        return table
 
     def columns(self, predicted: Array) -> dict[str, Any]:
         if described := self.task.describe_predictions(predicted):

@@ -1,5 +1,7 @@
 """`nofluke ui`."""
 
+from contextlib import suppress
+
 from nofluke.config.params import read_params
 from nofluke.console import say
 from nofluke.scoring.result_files import read_results
@@ -22,7 +24,8 @@ def show_ui(port: int) -> None:
     with serve(port) as (address, server):
         _list(address, experiments)
         say("Tick some runs and press Compare. Ctrl-C stops the server.")
-        server.communicate()
+        with suppress(KeyboardInterrupt):
+            server.communicate()
 
 
 def _list(address: str, experiments: dict[str, str]) -> None:

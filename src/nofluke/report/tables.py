@@ -48,8 +48,9 @@ def summary(study: StudyResult) -> Table:
     for name, variant in study.variants.items():
         against = study.comparison(name, reference)
         outcome = [words.effect(against), against.verdict] if against else ["", "reference" * (name == reference)]
-        guessing = "" if variant.baseline else "yes" if study.beats_guessing(name) else "not shown"
-        rows.append([name, words.with_interval(variant.estimates[study.metric]), *outcome, guessing])
+        score = words.with_interval(variant.estimates[study.metric])
+        score += f", {len(variant.diverged)} diverged" if variant.diverged else ""
+        rows.append([name, score, *outcome, "" if variant.baseline else words.guessing(study, name)])
     return Table(["Variant", f"{study.metric} [95%]", f"Against {reference}", "Verdict", "Beats guessing"], rows)
 
 

@@ -1,5 +1,7 @@
 """Results on the terminal."""
 
+import re
+
 from rich import box
 from rich.table import Table as Grid
 from rich.text import Text
@@ -17,11 +19,11 @@ _STYLES = {"better": "blue", "holds": "blue", "worse": "dark_orange", "refuted":
 
 def show(table: tables.Table) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for title in table.header:
-        grid.add_column(Text(title), overflow="fold")
+    for place, title in enumerate(table.header):
+        grid.add_column(Text(title), overflow="fold", no_wrap=not place or title == "Verdict")
     for row in table.rows:
         grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
-    console.print(grid, soft_wrap=False)
+    console.print(grid)
 
 
 def show_study(name: str) -> None:
@@ -29,7 +31,7 @@ def show_study(name: str) -> None:
     study = results.study
     say(f"\n{name}: {study.question}".removesuffix(": "), "bold")
     say(f"{study.replicates} replicates; {words.direction(study)}\n")
-    show(tables.summary(study))
+    show(_fitted(tables.summary(study)))
     say()
     for sentence in words.answer(study):
         say(sentence)
@@ -40,6 +42,16 @@ def show_study(name: str) -> None:
         f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n",
         "dim",
     )
+
+
+def _fitted(summary: tables.Table) -> tables.Table:
+    """On a narrow terminal, without the scores' intervals or the last column, which the sentences repeat."""
+    if sum(max(map(len, column)) + 3 for column in zip(summary.header, *summary.rows, strict=True)) <= console.width:
+        return summary
+    header, *rows = (
+        [name, re.sub(r" \[.*\]", "", score), *rest] for name, score, *rest, _ in [summary.header, *summary.rows]
+    )
+    return tables.Table(header, rows)
 
 
 def _show_changes(results: Results) -> None:

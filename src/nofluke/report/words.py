@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import exp
 from typing import Any
 
+from nofluke.config.params import BASELINES
 from nofluke.rows import Design
 from nofluke.scoring.intervals import Effect, Estimate
 from nofluke.scoring.results import ClaimResult, Comparison, StudyResult, Trial
@@ -35,7 +36,7 @@ def effect(of: Effect) -> str:
     factors = [exp(min(value, 700)) for value in values]
     if not of.scale.ratio:
         spelt = [f"{value:+.3g}" for value in values]
-    elif all(0.25 < factor < 2 for factor in factors):
+    elif all(0.25 < factor < 2 for factor in factors[:1]):
         spelt = [f"{factor - 1:+.1%}" for factor in factors]
     else:
         spelt = [f"×{factor:.3g}" for factor in factors]
@@ -81,27 +82,31 @@ def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str
 
 
 def _advice(group: Sequence[Comparison], design: Design) -> str:
-    def named(chosen: Sequence[Comparison]) -> str:
-        if len(chosen) == len(group):
-            return "it" if len(group) == 1 else "them"
-        return listing([each.variant for each in chosen])
-
     in_reach = [each for each in group if each.needed and each.needed <= 10_000]
     advice = []
     if in_reach:
-        fewest, most = (pick(each.needed or 0 for each in in_reach) for pick in (min, max))
-        counts = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        advice.append(f"A confirming run on a new seed, of about {counts} replicates, should settle {named(in_reach)}.")
-    if beyond := [each for each in group if each not in in_reach]:
-        remedy = "more rows, not more splits," if design in ("resplit", "rolling") else "a wider margin"
-        advice.append(f"Only {remedy} can settle {named(beyond)}.")
+        counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
+        advice.append(f"Confirm on a new seed; the replicates needed are about {counts}.")
+    if beyond := [each.variant for each in group if each not in in_reach]:
+        named = listing(beyond) if in_reach else "that"
+        if design in ("resplit", "rolling"):
+            advice.append(f"No number of overlapping splits would reliably settle {named}: it takes more rows.")
+        else:
+            advice.append(f"Too close to settle {named} without a wider margin.")
     return " ".join(advice)
 
 
 def answer(study: StudyResult) -> list[str]:
     """A study's verdicts, and what limits them."""
     main = [each for each in study.comparisons if each.family == "reference"]
-    return [*sentences(main, study.design), *_guessing(study), *_cautions(study), SCOPES[study.design]]
+    verdicts = [*sentences(main, study.design), *_guessing(study)]
+    return [*_divergence(study), *verdicts, *_ties(main), *_tuning(study), SCOPES[study.design]]
+
+
+def guessing(study: StudyResult, variant: str) -> str:
+    """Whether it beats both baselines."""
+    verdicts = {each.verdict for rival in BASELINES if (each := study.comparison(variant, rival))}
+    return "yes" if study.beats_guessing(variant) else "no" if verdicts & {"worse", "equivalent"} else "not shown"
 
 
 def _guessing(study: StudyResult) -> Iterator[str]:
@@ -112,14 +117,27 @@ def _guessing(study: StudyResult) -> Iterator[str]:
         subject = everyone if winners == trained and len(winners) > 1 else listing(winners)
         yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, at random or with a constant."
     short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
-    yield from sentences(short, study.design)
+    # Losing to one baseline settles it, whatever is open against the other.
+    settled = {each.variant for each in short if each.verdict != "inconclusive"}
+    yield from sentences(
+        [each for each in short if each.verdict != "inconclusive" or each.variant not in settled], study.design
+    )
 
 
-def _cautions(study: StudyResult) -> Iterator[str]:
+def _divergence(study: StudyResult) -> Iterator[str]:
     for name, variant in study.variants.items():
         if count := len(variant.diverged):
             share = "every replicate" if count == study.replicates else f"{count} of {study.replicates} replicates"
             yield f"{name} diverged in {share}, each scored as the worse of the random guess and its own worst."
+
+
+def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if tied := [each.variant for each in comparisons if each.low == each.high == 0]:
+        yield f"Every replicate of {listing(tied)} tied exactly: these test rows and this metric see no difference."
+
+
+def _tuning(study: StudyResult) -> Iterator[str]:
+    for name, variant in study.variants.items():
         if variant.tuning and variant.tuning.at_edge:
             edge = {key: variant.tuning.best.setting[key] for key in variant.tuning.at_edge}
             yield f"{name} did best at the edge of its grid ({setting(edge)}), and may do better beyond it."
@@ -132,4 +150,4 @@ def choice(trials: Sequence[Trial]) -> str:
     chosen = sorted((trial for trial in trials if trial.chosen), key=lambda trial: -trial.chosen)
     if len(chosen) == 1:
         return setting(chosen[0].setting)
-    return "; ".join(f"{setting(trial.setting)} ({trial.chosen} replicates)" for trial in chosen)
+    return "; ".join(f"{setting(trial.setting)} in {trial.chosen}" for trial in chosen) + " of the replicates"

@@ -11,6 +11,7 @@ from nofluke.errors import UserError, unknown
 from nofluke.scoring.intervals import Scale, compare, overlap_of
 from nofluke.scoring.results import Comparison
 from nofluke.tables.cells import as_cells, find_column, read_cells
+from nofluke.tables.encoding import caseless
 from nofluke.tables.values import Spelling, typed
 
 _SEED_NAMES = ("seed", "replicate", "run", "fold", "split")
@@ -98,6 +99,7 @@ def _by_variant(
         scores = typed(cells[[column]], Spelling(), {column: "f"})[column]
         variants = cells[find_column(cells, variant_column or "variant")].astype("string").fillna("")
         _refuse(variants.eq(""), "names no variant")
+        _refuse(caseless(variants).duplicated() & ~variants.duplicated(), "spells a variant in another letter case")
         found = {str(name): own for name, own in scores.groupby(variants, sort=False)}
 
     for name, own in found.items():

@@ -21,9 +21,10 @@ def choose(sheets: list[Sheet], scale: Scale, overlapping: bool) -> Array:
     # A trial that diverged counts as the worst that did not, and loses a tie with it.
     finite = np.isfinite(gains)
     gains = np.where(finite, gains, gains[finite].min() - 1e-9 if finite.any() else 0)
-    if overlapping:
-        return gains.argmax(axis=0)
-    return np.full(scores.shape[1], gains.mean(axis=1).argmax())
+    gains = gains if overlapping else gains.mean(axis=1, keepdims=True)
+    # A tie goes to the trial nearest the middle of the grid.
+    order = np.abs(np.arange(len(sheets)) - (len(sheets) - 1) / 2).argsort(kind="stable")
+    return np.broadcast_to(order[gains[order].argmax(axis=0)], scores.shape[1])
 
 
 def describe(settings: list[dict[str, Any]], sheets: list[Sheet], choices: Array, overlap: float) -> Tuning:

@@ -11,14 +11,15 @@ from itertools import count, islice
 
 from nofluke.config.units import TrainUnit
 from nofluke.errors import CannotStack, UserError
+from nofluke.rows import Splits
 from nofluke.stages.progress import Progress
 from nofluke.storage.datasets import Dataset, attach
 from nofluke.storage.files import DATA, replacing, write_text
 from nofluke.storage.runs import Cost, RunRecord, run_folder
 from nofluke.storage.timings import record_seconds
-from nofluke.tasks.task import build_task, sample_replicate
+from nofluke.tasks.task import Task, build_task, sample_replicate
 from nofluke.training.cluster import ClusterWorkers
-from nofluke.training.packets import Outcome, Packet
+from nofluke.training.packets import Outcome, Packet, group_size
 from nofluke.training.workers import LocalWorkers, Workers, cores
 
 
@@ -112,19 +113,22 @@ class _Variant:
         self._draft.mkdir()
 
     def packets(self) -> Iterator[Packet]:
-        unit = self.unit
-        for index, point in enumerate(unit.points):
+        for index, point in enumerate(self.unit.points):
             task = build_task(point.sampling) if point.sampling else None
-            problem, table = (task.problem(), task.table()) if task else (self.dataset.problem, self.dataset.table)
-            for first in range(0, unit.replicates, point.group):
-                splits = {
-                    k: attach(
-                        sample_replicate(task, unit.seed, k, unit.replicates) if task else self.dataset.splits(k),
-                        table,
-                    )
-                    for k in range(first, min(first + point.group, unit.replicates))
-                }
-                yield Packet(unit, index, problem, splits)
+            group: dict[int, Splits] = {}
+            for replicate, splits in enumerate(self._rows(task)):
+                group[replicate] = splits
+                if len(group) >= group_size(point, splits) or replicate == self.unit.replicates - 1:
+                    yield Packet(self.unit, index, task.problem() if task else self.dataset.problem, group)
+                    group = {}
+
+    def _rows(self, task: Task | None) -> Iterator[Splits]:
+        """Each replicate's: the study's own, or those of the task that a sweep has changed."""
+        for k in range(self.unit.replicates):
+            if task:
+                yield attach(sample_replicate(task, self.unit.seed, k, self.unit.replicates), task.table())
+            else:
+                yield attach(self.dataset.splits(k), self.dataset.table)
 
     def store(self, packet: Packet, outcome: Outcome) -> bool:
         """Whether that was the last."""

@@ -32,6 +32,11 @@ def encode(rows: "DataFrame", columns: dict[str, Column], encoding: Encoding) ->
     return np.stack(features, axis=1, dtype=np.float64)
 
 
+def caseless(text: "Series") -> "Series":
+    """In lower case, except for codes such as Aa and AA."""
+    return text.where(text.str.len() <= 2, text.str.lower())
+
+
 def _features(cells: "Series", column: Column, learnt: Any) -> Iterator[Array]:
     if column.role in ("category", "text"):
         # A category that training never saw lights no input.
@@ -61,4 +66,4 @@ def _numbers(cells: "Series") -> Array:
 def _symbols(cells: "Series", column: Column) -> "Series":
     """Each category or word, indexed by its row's place. An empty cell is a category of its own."""
     text = cells.astype("string").fillna("").reset_index(drop=True)
-    return text if column.role == "category" else text.str.lower().str.findall(r"\w+").explode().dropna()
+    return caseless(text) if column.role == "category" else text.str.lower().str.findall(r"\w+").explode().dropna()

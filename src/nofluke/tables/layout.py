@@ -9,6 +9,7 @@ from nofluke.errors import UserError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--")
 _DATUM = re.compile(r"[-+−]?[.,]?\d[\d.,/: -]*([eE][-+]?\d+|T[\d:.]+Z?)?")  # a number or a date
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 _SAMPLE = 200
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -21,7 +22,11 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
         raise UserError(f"{path} is empty")
     width = Counter(len(cells) for _, cells in data[-_SAMPLE:][::-1]).most_common(1)[0][0]
     lines = _without_captions(_without_comments(lines, width))
-    header = [cell.strip() for cell in lines[0][1]] if _is_header([cells for _, cells in lines[:_SAMPLE]]) else []
+    header = (
+        _tidy(pd.Series(lines[0][1], dtype="string")).tolist()
+        if _is_header([cells for _, cells in lines[:_SAMPLE]])
+        else []
+    )
     if header:
         lines, header[0] = lines[1:], header[0].removeprefix("# ")
     if not lines:
@@ -32,7 +37,7 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
             raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
 
     table = pd.DataFrame([cells for _, cells in lines], index=[number for number, _ in lines], dtype="string")
-    table = table.fillna("").apply(lambda column: column.str.strip())
+    table = table.fillna("").apply(_tidy)
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
@@ -41,6 +46,13 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
     if header:  # files that were joined end to end repeat it
         table = table[table.ne(table.columns.tolist()).any(axis=1)]
     return table
+
+
+def _tidy(column: pd.Series) -> pd.Series:
+    """One spelling for text that looks the same."""
+    if column.str.contains(r"[^\x00-\x7f]").any():
+        column = column.str.normalize("NFC").str.replace("\u00a0", " ")
+    return column.str.strip()
 
 
 def _without_comments(lines: list[Line], width: int) -> list[Line]:
@@ -54,7 +66,7 @@ def _without_comments(lines: list[Line], width: int) -> list[Line]:
             if cells[0] == "#" and len(cells) == width + 1:  # as numpy.savetxt writes a header
                 cells = cells[1:]
             heads = not has_header and not kept and lines[place + 1 :][:1] and lines[place + 1][1][0][:1] != "#"
-            is_row = not numbers_first and not cells[0].startswith("# ")
+            is_row = _SPREADSHEET_ERROR.fullmatch(cells[0]) or not (numbers_first or cells[0].startswith("# "))
             if len(cells) != width or _filled(cells) == 1 < width or not (heads or is_row):
                 continue
         kept.append((number, cells))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nofluke.errors import UserError
+from nofluke.tables.encoding import caseless
 from nofluke.tables.layout import MISSING
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -51,7 +52,7 @@ def typed(table: pd.DataFrame, spelling: Spelling, kinds: dict[str, str] | None 
             elif kind in (None, "M") and _is_all(dates := _dates(text, spelling), text, "a date", insist=kind == "M"):
                 columns[name] = dates
             else:
-                columns[name] = text
+                columns[name] = _one_spelling(text)
     return pd.DataFrame(columns)
 
 
@@ -64,6 +65,13 @@ def _text(column: pd.Series) -> pd.Series:
         if not missing.all() and text[~missing].str.fullmatch(peers).all():
             missing &= text.ne(token)
     return text.mask(lower.isin(("true", "false")), lower).mask(missing)
+
+
+def _one_spelling(text: pd.Series) -> pd.Series:
+    """Male and MALE are one value, in its commonest spelling."""
+    spellings = text.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.to_series()
+    commonest = spellings.groupby(caseless(spellings)).transform("first")
+    return text if commonest.eq(spellings).all() else text.map(commonest).astype("string")
 
 
 def _numerals(column: pd.Series) -> pd.Series:

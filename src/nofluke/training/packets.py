@@ -32,6 +32,12 @@ class Packet:
         return [replace(self, splits={replicate: splits}) for replicate, splits in self.splits.items()]
 
 
+def group_size(point: Point, splits: Splits) -> int:
+    """Fewer replicates to a packet where each has many rows, so that a worker's memory stays bounded."""
+    values = sum(rows.inputs.size + rows.targets.size for rows in splits.values())
+    return max(1, min(point.group, (2**28 if point.training.device == "cuda" else 2**22) // values))
+
+
 @dataclass(frozen=True)
 class Outcome:
     arrays: bytes

@@ -39,9 +39,12 @@ def confusion(evidence: Evidence) -> Figure:
         predicted = evidence.predictions(name)[scored].argmax(-1)
         counts = np.histogram2d(rows.targets[scored], predicted, (edges, edges))[0]
         axes.imshow(counts / counts.sum(1, keepdims=True).clip(1), "Greys", vmin=0, vmax=1, aspect="auto")
+        for (true, guess), count in np.ndenumerate(counts) if len(labels) <= 5 else ():
+            colour = "white" if count > counts[true].sum() / 2 else "black"
+            axes.text(guess, true, f"{count:.0f}", color=colour, ha="center", va="center", fontsize=7)
         if len(labels) <= _MOST_LABELS:
-            axes.set_xticks(range(len(labels)), [_short(each, 26 // len(labels)) for each in labels], fontsize=7)
-            axes.set_yticks(range(len(labels)), [_short(each, 8) for each in labels], fontsize=7)
+            axes.set_xticks(range(len(labels)), [_short(each, 32 // len(labels)) for each in labels], fontsize=7)
+            axes.set_yticks(range(len(labels)), [_short(each, 9) for each in labels], fontsize=7)
     return drawing.figure_of(panels)
 
 
