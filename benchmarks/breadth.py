@@ -18,11 +18,14 @@ from nofluke.config.params import to_yaml
 TIMINGS = []
 
 
-def call(folder, command, what=None, status=0):
+def call(folder, command, what=None, status=0, cores=None):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    pinned = (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])) if cores else None
     started = time.perf_counter()
     with peak_memory() as peak:
-        done = subprocess.run(command.split(), cwd=folder, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command.split(), cwd=folder, env=environment, capture_output=True, text=True, preexec_fn=pinned
+        )
     if done.returncode != status:
         sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     if what:
@@ -72,12 +75,13 @@ def editing(scratch):
 def scaling(scratch):
     folder, change = project(scratch, "scaling", "positional", keep="positional_ramp")
     call(folder, "nofluke run")
-    for seed, (replicates, workers) in enumerate([(4, 2), (32, 2), (256, 2), (256, 1)], 1):
+    for seed, (replicates, cores) in enumerate([(4, 2), (32, 2), (256, 2), (256, 1)], 1):
         change(replicates=replicates, seed=seed)
         call(
             folder,
-            f"nofluke run --workers {workers}",
-            f"run: one Transformer, {replicates} replicates, {workers} workers",
+            "nofluke run",
+            f"run: one Transformer, {replicates} replicates, on {cores} of the cores",
+            cores=cores,
         )
     variant = {"study": "positional", "model": "transformer", "training": {"epochs": 10}}
     for what, data, changed in [
@@ -104,13 +108,13 @@ def many_variants(scratch):
 
 
 def all_cores(scratch):
-    for name, workers in (("compiling its steps", 2), ("steps compiled before", 2), ("steps compiled before", 1)):
+    for name, cores in (("compiling its steps", 2), ("steps compiled before", 2), ("steps compiled before", 1)):
         folder, _ = project(scratch, f"waves_{len(TIMINGS)}", "waves")
-        call(folder, f"nofluke run --workers {workers}", f"run: the waves study, {name}, {workers} workers")
-    for workers in (2, 1):
-        folder, change = project(scratch, f"roots_{workers}", "roots", keep="roots_lstm")
+        call(folder, "nofluke run", f"run: the waves study, {name}, on {cores} of the cores", cores=cores)
+    for cores in (2, 1):
+        folder, change = project(scratch, f"roots_{cores}", "roots", keep="roots_lstm")
         change(replicates=6)
-        call(folder, f"nofluke run --workers {workers}", f"run: roots_lstm, 6 replicates, {workers} workers")
+        call(folder, "nofluke run", f"run: roots_lstm, 6 replicates, on {cores} of the cores", cores=cores)
 
 
 def tables(scratch):

@@ -11,13 +11,14 @@ from pathlib import Path
 import safetensors.numpy
 
 from nofluke.config.imports import load
-from nofluke.environment import configure_keras
+from nofluke.environment import collect_garbage_rarely, configure_keras
 from nofluke.storage.runs import key
 from nofluke.training.packets import Packet
 from nofluke.training.workers import work
 
 
 def main(side: str, order: Path) -> None:
+    collect_garbage_rarely()
     kind, unit, problem, replicates, result = pickle.loads(order.read_bytes())
     point = unit.points[0]
     if kind == "lstm" and side != "jax":

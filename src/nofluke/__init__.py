@@ -8,7 +8,7 @@ _PUBLIC = {
     "PositionalEncoding": "nofluke.models.positions",
     "UserError": "nofluke.errors",
     "VolumePreservingAttention": "nofluke.models.volume_preserving",
-    "load": "nofluke.project.predict",
+    "load": "nofluke.project.trained",
     "verdict": "nofluke.scoring.existing",
 }
 

@@ -1,5 +1,7 @@
-"""Settings that libraries read from the environment."""
+"""Settings of the process, and those that libraries read from its environment."""
 
+import atexit
+import gc
 import os
 
 from platformdirs import user_cache_path
@@ -8,6 +10,12 @@ CACHE = user_cache_path("nofluke")
 
 # Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+def collect_garbage_rarely() -> None:
+    """Walking PyTorch's and MLflow's objects, on import and again at exit, would be half of a short command."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def configure_keras() -> None:

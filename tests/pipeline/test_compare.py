@@ -10,7 +10,8 @@ from sample_tables import shop
 from sklearn.linear_model import LinearRegression
 
 from nofluke.errors import UserError
-from nofluke.project.predict import load, predict
+from nofluke.project.predict import predict
+from nofluke.project.trained import load
 from nofluke.storage.datasets import Dataset
 from nofluke.tables.values import Spelling
 

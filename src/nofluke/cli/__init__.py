@@ -6,6 +6,7 @@ import sys
 import click
 
 from nofluke.cli import pipeline, results, starting
+from nofluke.environment import collect_garbage_rarely
 from nofluke.errors import UserError
 
 
@@ -20,6 +21,7 @@ for command in (*starting.COMMANDS, *pipeline.COMMANDS, *results.COMMANDS):
 
 
 def main() -> None:
+    collect_garbage_rarely()
     try:
         nofluke(prog_name="nofluke")
     except UserError as error:

@@ -54,7 +54,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
     with located(f"{where}.{kind}"):
         grid = _qualified(variant.sweep or variant.tune, learner, training, _BLOCKS if variant.sweep else _BLOCKS[:-1])
         if not variant.sweep:
-            grid = shared_search(study.tune, learner, training) | grid
+            grid = _shared_search(study.tune, learner, training) | grid
         if prod(map(len, grid.values())) > MOST_POINTS:
             raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_POINTS}")
 
@@ -77,7 +77,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
     )
 
 
-def shared_search(grid: Grid, learner: Learner, training: Training) -> Grid:
+def _shared_search(grid: Grid, learner: Learner, training: Training) -> Grid:
     """The part of a study's search that a learner has settings for."""
     has = {f"training.{key}" for key in learner.reads(training)} | {f"options.{key}" for key in learner.option_names()}
     has |= {f"prepare.{key}" for key in Prepare.model_fields}

@@ -68,8 +68,6 @@ class Marker:
 
     def _add(self, sheet: Sheet, replicate: int, predictions: dict[str, Array], truth: Truth) -> None:
         finite = {name for name, each in predictions.items() if np.isfinite(each[truth[name][1]]).all()}
-        if len(finite) < len(predictions):
-            sheet.diverged.append(replicate)
 
         def score(rows: str, metric: str) -> float:
             """Infinite where the predictions are not finite, and NaN where the metric is undefined."""
@@ -83,6 +81,8 @@ class Marker:
                 sheet.scores[column].append(score(rows, metric))
         if VALIDATION in predictions:
             sheet.validation.append(score(VALIDATION, self.scorer.columns[self.main][1]))
+        if len(finite) < len(predictions) or any(np.isinf(each[-1]) for each in sheet.scores.values()):
+            sheet.diverged.append(replicate)
 
     def _stand_in_for_diverged(self, sheet: Sheet, guessing: Sheet) -> None:
         """A diverged replicate takes the worse of the random guess's score and its variant's worst."""

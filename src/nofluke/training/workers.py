@@ -16,7 +16,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from nofluke.config.imports import load, own_modules
-from nofluke.environment import ALLOCATOR
+from nofluke.environment import ALLOCATOR, collect_garbage_rarely
 from nofluke.errors import UserError
 from nofluke.processes import exit_with
 from nofluke.training.packets import Outcome, Packet, train_packet
@@ -92,6 +92,7 @@ def work(packet: Packet, progress: Callable[[float], None] = lambda share: None)
 def _start_worker(reports: Any) -> None:
     global _reports
     _reports = reports
+    collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     exit_with(psutil.Process(multiprocessing.parent_process().pid))  # type: ignore[union-attr]
