@@ -150,19 +150,20 @@ class Turning(PositionalEncoding):
         return torch.arange(length)[:, None] * torch.linspace(1, 0.1, head_width // 2)
 
 
-def token_model(positions, **options):
+def token_model(positions, width, **options):
     tokens = np.random.default_rng(0).integers(5, size=(4, 7))
     rows = Rows(tokens, tokens, np.arange(7) < np.array([[7], [5], [3], [6]]))
     job = replace(job_for(TEACHER, [0]), problem=Problem(labels=list(range(5)), vocabulary=5), train=[rows])
-    model = Transformer(width=16, layers=1, head=[], encoding="none", **options).stack(job).ordinary_model()
+    model = Transformer(width=width, layers=1, head=[], encoding="none", **options).stack(job).ordinary_model()
     model.network.positions = positions
     return model, torch.tensor(tokens), torch.tensor(rows.mask)
 
 
+@pytest.mark.parametrize("width", [8, 16])  # narrow and wide heads are laid out differently
 @pytest.mark.parametrize("causal", [False, True])
-def test_tokens_with_padding_a_causal_mask_and_a_bias(causal):
-    model, tokens, mask = token_model(Distance(), causal=causal)
-    ours, stock = model.network, nn.TransformerEncoderLayer(16, 2, 10, 0.0, batch_first=True)
+def test_tokens_with_padding_a_causal_mask_and_a_bias(causal, width):
+    model, tokens, mask = token_model(Distance(), width, causal=causal)
+    ours, stock = model.network, nn.TransformerEncoderLayer(width, 2, 10, 0.0, batch_first=True)
     stock.load_state_dict(ours.layers[0].state_dict())
     bias = Distance().bias(7, 2) + (nn.Transformer.generate_square_subsequent_mask(7) if causal else 0)
     hidden = stock(ours.embedding.weight[tokens], bias.repeat(4, 1, 1), torch.where(mask, 0, -torch.inf))
@@ -170,8 +171,9 @@ def test_tokens_with_padding_a_causal_mask_and_a_bias(causal):
     assert_close(model(tokens, mask)[mask], expected[mask])
 
 
-def test_rotary_encoding_sees_only_relative_positions():
-    model, tokens, _ = token_model(Turning())
+@pytest.mark.parametrize("width", [8, 16])
+def test_rotary_encoding_sees_only_relative_positions(width):
+    model, tokens, _ = token_model(Turning(), width)
     shifted = torch.cat([tokens[:, :3], tokens], dim=1)
     assert_close(model(shifted, (torch.arange(10) >= 3).expand(4, -1))[:, 3:], model(tokens), atol=1e-5, rtol=0)
     assert not torch.allclose(model(tokens.flip(1)).flip(1), model(tokens), atol=1e-3)

@@ -13,8 +13,8 @@ _NARROW = 4  # up to this head width, multiplying and summing beats a matrix pro
 
 class Context(NamedTuple):
     dropout: Drop
-    bias: Tensor | None = None  # broadcasts to [keys, queries, heads, replicates, rows]
-    angles: Tensor | None = None  # [head_width / 2, positions]
+    bias: Tensor | None = None  # broadcasts to [replicates, rows, heads, queries, keys]
+    angles: Tensor | None = None  # [positions, head_width / 2]
 
 
 class SelfAttention(nn.Module):
@@ -30,25 +30,30 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         projected = linear(x, self.in_proj_weight, self.in_proj_bias).unflatten(1, (3, self.heads, -1))
+        attend = self._narrow if projected.shape[3] <= _NARROW else self._wide
+        return self.out_proj(attend(projected, context).flatten(1, 2))
+
+    def _narrow(self, projected: Tensor, context: Context) -> Tensor:
         # Each is [head_width, positions, heads, replicates, rows]: the last three are independent problems.
         queries, keys, values = projected.permute(1, 3, 4, 2, 0, 5).contiguous().unbind()
         if context.angles is not None:
-            queries, keys = _rotate(queries, context.angles), _rotate(keys, context.angles)
-        narrow = len(queries) <= _NARROW
-        queries = queries * len(queries) ** -0.5
+            angles = context.angles.T[..., None, None, None]
+            queries, keys = _rotate(queries, angles, 0), _rotate(keys, angles, 0)
+        scores = (keys.unsqueeze(2) * (queries * len(queries) ** -0.5).unsqueeze(1)).sum(0)
+        if context.bias is not None:
+            scores = scores + context.bias.permute(4, 3, 2, 0, 1)
+        weights = context.dropout(scores.softmax(0).movedim(3, 0), self.rate).movedim(0, 3)
+        return (values.unsqueeze(2) * weights).sum(1).permute(3, 2, 0, 1, 4)
 
-        if narrow:
-            scores = (keys.unsqueeze(2) * queries.unsqueeze(1)).sum(0)
-        else:
-            scores = (_problems_first(keys).mT @ _problems_first(queries)).permute(3, 4, 0, 1, 2)
+    def _wide(self, projected: Tensor, context: Context) -> Tensor:
+        # Each is [replicates, rows, heads, positions, head_width].
+        queries, keys, values = projected.permute(1, 0, 5, 2, 4, 3).contiguous().unbind()
+        if context.angles is not None:
+            queries, keys = _rotate(queries, context.angles, -1), _rotate(keys, context.angles, -1)
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
         if context.bias is not None:
             scores = scores + context.bias
-        weights = context.dropout(scores.softmax(0).movedim(3, 0), self.rate).movedim(0, 3)
-        if narrow:
-            mixed = (values.unsqueeze(2) * weights).sum(1)
-        else:
-            mixed = (_problems_first(values) @ _problems_first(weights)).permute(3, 4, 0, 1, 2)
-        return self.out_proj(mixed.permute(3, 2, 0, 1, 4).flatten(1, 2))
+        return (context.dropout(scores.softmax(-1), self.rate) @ values).permute(0, 2, 4, 3, 1)
 
 
 class EncoderLayer(nn.Module):
@@ -67,11 +72,7 @@ class EncoderLayer(nn.Module):
         return self.norm2(x + context.dropout(self.linear2(hidden), self.rate))
 
 
-def _problems_first(x: Tensor) -> Tensor:
-    return x.permute(2, 3, 4, 0, 1).contiguous()
-
-
-def _rotate(x: Tensor, angles: Tensor) -> Tensor:
-    first, second = x.chunk(2)
-    cos, sin = angles.cos()[..., None, None, None], angles.sin()[..., None, None, None]
-    return torch.cat([first * cos - second * sin, first * sin + second * cos])
+def _rotate(x: Tensor, angles: Tensor, axis: int) -> Tensor:
+    first, second = x.chunk(2, axis)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], axis)

@@ -106,7 +106,7 @@ class TransformerNetwork(nn.Module):
         if (added := self._added(x)) is not None:
             x = dropout(x + added, self.positions.dropout)
         angles = self.positions.angles(x.shape[2], self.options.width // self.options.heads)
-        context = Context(dropout, self._bias(x, mask), None if angles is None else angles.T.to(x))
+        context = Context(dropout, self._bias(x, mask), None if angles is None else angles.to(x))
         for layer in self.layers:
             x = layer(x, context) if self.options.block == "encoder" else x + layer(x, context)
 
@@ -130,14 +130,14 @@ class TransformerNetwork(nn.Module):
         return None if added is None else added.T.unsqueeze(-1).to(x)
 
     def _bias(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
-        """Broadcasts to [keys, queries, heads, replicates, rows]."""
+        """Broadcasts to [replicates, rows, heads, queries, keys]."""
         length, parts = x.shape[2], []
         if (own := self.positions.bias(length, self.options.heads)) is not None:
-            parts.append(own.to(x).expand(self.options.heads, length, length).permute(2, 1, 0)[..., None, None])
+            parts.append(own.to(x).expand(1, 1, self.options.heads, length, length))
         if self.options.causal:
-            parts.append(x.new_full((length, length), _HIDDEN).tril(-1)[..., None, None, None])
+            parts.append(x.new_full((1, 1, 1, length, length), _HIDDEN).triu(1))
         if mask is not None:
-            parts.append(((~mask).to(x.dtype) * _HIDDEN).permute(2, 0, 1)[:, None, None])
+            parts.append(((~mask).to(x.dtype) * _HIDDEN)[:, :, None, None])
         return sum(parts[1:], parts[0]) if parts else None
 
 

@@ -60,7 +60,7 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
 
 
 class TrainedVariant:
-    """Of the project in the working directory. It refuses weights that the params or the user's code have left behind."""
+    """Of the project in the working directory. It refuses weights that are older than the params or the code."""
 
     def __init__(self, variant: str) -> None:
         params = read_params()
