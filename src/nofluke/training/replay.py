@@ -62,13 +62,14 @@ def _store_scalar(module: GraphModule, node: Node) -> None:
 
 
 def _is_large_product(node: Node) -> bool:
-    """Those go to oneDNN, which on AMD's processors is twice as fast as the BLAS that PyTorch calls."""
+    """Those go to oneDNN, since the BLAS that PyTorch calls does not use AVX-512 on AMD's processors."""
     if node.target not in (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default) or node.kwargs:
         return False
     left, right = (each.meta["val"] for each in node.args[-2:])  # type: ignore[union-attr]
-    supported = torch.backends.mkldnn.is_available() and left.is_cpu and left.dtype == torch.float32
+    gains = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    supported = left.is_cpu and left.dtype == torch.float32
     one_matrix = left.shape[:-2].numel() == 1 and min(*left.shape[-2:], right.shape[-1]) >= 16
-    return supported and one_matrix and left.numel() * right.shape[-1] >= 2**21
+    return gains and supported and one_matrix and left.numel() * right.shape[-1] >= 2**21
 
 
 def _onednn_product(*operands: Tensor) -> Tensor:
