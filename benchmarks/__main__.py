@@ -31,10 +31,9 @@ class Bench:
         params = read_params()
         variant = params.variants[case.variant]
         study = params.studies[variant.study]
-        self.epochs = study.training["epochs"]
-        changed = {"training": {"epochs": case.timed_epochs or self.epochs}} | case.changed
-        self.unit = resolve_variant(case.variant, variant.model_copy(update=changed), study, Sources())
-        self.task = resolve_task(study.data, study)[0]
+        sizes = {key: study.data[key] // case.fewer_rows for key in study.data.keys() & {"train_rows", "test_rows"}}
+        self.unit = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, Sources())
+        self.task = resolve_task(study.data | sizes, study)[0]
         self.timed = min(case.replicates, max(case.timed_replicates or case.replicates, self.cores))
         self.data = {k: sample_replicate(self.task, study.seed, k, case.replicates) for k in range(self.timed)}
 
@@ -51,7 +50,7 @@ class Bench:
         pilots = {way: self._cold_and_warm(*way, count) for way in self.contenders(side)}
         way = min(pilots, key=lambda way: pilots[way][0]["seconds"] + pilots[way][1]["seconds"])
         runs = [pilots[way], *(self._cold_and_warm(*way, count) for _ in range(self.case.repeats - 1))]
-        factor = self.case.replicates / count * self.epochs / (self.case.timed_epochs or self.epochs)
+        factor = self.case.replicates / count * self.case.fewer_rows
         # Work that is projected is counted as warm: compiling is paid once.
         warm = [run["seconds"] * factor for _, run in runs]
         cold = [first["seconds"] + second["seconds"] * (factor - 1) for first, second in runs]
@@ -65,9 +64,7 @@ class Bench:
             "warm_range": [round(min(warm), 2), round(max(warm), 2)],
             "cold_process_seconds": round(median(cold) + start_up, 2),
             "warm_process_seconds": round(median(warm) + start_up, 2),
-            "projected_from": f"{count} replicates, {self.unit.points[0].training.epochs} epochs"
-            if factor > 1
-            else None,
+            "projected_from": {"replicates": count, "share_of_rows": 1 / self.case.fewer_rows} if factor > 1 else None,
             "peak_mb": max(run["memory"] for pair in runs for run in pair),
             "scores": runs[0][0]["scores"],
         }

@@ -12,7 +12,7 @@ class Case:
     tolerance: float  # the factor within which the sides' scores must agree
     repeats: int = 3
     timed_replicates: int | None = None  # where each is trained alone, so that a few stand for all
-    timed_epochs: int | None = None
+    fewer_rows: int = 1  # a divisor of the training and test rows, where the whole recipe takes too long
     plain_replicates: int = 1
     cores: int | None = None
     peers: tuple[str, ...] = ("plain", "jax")
@@ -23,6 +23,7 @@ _TRANSFORMER = Case("positional_ramp", "transformer", 32, "mse", 1.5, plain_repl
 CASES = {
     "transformer": _TRANSFORMER,
     "transformer_one_core": replace(_TRANSFORMER, cores=1, peers=("plain",)),
+    "transformer_one_group": replace(_TRANSFORMER, cores=1, peers=("plain",), changed={"training": {"group": 32}}),
     "transformer_compiled": replace(_TRANSFORMER, repeats=2, changed={"training": {"compile": True}}),
     "own_module": replace(
         _TRANSFORMER,
@@ -34,5 +35,5 @@ CASES = {
     "attention_10": Case("waves_skew_10", "attention", 32, "relative_error", 3),
     "last_digit": Case("digit_categorical", "last_digit", 32, "accuracy", 1.15, plain_replicates=2),
     "lstm": Case("roots_lstm", "lstm", 8, "root_mae", 1.5, repeats=2, timed_replicates=2),
-    "lstm_mixed": Case("mixed_lstm", "lstm", 4, "padded_mae", 1.5, repeats=2, timed_replicates=2, timed_epochs=1),
+    "lstm_mixed": Case("mixed_lstm", "lstm", 4, "padded_mae", 1.5, repeats=2, timed_replicates=2, fewer_rows=10),
 }
