@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,7 +91,10 @@ def test_padding_reaches_neither_the_model_nor_the_loss():
 
 
 @pytest.mark.skipif(not should_compile(Training(compile=True), 1, 1), reason="needs Linux and g++")
-def test_a_compiled_step_trains_as_a_traced_one_does():
+def test_a_compiled_step_trains_as_a_traced_one_does_with_spaces_in_its_paths(tmp_path, monkeypatch):
+    (tmp_path / "torch é").symlink_to(Path(torch.__file__).with_name("lib"))
+    monkeypatch.setattr("torch.utils.cpp_extension.TORCH_LIB_PATH", str(tmp_path / "torch é"))
+    monkeypatch.setattr("nofluke.training.compiling.CACHE", tmp_path / "a cache")
     model = AttentionForecaster(width=2)
     jobs = [job_for(WAVES, loss="relative", batch_size=30, epochs=20, compile=each) for each in (True, False)]
     compiled, traced = (model.fit(job) for job in jobs)

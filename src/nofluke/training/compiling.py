@@ -3,12 +3,14 @@
 import hashlib
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from filelock import FileLock
@@ -19,7 +21,7 @@ from nofluke.config.recipe import Training
 from nofluke.environment import CACHE
 from nofluke.training.replay import Step, aten, record
 
-# Compiling takes some 15 s and saves a fraction of a millisecond a step, on a model that is all overhead.
+# Compiling takes 15 to 30 s and saves a fraction of a millisecond a step, on a model that is all overhead.
 _FEWEST_STEPS = 50_000
 _MOST_PARAMETERS = 2_000
 
@@ -77,8 +79,15 @@ def _fingerprint(graph: GraphModule, example: tuple[Tensor, ...]) -> str:
 def _build(graph: GraphModule, example: tuple[Tensor, ...], package: Path) -> None:
     from torch._inductor import aoti_compile_and_package
     from torch._inductor.utils import fresh_cache
+    from torch.utils import cpp_extension
 
-    with tempfile.TemporaryDirectory(dir=package.parent) as folder, fresh_cache(), warnings.catch_warnings():
+    with (
+        tempfile.TemporaryDirectory(dir=package.parent) as folder,
+        fresh_cache(),
+        # PyTorch leaves this path unquoted in the linker's command, where a space would split it.
+        patch.object(cpp_extension, "TORCH_LIB_PATH", shlex.quote(cpp_extension.TORCH_LIB_PATH)),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")
         program = torch.export.export(graph, tuple(each.clone() for each in example))
         draft = aoti_compile_and_package(program, package_path=f"{folder}/step.pt2", inductor_configs=dict(_OPTIONS))
