@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
@@ -14,6 +15,7 @@ from typing import Any
 
 import psutil
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from nofluke.config.imports import load, own_modules
 from nofluke.environment import ALLOCATOR, collect_garbage_rarely
@@ -93,6 +95,7 @@ def _start_worker(reports: Any) -> None:
     global _reports
     _reports = reports
     collect_garbage_rarely()
+    tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     exit_with(psutil.Process(multiprocessing.parent_process().pid))  # type: ignore[union-attr]
