@@ -136,3 +136,10 @@ def test_any_edits_end_as_a_run_from_scratch_does(project, tmp_path, seed):
     shutil.copytree(project / "mlflow_store", scratch / "mlflow_store")  # only to save the time of making one
     scratch.nofluke("run")
     assert project.results() == scratch.results()
+
+
+def test_a_study_finishes_before_the_next_one_trains(project):
+    project.set("variants.ridge.options.penalty", 3.0)  # a packet for each replicate
+    project.set("variants.scaled.training.lr", 0.5)  # one packet
+    output = project.nofluke("run", "--workers", "1")
+    assert output.index("Running stage 'evaluate@line'") < output.index("scaled: 4 replicates in")

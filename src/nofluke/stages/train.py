@@ -55,7 +55,7 @@ def train_all(units: Iterable[TrainUnit]) -> Iterator[TrainUnit]:
                 if ticket in shares:
                     progress.update(variant.unit.name, ticket, shares[ticket] * len(packet.splits))
             # Successes first, so that a failure beside them costs nothing that is done.
-            for future in sorted(finished, key=lambda each: each.exception() is not None):
+            for future in sorted(finished, key=lambda each: (each.exception() is not None, flying[each][0])):
                 ticket, variant, packet = flying.pop(future)
                 try:
                     outcome = future.result()
@@ -95,7 +95,9 @@ def _packets(units: Iterable[TrainUnit], cleanup: ExitStack, progress: Progress)
             return
         variant, packets = dealing.popleft()
         if packet := next(packets, None):
-            dealing.append((variant, packets))
+            # A later study waits its turn, or its long packets would hold up the end of this one.
+            takes_turns = all(other.unit.study == variant.unit.study for other, _ in dealing)
+            dealing.insert(len(dealing) if takes_turns else 0, (variant, packets))
             yield variant, packet
 
 
