@@ -6,6 +6,7 @@ stages:
     params:
     - params.yaml:
     deps:
+    - requirements.txt
     - src
     - data/teacher_240.csv
     outs:
