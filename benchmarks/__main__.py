@@ -42,7 +42,8 @@ class Bench:
         if side == "nofluke":
             return [(side, min(self.cores, -(-self.timed // self.unit.points[0].group)))]
         if self.case.kind == "lstm":
-            return [("keras_jax", 1)] if side == "plain" else [("jax", self.cores), ("keras_jax", self.cores)]
+            fit = f"keras_{self.case.keras_backend}"
+            return [(fit, 1)] if side == "plain" else [("jax", self.cores), ("keras_jax", self.cores)]
         return [("plain", 1)] if side == "plain" else [("jax", self.cores), ("jax", 1)]
 
     def measure(self, side: str) -> dict:
@@ -86,8 +87,8 @@ class Bench:
         if self.case.cores == 1:
             environment["CXX"] = "no-compiler"
         cold = self._once(program, processes, count, environment)
-        # A plain PyTorch or NumPy loop has no cache to fill.
-        return [cold, cold if program == "plain" else self._once(program, processes, count, environment)]
+        has_no_cache = program in ("plain", "keras_torch")
+        return [cold, cold if has_no_cache else self._once(program, processes, count, environment)]
 
     def _once(self, program: str, processes: int, count: int, environment: dict) -> dict:
         orders = []

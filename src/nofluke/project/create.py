@@ -23,7 +23,7 @@ Files = Mapping[str, str | Path]  # a name in the project, and its text or the f
 
 _UNLESS_PRESENT: Files = {
     "Makefile": EXAMPLES / "Makefile",
-    ".gitignore": "__pycache__/\n.venv/\n/plan/\n/data/generated/\n/runs/\n/reports/\n/mlflow_store/\n",
+    ".gitignore": "__pycache__/\n.venv/\n/plan/\n/data/generated/\n/runs/\n/reports/\n/mlflow_store/\n/dvc_plots/\n",
     ".gitattributes": "* text=auto eol=lf\n",
     ".dvcignore": SHIPPED / ".dvcignore",
     ".dvc/config": SHIPPED / ".dvc/config",
