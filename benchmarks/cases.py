@@ -40,6 +40,6 @@ CASES = {
     "last_digit": Case("digit_categorical", "last_digit", 32, "accuracy", 1.15, plain_replicates=2),
     "lstm": _LSTM,
     "lstm_mixed": _MIXED,
-    "lstm_one_core_torch": replace(_LSTM, fewer_rows=5, **_STOCK_ON_TORCH),
+    "lstm_one_core_torch": replace(_LSTM, **_STOCK_ON_TORCH),
     "lstm_mixed_one_core_torch": replace(_MIXED, fewer_rows=50, **_STOCK_ON_TORCH),
 }
