@@ -41,11 +41,11 @@ def _inputs(trained: TrainedVariant, cells: pd.DataFrame, spelling: Spelling) ->
     values = typed(cells, spelling, dict.fromkeys(cells, "f"))
     if values.isna().any(axis=None):
         raise UserError(f"line {values.isna().any(axis=1).idxmax()} has an empty cell")
-    inputs, example = trained.task.read_inputs(values.to_numpy()), trained.dataset.splits(0)["train"].inputs
-    vocabulary = trained.problem.vocabulary
+    inputs, splits = trained.task.read_inputs(values.to_numpy()), trained.dataset.splits(0)
+    example, vocabulary = splits["train"].inputs, trained.problem.vocabulary
     if vocabulary and not np.isin(inputs, np.arange(vocabulary)).all():
         raise UserError(f"the tokens must be whole numbers from 0 to {vocabulary - 1}")
-    lengths = {rows.inputs[0].size: rows.inputs.shape[1:] for rows in trained.dataset.splits(0).values()}
+    lengths = {rows.inputs[0].size: rows.inputs.shape[1:] for rows in splits.values()}
     if inputs.shape[1] not in lengths:
         raise UserError(f"each row has {inputs.shape[1]} values, and this study's inputs have {example[0].size}")
     return inputs.reshape(-1, *lengths[inputs.shape[1]]).astype(example.dtype)

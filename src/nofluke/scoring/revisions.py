@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nofluke.config.params import BASELINES
 from nofluke.errors import UserError
 from nofluke.scoring.intervals import compare
 from nofluke.scoring.results import Comparison, Results
@@ -18,7 +19,7 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     if (study.definitions[metric], study.scales[metric]) != (
         was.definitions[metric],
         was.scales[metric],
-    ) or any(_differs(now, base, name, shared) for name in ("random_guess", "constant")):
+    ) or any(_differs(now, base, name, shared) for name in BASELINES):
         raise UserError(f"{study.name}: {metric} is computed otherwise than at {revision}")
 
     changed = [

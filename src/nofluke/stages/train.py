@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import lru_cache
-from itertools import count, islice
+from itertools import count, groupby, islice
 
 from nofluke.config.units import TrainUnit
 from nofluke.errors import CannotStack, UserError
@@ -83,22 +82,20 @@ def _workers() -> Iterator[Workers]:
 
 
 def _packets(units: Iterable[TrainUnit], cleanup: ExitStack, progress: Progress) -> Iterator[tuple["_Variant", Packet]]:
-    """From two variants in turn, so that one worker does not wait while another compiles their common step."""
-    dataset_of = lru_cache(1)(lambda study: Dataset(DATA / study))
-    waiting, dealing = iter(units), deque[tuple[_Variant, Iterator[Packet]]]()
-    while True:
-        for unit in islice(waiting, 2 - len(dealing)):
-            variant = _Variant(unit, dataset_of(unit.study), cleanup)
-            progress.start(unit.name, variant.waiting)
-            dealing.append((variant, variant.packets()))
-        if not dealing:
-            return
-        variant, packets = dealing.popleft()
-        if packet := next(packets, None):
-            # A later study waits its turn, or its long packets would hold up the end of this one.
-            takes_turns = all(other.unit.study == variant.unit.study for other, _ in dealing)
-            dealing.insert(len(dealing) if takes_turns else 0, (variant, packets))
-            yield variant, packet
+    """Study by study, from two variants in turn, so that no worker waits while another compiles their common step."""
+    for study, waiting in groupby(units, lambda unit: unit.study):
+        dataset, dealing = Dataset(DATA / study), deque[tuple[_Variant, Iterator[Packet]]]()
+        while True:
+            for unit in islice(waiting, 2 - len(dealing)):
+                variant = _Variant(unit, dataset, cleanup)
+                progress.start(unit.name, variant.waiting)
+                dealing.append((variant, variant.packets()))
+            if not dealing:
+                break
+            variant, packets = dealing.popleft()
+            if packet := next(packets, None):
+                dealing.append((variant, packets))
+                yield variant, packet
 
 
 class _Variant:
