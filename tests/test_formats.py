@@ -3,6 +3,8 @@
 import shutil
 
 import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose
 from projects import ROOT, Project
 from sample_tables import shop
 
@@ -10,7 +12,7 @@ import nofluke
 from nofluke.config.params import read_params
 from nofluke.planning.plan import make_plan
 from nofluke.scoring.result_files import read_results
-from nofluke.storage.datasets import Dataset
+from nofluke.storage.datasets import Dataset, attach
 from nofluke.storage.files import DATA, FORMAT
 
 
@@ -40,3 +42,31 @@ def test_a_later_format_is_refused(stored):
 
 def test_arrays_are_stored_with_no_pickle(stored):
     assert {path.suffix for path in stored.path.glob("runs/*/*/*")} == {".json", ".safetensors"}
+
+
+EVERY_MODEL = ROOT / "tests/data/format_1_every_model"
+PREDICTIONS = safetensors.numpy.load_file(EVERY_MODEL / "predictions.safetensors")
+
+
+@pytest.fixture(scope="module")
+def every_model(tmp_path_factory):
+    project = shutil.copytree(EVERY_MODEL, tmp_path_factory.mktemp("stored") / "project")
+    (project / "dvc.yaml").touch()
+    return project
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+@pytest.mark.parametrize("variant", PREDICTIONS)
+def test_every_kind_of_model_predicts_as_it_did_when_it_was_stored(variant, every_model, monkeypatch):
+    monkeypatch.chdir(every_model)
+    dataset = Dataset(DATA / read_params().variants[variant].study)
+    test = attach(dataset.splits(1), dataset.table)["test"]
+    predicted = nofluke.load(variant, replicate=1).predict(test.inputs, test.mask)
+    assert_allclose(predicted, PREDICTIONS[variant], rtol=1e-4, atol=1e-5)
+
+
+def test_a_stored_sweep_and_tuning_open(every_model, monkeypatch):
+    monkeypatch.chdir(every_model)
+    study = read_results("numbers").study
+    assert [trial.setting for trial in study.sweeps["swept"]] == [{"data.train_rows": 10}, {"data.train_rows": 20}]
+    assert study.variants["tuned"].tuning
