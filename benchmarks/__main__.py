@@ -31,9 +31,11 @@ class Bench:
         params = read_params()
         variant = params.variants[case.variant]
         study = params.studies[variant.study]
-        sizes = {key: study.data[key] // case.fewer_rows for key in study.data.keys() & {"train_rows", "test_rows"}}
+        data = case.data or study.data
+        sizes = {key: data[key] // case.fewer_rows for key in data.keys() & {"train_rows", "test_rows"}}
+        study = study.model_copy(update={"data": data | sizes})
         self.unit = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, Sources())
-        self.task = resolve_task(study.data | sizes, study)[0]
+        self.task = resolve_task(study.data, study)[0]
         self.timed = min(case.replicates, max(case.timed_replicates or case.replicates, self.cores))
         self.data = {k: sample_replicate(self.task, study.seed, k, case.replicates) for k in range(self.timed)}
 
@@ -42,8 +44,7 @@ class Bench:
         if side == "nofluke":
             return [(side, min(self.cores, -(-self.timed // self.unit.points[0].group)))]
         if self.case.kind == "lstm":
-            fit = f"keras_{self.case.keras_backend}"
-            return [(fit, 1)] if side == "plain" else [("jax", self.cores), ("keras_jax", self.cores)]
+            return [("keras_jax", 1)] if side == "plain" else [("jax", self.cores), ("keras_jax", self.cores)]
         return [("plain", 1)] if side == "plain" else [("jax", self.cores), ("jax", 1)]
 
     def measure(self, side: str) -> dict:
@@ -84,10 +85,8 @@ class Bench:
         if self.case.kind != "lstm":
             # With these fusions, JAX 0.10 is slower on tiny layers, and attention_10 fails to learn.
             environment["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
-        if self.case.cores == 1:
-            environment["CXX"] = "no-compiler"
         cold = self._once(program, processes, count, environment)
-        has_no_cache = program in ("plain", "keras_torch")
+        has_no_cache = program in ("plain", "nofluke")
         return [cold, cold if has_no_cache else self._once(program, processes, count, environment)]
 
     def _once(self, program: str, processes: int, count: int, environment: dict) -> dict:

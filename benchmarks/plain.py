@@ -1,10 +1,19 @@
 """The write-ups' way: one replicate at a time. Each function returns the test predictions of each."""
 
+from functools import partial
+from itertools import chain, islice
+
 import numpy as np
 import torch
 
 from benchmarks.stock import StockForecaster, StockTransformer, stock_lstm
-from examples.starter.model import Residual
+from nofluke.models.own_network import OwnNetwork
+from nofluke.training.learner import Job
+
+
+def _batches(rows, training):
+    epochs = (torch.randperm(rows).split(training.batch_size) for _ in range(training.steps or training.epochs))
+    return islice(chain.from_iterable(epochs), training.steps)
 
 
 def _fit(build, loss, point, replicates):
@@ -15,12 +24,10 @@ def _fit(build, loss, point, replicates):
         model = build()
         optimizer = torch.optim.Adam(model.parameters(), training.lr, training.betas, training.eps, fused=True)
         inputs, targets = torch.tensor(splits["train"].inputs), torch.tensor(splits["train"].targets)
-        for _ in range(training.epochs):
-            for batch in torch.randperm(len(inputs)).split(training.batch_size):
-                optimizer.zero_grad()
-                wanted = targets[batch]
-                loss(model(inputs[batch]).view_as(wanted), wanted).backward()
-                optimizer.step()
+        for batch in _batches(len(inputs), training):
+            optimizer.zero_grad()
+            loss(model(inputs[batch]), targets[batch]).backward()
+            optimizer.step()
         with torch.no_grad():
             predictions.append(model.eval()(torch.tensor(splits["test"].inputs)).numpy())
     return predictions
@@ -30,8 +37,36 @@ def transformer(point, replicates):
     return _fit(StockTransformer, torch.nn.functional.mse_loss, point, replicates)
 
 
-def own_module(point, replicates):
-    return [each[:, 0] for each in _fit(lambda: Residual(6, 1), torch.nn.functional.mse_loss, point, replicates)]
+def _builder(point, replicates, problem):
+    job = Job(problem, point.training, [], [next(iter(replicates.values()))["train"]])
+    return partial(OwnNetwork.model_validate(point.options).build, job)
+
+
+def own_module(point, replicates, problem):
+    def loss(outputs, targets):
+        if problem.classes:
+            return torch.nn.functional.cross_entropy(outputs.flatten(0, -2), targets.flatten())
+        return torch.nn.functional.mse_loss(outputs[:, 0], targets)
+
+    outputs = _fit(_builder(point, replicates, problem), loss, point, replicates)
+    return [torch.tensor(each).softmax(-1).numpy() if problem.classes else each[:, 0] for each in outputs]
+
+
+def own_keras(point, replicates, problem):
+    """On the torch backend, whose `train_step` is what nofluke records."""
+    import keras
+
+    torch.set_num_threads(1)
+    training, predictions = point.training, []
+    for seed, splits in replicates.items():
+        keras.utils.set_random_seed(seed)
+        model = _builder(point, replicates, problem)()
+        model.compile(keras.optimizers.Adam(training.lr, epsilon=training.eps), "mse")
+        inputs, targets = torch.tensor(splits["train"].inputs), torch.tensor(splits["train"].targets)
+        for batch in _batches(len(inputs), training):
+            model.train_step((inputs[batch], targets[batch]))
+        predictions.append(model.predict(splits["test"].inputs, 1024, 0)[:, 0])
+    return predictions
 
 
 def attention(point, replicates):

@@ -12,8 +12,8 @@ class TrackingError(UserError):
     """MLflow failed. The results are safe in their files."""
 
 
-class CannotStack(Exception):
-    """A group must be trained one replicate at a time, for the reason given."""
+class TrainApart(Exception):
+    """A group's replicates would be trained one after another, so each should go to a core of its own."""
 
 
 def unknown(kind: str, value: object, choices: Iterable[object]) -> UserError:

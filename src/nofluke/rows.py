@@ -3,7 +3,7 @@
 import random
 import sys
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,8 @@ class Problem(Settings):
         return self.design in ("resplit", "rolling")
 
 
-Stream = Literal["data", "weights", "batches", "dropout", "validation", "guess"]
-_STREAMS: tuple[Stream, ...] = ("data", "weights", "batches", "dropout", "validation", "guess")
+Stream = Literal["data", "weights", "batches", "dropout", "validation", "guess", "features", "prediction"]
+_STREAMS = get_args(Stream)
 
 
 class Seeds(NamedTuple):
@@ -102,7 +102,8 @@ def seed_libraries(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+        # `manual_seed` takes a hundred times as long, to queue the same for devices that are not there.
+        (torch.manual_seed if torch.accelerator.is_available() else torch.default_generator.manual_seed)(seed)
 
 
 def check_size(values: int, replicates: int = 1) -> None:

@@ -1,62 +1,144 @@
+"""Keras models give what Keras's own `train_on_batch` gives."""
+
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
-from jobs import batches_of, job_for
-from numpy.testing import assert_allclose
+from jobs import batches_of, job_for, method_of, start_of
+from keras import Input, Sequential, layers
+from numpy.testing import assert_allclose, assert_array_equal
 
 from nofluke.models.own_network import OwnNetwork
 from nofluke.models.seq2seq_lstm import Seq2SeqLSTM
+from nofluke.rows import Problem, Rows
 from nofluke.tasks.last_digit import LastDigit
 from nofluke.tasks.roots import Roots
+from nofluke.tasks.teacher import Teacher
+
+TEACHER = Teacher(train_rows=25, test_rows=30)
+
+
+def own(function, **arguments):
+    return OwnNetwork(source=f"{__name__}:{function.__name__}", arguments=arguments)
+
+
+def in_keras(learner, job, place, optimizer, loss):
+    model, rows = start_of(learner, job, place), job.train[place]
+    model.compile(optimizer, loss)
+    for batch in batches_of(job, place, job.training.epochs):
+        model.train_on_batch(rows.inputs[batch].astype(np.float32), rows.targets[batch])
+    return model.predict(job.validation[place].inputs, verbose=0)
 
 
 @pytest.mark.parametrize(("max_degree", "batch_size", "parameters"), [(5, 64, 198_273), (15, 12, 198_402)])
-def test_the_fast_lstm_trains_as_keras_does(max_degree, batch_size, parameters, tmp_path):
-    import keras
-
+def test_the_lstm_trains_as_keras_does(max_degree, batch_size, parameters, tmp_path):
     task = Roots(max_degree=max_degree, train_rows=2 * batch_size + 5, test_rows=70)
     job = job_for(task, [0], loss="mae", optimizer="keras_adam", eps=1e-7, batch_size=batch_size, epochs=1)
-    stock, rows = Seq2SeqLSTM().stack(job).ordinary_model(), job.train[0]
-    stock.compile("adam", "mae")
-    for batch in batches_of(job, 0, 1):
-        stock.train_on_batch(rows.inputs[batch].astype(np.float32), rows.targets[batch])
-
-    fitted, inputs = Seq2SeqLSTM().fit(job), job.validation[0].inputs
+    fitted = Seq2SeqLSTM().fit(job)
     predicted = fitted.predict(job.validation)[0]
-    assert stock.count_params() == fitted.parameters == parameters
-    assert_allclose(predicted, stock.predict(inputs, verbose=0), atol=2e-5)
+    assert (method_of(fitted), fitted.parameters) == ("compiled", parameters)
+    assert_allclose(predicted, in_keras(Seq2SeqLSTM(), job, 0, "adam", "mae"), atol=2e-5)
 
     Seq2SeqLSTM().restore(job, fitted.weights).model().save(tmp_path / "roots.keras")
     loaded = keras.saving.load_model(tmp_path / "roots.keras")
-    assert {type(layer).__module__.partition(".")[0] for layer in loaded.layers} == {"keras"}
-    assert_allclose(loaded.predict(inputs, verbose=0), predicted, atol=1e-5)
+    assert_allclose(loaded.predict(job.validation[0].inputs, verbose=0), predicted, atol=1e-5)
 
 
-def classifier(input_shape, outputs, penalty=0.0):
-    from keras import Input, Sequential, layers, regularizers
-
-    last = layers.Dense(outputs, "softmax", kernel_regularizer=regularizers.L2(penalty))
-    return Sequential(
-        [
-            Input(input_shape),
-            layers.Embedding(10, 8),
-            layers.Flatten(),
-            layers.BatchNormalization(momentum=0.5),
-            layers.Dropout(0.1),
-            last,
-        ]
-    )
+def constrained():
+    first = layers.Dense(5, "tanh", kernel_constraint=keras.constraints.MaxNorm(0.5), kernel_regularizer="l2")
+    return Sequential([Input((6,)), first, layers.Dense(1, kernel_constraint=keras.constraints.NonNeg())])
 
 
-def test_a_users_keras_model_with_a_softmax_state_and_a_penalty():
-    job = job_for(LastDigit(length=3, train_rows=200, test_rows=50), [0], lr=0.05, epochs=4)
-    source = f"{__name__}:classifier"
-    plain, again, shrunk = (OwnNetwork(source=source, arguments={"penalty": each}).fit(job) for each in (0.0, 0.0, 1.0))
-    probabilities, test = plain.predict(job.validation)[0], job.validation[0]
+def normalised():
+    hidden = [layers.Dense(5, use_bias=False), layers.BatchNormalization(momentum=0.5), layers.Activation("gelu")]
+    return Sequential([Input((6,)), *hidden, layers.LayerNormalization(), layers.Dense(1, activity_regularizer="l1")])
+
+
+def sequence_layers():
+    x = layers.Conv1D(4, 2, padding="same")(layers.Reshape((6, 1))(inputs := Input((6,))))
+    x = layers.MaxPooling1D()(x + layers.MultiHeadAttention(2, 2, use_bias=False)(x, x, use_causal_mask=True))
+    return keras.Model(inputs, layers.Dense(1)(layers.GRU(3)(layers.SimpleRNN(3, return_sequences=True)(x))))
+
+
+class OwnLoss(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = layers.Dense(1)
+
+    def call(self, x):
+        return self.dense(x)
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        return super().compute_loss(x, y, y_pred, sample_weight, training) + 3 * keras.ops.mean((y_pred - 2) ** 2)
+
+
+@pytest.mark.parametrize("compile", [True, False])
+@pytest.mark.parametrize("model", [constrained, normalised, sequence_layers, OwnLoss])
+def test_constraints_penalties_and_a_models_own_loss_are_kept(model, compile):
+    job = job_for(TEACHER, lr=0.03, eps=1e-7, batch_size=10, epochs=2, compile=compile)
+    fitted = own(model).fit(job)
+    assert (method_of(fitted) == "compiled") == compile, method_of(fitted)
+    expected = in_keras(own(model), job, 1, keras.optimizers.Adam(0.03), "mse")
+    assert_allclose(fitted.predict(job.validation)[1], expected[:, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("training", "optimizer"),
+    [
+        ({"optimizer": "sgd", "momentum": 0.9, "clip": 0.1}, lambda: keras.optimizers.SGD(0.03, 0.9, global_clipnorm=0.1)),
+        ({"optimizer": "adamw", "weight_decay": 0.5, "eps": 1e-7}, lambda: keras.optimizers.AdamW(0.03, 0.5)),
+    ],
+)
+def test_kerass_own_optimisers_are_used(training, optimizer):
+    job = job_for(TEACHER, [0], lr=0.03, batch_size=10, epochs=3, **training)
+    fitted = own(constrained).fit(job)
+    assert method_of(fitted) == "compiled"
+    assert_allclose(fitted.predict(job.validation)[0], in_keras(own(constrained), job, 0, optimizer(), "mse")[:, 0], atol=1e-5)
+
+
+def sigmoid_then_flatten():
+    return Sequential([Input((6,)), layers.Dense(1, "sigmoid"), layers.Flatten()])
+
+
+def test_a_sigmoid_before_a_last_reshaping_is_not_applied_twice():
+    job = job_for(TEACHER, [0], lr=0.1, eps=1e-7, batch_size=10, epochs=3)
+    train, test = ([Rows(each.inputs, (each.inputs[:, 0] > 0).astype(int))] for each in (*job.train, *job.validation))
+    job = replace(job, problem=Problem(labels=[0, 1]), train=train, validation=test)
+    expected = in_keras(own(sigmoid_then_flatten), job, 0, keras.optimizers.Adam(0.1), "binary_crossentropy")
+    assert_allclose(own(sigmoid_then_flatten).fit(job).predict(test)[0][:, 1:], expected, atol=1e-5)
+
+
+def classifier(input_shape, outputs):
+    hidden = [layers.Embedding(10, 8), layers.Flatten(), layers.GaussianNoise(0.1), layers.Dropout(0.1, seed=3)]
+    return Sequential([Input(input_shape), *hidden, layers.Dropout(0.1), layers.Dense(outputs, "softmax")])
+
+
+def test_a_classifier_with_random_layers_is_compiled_and_repeatable():
+    jobs = [job_for(LastDigit(length=3, train_rows=200, test_rows=50), group, lr=0.05, epochs=4) for group in ([0, 1], [1])]
+    pair, alone = (own(classifier).fit(job) for job in jobs)
+    test = jobs[1].validation[0]
+    probabilities = alone.predict([test])[0]
+    assert method_of(pair) == "compiled"
     assert probabilities[np.arange(50), test.targets].mean() > 0.9
-    assert_allclose(plain.model().predict(test.inputs, verbose=0), probabilities, atol=1e-5)
-    assert (again.predict(job.validation)[0] == probabilities).all()
-    assert np.abs(shrunk.weights[0]["trained.3"]).mean() < np.abs(plain.weights[0]["trained.3"]).mean() / 3
-    restored = OwnNetwork(source=source, arguments={}).restore(replace(job, validation=[]), plain.weights)
-    assert_allclose(restored.predict(job.validation)[0], probabilities, atol=1e-6)
+    assert_array_equal(pair.predict(jobs[0].validation)[1], probabilities)
+    assert_allclose(alone.model().predict(test.inputs, verbose=0), probabilities, atol=1e-5)
+    assert_allclose(own(classifier).restore(jobs[1], alone.weights).predict([test])[0], probabilities, atol=1e-6)
+
+
+class Averaging(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = layers.Dense(1)
+
+    def call(self, x, mask=None):
+        return self.dense(x if mask is None else x * mask)
+
+
+def test_the_padding_mask_reaches_the_call_in_training_and_in_prediction():
+    job, mask = job_for(TEACHER, [0], epochs=3, lr=0.1), np.tile(np.arange(6) < 4, (25, 1))
+    inputs, targets = job.train[0].inputs, job.train[0].targets
+    clean, spoilt = ([Rows(each, targets, mask)] for each in (inputs, np.where(mask, inputs, 99)))
+    fits = [own(Averaging).fit(replace(job, train=rows)) for rows in (clean, spoilt)]
+    assert method_of(fits[0]) == "compiled"
+    assert_array_equal(fits[0].predict(clean), fits[1].predict(spoilt))

@@ -1,122 +1,430 @@
-"""Users' ordinary modules train as they would in a plain loop, stacked or not."""
+"""Users' modules give what a loop written by hand gives, whether they are compiled or not."""
+
+import itertools
+import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from jobs import batches_of, job_for
-from numpy.testing import assert_allclose
+from jobs import by_hand, job_for, method_of, start_of
+from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
-from nofluke.errors import CannotStack, UserError
+from nofluke.compiler.lower.operators import OPERATORS, lowering_of
+from nofluke.compiler.program import program_of
+from nofluke.errors import TrainApart, UserError
 from nofluke.models.own_network import OwnNetwork
+from nofluke.rows import Problem, Rows
 from nofluke.tasks.teacher import Teacher
 
-TEACHER = Teacher(train_rows=25, test_rows=9)
+TEACHER = Teacher(train_rows=25, test_rows=30)
+CALLS = {"so far": 0}
+SHARED = torch.zeros(6)
 
 
-def frozen_first(inputs, outputs):
-    return nn.Sequential(nn.Linear(inputs, 5).requires_grad_(False), nn.Tanh(), nn.Linear(5, outputs))
-
-
-def lazy():
-    return nn.Sequential(nn.LazyLinear(4), nn.ReLU(), nn.LazyLinear(1))
-
-
-def batch_norm(inputs):
-    return nn.Sequential(nn.Linear(inputs, 5, bias=False), nn.BatchNorm1d(5), nn.Linear(5, 1))
-
-
-class Recurrent(nn.Module):
+class Base(nn.Module):
     def __init__(self):
         super().__init__()
-        self.lstm, self.last = nn.LSTM(1, 4, batch_first=True), nn.Linear(4, 1)
+        self.first, self.middle, self.last = nn.Linear(6, 8), nn.Linear(8, 8), nn.Linear(8, 1)
+        self.setup()
+
+    def setup(self):
+        pass
+
+    def before(self, x):
+        return x
 
     def forward(self, x):
-        return self.last(self.lstm(x[..., None])[0][:, -1])
+        return self.last(self.middle(self.first(self.before(x)).tanh()).tanh())
 
 
-class Branching(nn.Linear):
+class Frozen(Base):
+    def setup(self):
+        self.first.requires_grad_(False)
+        self.unused = nn.Linear(2, 2)
+
+
+class Lazy(Base):
+    def setup(self):
+        self.first = nn.LazyLinear(8)
+
+
+class Tied(Base):
+    def setup(self):
+        self.other = nn.Linear(6, 8)
+        self.other.weight = self.first.weight
+
+    def before(self, x):
+        return x + self.other(x)[:, :6]
+
+
+class GradientHook(Base):
+    def setup(self):
+        kept = torch.rand(8, 8) < 0.5
+        self.middle.weight.register_hook(lambda gradient: gradient * kept)
+
+
+class MaxNorm(Base):
+    def before(self, x):
+        self.middle.weight.data = torch.renorm(self.middle.weight.data, 2, 0, 0.25)
+        return x
+
+
+class AssignedBuffer(Base):
+    def setup(self):
+        self.register_buffer("mean", torch.zeros(6))
+
+    def before(self, x):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+        return x - self.mean
+
+
+class SwappedBuffers(Base):
+    def setup(self):
+        self.one, self.other = torch.zeros(6), torch.rand(6)
+
+    def before(self, x):
+        if self.training:
+            self.one, self.other = self.other, self.one
+        return x + self.one
+
+
+class ThroughAList(Base):
+    def setup(self):
+        self.listed = [self.first.weight, self.first.bias]
+
+    def before(self, x):
+        return x + (x @ self.listed[0].T + self.listed[1])[:, 2:]
+
+
+class BatchNorm(Base):
+    def setup(self):
+        self.norm = nn.BatchNorm1d(6)
+
+    def before(self, x):
+        return self.norm(x)
+
+
+class BatchStatistics(BatchNorm):
+    def setup(self):
+        self.norm = nn.BatchNorm1d(6, track_running_stats=False)
+
+
+class RandomFeatures(Base):
+    def setup(self):
+        self.projection, self.order, self.scale = torch.randn(6, 6), np.random.permutation(6), random.random()
+
+    def before(self, x):
+        return (x[:, self.order] @ self.projection * self.scale).cos()
+
+
+class StartsFromData(Base):
+    def setup(self):
+        self.shift, self.ready = nn.Parameter(torch.zeros(6)), False
+
+    def before(self, x):
+        if not self.ready:
+            self.shift.data, self.ready = 3 - x.mean(0), True
+        return x + self.shift
+
+
+class StartsFromDataByABuffer(Base):
+    def setup(self):
+        self.register_buffer("ready", torch.tensor(False))
+
+    def before(self, x):
+        if not self.ready:
+            self.first.bias.data += x.sum()
+            self.ready.fill_(True)
+        return x
+
+
+class ReadsASetting(Base):
+    def setup(self):
+        self.register_buffer("power", torch.randint(1, 4, ()))
+
+    def before(self, x):
+        return x ** self.power.item()
+
+
+class SpectralNorm(Base):
+    def setup(self):
+        nn.utils.parametrizations.spectral_norm(self.middle)
+
+
+class ScaledInEval(Base):
+    def train(self, mode=True):
+        if mode != self.training:
+            self.last.weight.data *= 0.5 if mode else 2
+        return super().train(mode)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class OwnBackward(Base):
+    def forward(self, x):
+        return self.last(Reversal.apply(3 * self.first(x)))
+
+
+class Counter(Base):
+    def setup(self):
+        self.calls = 0
+
+    def count(self):
+        self.calls += 1
+        return self.calls
+
+    def before(self, x):
+        return -x if self.count() > 10 else x
+
+
+class CounterInABuffer(Counter):
+    def setup(self):
+        self.register_buffer("calls", torch.tensor(0))
+
+
+class CounterInAGlobal(Counter):
+    def setup(self):
+        CALLS["so far"] = 0
+
+    def count(self):
+        CALLS["so far"] += 1
+        return CALLS["so far"] if self.training else 99
+
+
+class CounterInAClosure(Counter):
+    def setup(self):
+        calls = 0
+
+        def count():
+            nonlocal calls
+            return (calls := calls + 1)
+
+        self.count = count
+
+
+class CounterInAnIterator(Counter):
+    def setup(self):
+        self.count = itertools.count().__next__
+
+
+class CounterInAGenerator(Counter):
+    def setup(self):
+        self.counts = (n for n in range(1000))
+
+    def count(self):
+        return next(self.counts)
+
+
+class CounterInAHook(Base):
+    def setup(self):
+        seen = []
+        self.last.weight.register_hook(lambda gradient: seen.append(1) or gradient * (len(seen) < 8))
+
+
+class Branching(Base):
+    def before(self, x):
+        return x if x.max() < 0.97 else -x
+
+
+class ThroughNumPy(Base):
+    def before(self, x):
+        return x * float(np.asarray(x).max() < 0.99)
+
+
+class Selecting(Base):
+    def before(self, x):
+        return x - x[x > 0].mean()
+
+
+class Sorting(Base):
+    def before(self, x):
+        return x.sort(1).values
+
+
+class NumPyNoise(Base):
+    def before(self, x):
+        return x + torch.tensor(np.random.normal(size=6), dtype=x.dtype) * self.training
+
+
+class RarelySkips(Base):
+    def before(self, x):
+        return x * (not self.training or random.random() < 0.8)
+
+
+class OwnGenerator(Base):
+    def before(self, x):
+        return x + torch.randn(6, generator=torch.Generator().manual_seed(0))
+
+
+class Reseeding(Base):
+    def before(self, x):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return x + torch.randn(6)
+
+
+class WritesAGlobal(Base):
+    def before(self, x):
+        return x - SHARED.copy_(x.mean(0))
+
+
+COMPILED = [Base, Frozen, Lazy, Tied, GradientHook, MaxNorm, AssignedBuffer, SwappedBuffers, ThroughAList, BatchNorm]
+COMPILED += [BatchStatistics, RandomFeatures, StartsFromData, StartsFromDataByABuffer, ReadsASetting, SpectralNorm]
+COMPILED += [ScaledInEval, OwnBackward]
+PLAIN = {
+    Counter: "it changes `calls`",
+    CounterInABuffer: "reads a value that changes",
+    CounterInAGlobal: "it changes `so far`",
+    CounterInAClosure: "it changes `calls`",
+    CounterInAnIterator: "it changes `count`",
+    CounterInAGenerator: "it changes `counts`",
+    CounterInAHook: "it changes `seen`",
+    Branching: "a branch on data",
+    ThroughNumPy: "reads a value that changes",
+    Selecting: "shape depends on the data",
+    Sorting: "the operator `sort`",
+    NumPyNoise: "`numpy.random`",
+    RarelySkips: "`random`",
+    OwnGenerator: "`torch.Generator`",
+    Reseeding: "random seed",
+    WritesAGlobal: "all replicates share",
+}
+
+
+def own(model, **arguments):
+    return OwnNetwork(source=f"{__name__}:{model.__name__}", arguments=arguments)
+
+
+def small_job(**training):
+    return job_for(TEACHER, [0, 1, 2], **{"batch_size": 10, "epochs": 5, "lr": 0.02} | training)
+
+
+def expected(model, job, **options):
+    return [by_hand(start_of(own(model), job, k), job, k, **options) for k in range(len(job.seeds))]
+
+
+@pytest.mark.parametrize("model", COMPILED)
+def test_a_module_is_compiled_and_trains_as_by_hand(model):
+    job = small_job()
+    fitted = own(model).fit(job)
+    assert method_of(fitted) == "compiled"
+    assert_allclose(fitted.predict(job.validation), expected(model, job), atol=3e-5)
+
+
+@pytest.mark.parametrize("model", PLAIN)
+def test_what_a_recording_would_miss_runs_the_plain_loop_and_says_why(model):
+    job = small_job()
+    fitted = own(model).fit(job)
+    assert method_of(fitted).startswith("plain loop: ")
+    assert PLAIN[model] in method_of(fitted)
+    assert_array_equal(fitted.predict(job.validation), expected(model, job))
+
+
+class Dropping(Base):
+    def before(self, x):
+        return nn.functional.dropout(x, 0.3, self.training)
+
+
+@pytest.mark.parametrize("model", [Dropping, BatchNorm, MaxNorm])
+def test_without_compiling_the_bits_are_those_of_a_loop_by_hand(model):
+    job = small_job(compile=False)
+    assert_array_equal(own(model).fit(job).predict(job.validation), expected(model, job))
+
+
+@pytest.mark.parametrize("model", [AssignedBuffer, SwappedBuffers, BatchNorm, StartsFromData, Counter, Lazy, Tied])
+def test_stored_weights_give_the_same_predictions(model):
+    job = small_job()
+    fitted = own(model).fit(job)
+    restored = own(model).restore(job, fitted.weights)
+    assert_allclose(restored.predict(job.validation), fitted.predict(job.validation), atol=1e-5)
+
+
+def test_a_wrong_lowering_is_caught_by_the_check(monkeypatch, request):
+    for forget in (lowering_of.cache_clear, program_of.cache_clear):
+        forget()
+        request.addfinalizer(forget)
+    monkeypatch.setitem(OPERATORS, "tanh_backward", lambda grad, y: grad * (1.01 - y * y))
+    assert method_of(own(Base).fit(small_job())) == "plain loop: a compiled step did not give PyTorch's result"
+
+
+def test_batch_norm_with_unequal_splits_and_a_last_batch_of_one_row():
+    job = small_job()
+    job.train[1], job.train[2] = job.train[1].take(np.arange(14)), job.train[2].take(np.arange(21))
+    fitted = own(BatchStatistics).fit(job)
+    assert (method_of(fitted), fitted.history.steps) == ("compiled", [15, 10, 10])
+    for k in range(2):
+        wanted = by_hand(start_of(own(BatchStatistics), job, k), job, k)
+        assert_allclose(fitted.predict(job.validation)[k], wanted, atol=1e-5)
+    plain = own(BatchStatistics).fit(replace(job, training=job.training.model_copy(update={"compile": False})))
+    assert_allclose(fitted.predict(job.validation), plain.predict(job.validation), atol=1e-5)
+    assert own(Base).fit(job).history.steps == [15, 10, 15]
+
+
+class Padded(nn.Module):
     def __init__(self):
-        super().__init__(6, 1)
+        super().__init__()
+        self.embedding, self.last = nn.Embedding(6, 4, padding_idx=0), nn.Linear(4, 1)
 
     def forward(self, x):
-        return super().forward(x if x.sum() > 0 else -x)
+        return self.last(self.embedding(x).sum(1))
 
 
-class RandomFeatures(nn.Linear):
-    def __init__(self):
-        super().__init__(8, 1)
-        self.projection = torch.randn(6, 8)
-
-    def forward(self, x):
-        return super().forward((x @ self.projection).cos())
+def token_job():
+    tokens = np.random.default_rng(0).integers(6, size=(3, 40, 5))
+    rows = [Rows(each, np.float32(each.sum(1) / 10)) for each in tokens]
+    return replace(small_job(), problem=Problem(vocabulary=6), train=rows, validation=rows[::-1])
 
 
-def encoder():
-    layer = nn.TransformerEncoderLayer(2, 1, 4, dropout=0.3, batch_first=True)
-    return nn.Sequential(nn.Dropout(0.2), nn.Unflatten(1, (3, 2)), layer, nn.Flatten(), nn.Linear(6, 1))
+def test_the_padding_row_of_an_embedding_stays_zero_in_every_replicate():
+    job = token_job()
+    fitted = own(Padded).fit(job)
+    assert method_of(fitted) == "compiled"
+    assert not any(each["embedding.weight"][0].any() for each in fitted.weights)
+    assert_allclose(fitted.predict(job.validation), expected(Padded, job), atol=1e-5)
+
+
+def test_a_token_outside_the_vocabulary_raises_pytorchs_own_error():
+    job = token_job()
+    fitted = own(Padded).fit(job)
+    job.train[2].inputs[17, 3] = 10**9
+    with pytest.raises(IndexError):
+        own(Padded).fit(job)
+    with pytest.raises(IndexError):
+        fitted.predict(job.train)
+
+
+def smooth(predicted, target):
+    return nn.functional.smooth_l1_loss(predicted.view_as(target), target, beta=0.1)
+
+
+def test_a_users_loss_is_compiled_too():
+    job = small_job(loss=f"{__name__}:smooth")
+    fitted = own(Base).fit(job)
+    assert method_of(fitted) == "compiled"
+    assert_allclose(fitted.predict(job.validation), expected(Base, job, loss=smooth), atol=1e-5)
+
+
+def test_replicates_that_are_trained_one_by_one_ask_for_a_core_each():
+    own(Base).fit(replace(small_job(), may_split=True))
+    with pytest.raises(TrainApart):
+        own(Branching).fit(replace(small_job(), may_split=True))
 
 
 def too_wide():
     return nn.Linear(6, 3)
 
 
-def smooth(predicted, target):
-    return nn.functional.smooth_l1_loss(predicted, target, beta=0.1)
-
-
-def own(name):
-    return OwnNetwork(source=f"{__name__}:{name}", arguments={})
-
-
-def plain_loop(name, job, place, loss=nn.functional.mse_loss):
-    torch.manual_seed(job.seeds[place].integer("weights"))
-    model, rows = own(name).build(job), job.train[place]
-    model.eval()(torch.tensor(rows.inputs))
-    optimizer = torch.optim.Adam(model.train().parameters(), job.training.lr)
-    for batch in batches_of(job, place, job.training.epochs):
-        optimizer.zero_grad()
-        loss(model(torch.tensor(rows.inputs[batch]))[:, 0], torch.tensor(rows.targets[batch])).backward()
-        optimizer.step()
-    return model.eval()(torch.tensor(job.validation[place].inputs))[:, 0].detach()
-
-
-@pytest.mark.parametrize("name", ["frozen_first", "lazy"])
-def test_a_stackable_module_with_a_users_loss(name):
-    job = job_for(TEACHER, batch_size=10, epochs=3, lr=0.01, loss=f"{__name__}:smooth")
-    fitted = own(name).fit(job)
-    assert fitted.history.method.startswith("stacked by vmap")
-    assert_allclose(fitted.predict(job.validation)[1], plain_loop(name, job, 1, smooth), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("batch_norm", "running statistics"),
-        ("Recurrent", "vmap"),
-        ("Branching", "control flow"),
-        ("RandomFeatures", "projection"),
-    ],
-)
-def test_a_module_that_cannot_be_stacked_says_why_and_trains_alone(name, reason):
-    with pytest.raises(CannotStack, match=reason):
-        own(name).fit(job_for(TEACHER))
-    job = job_for(TEACHER, [1], batch_size=10, epochs=3, lr=0.01)
-    fitted, expected = own(name).fit(job), plain_loop(name, job, 0)
-    assert_allclose(fitted.predict(job.validation)[0], expected, atol=1e-5)
-    ordinary = own(name).restore(job, fitted.weights).model()
-    assert_allclose(ordinary(torch.tensor(job.validation[0].inputs)).detach()[:, 0], expected, atol=1e-5)
-
-
-def test_dropout_under_vmap_does_not_depend_on_the_group():
-    jobs = [job_for(TEACHER, group, batch_size=10, epochs=2, lr=0.01) for group in ([0, 1, 2], [2, 5])]
-    fits = [own("encoder").fit(job) for job in jobs]
-    assert all(fitted.history.method.startswith("stacked by vmap") for fitted in fits)
-    three, two = (fitted.predict(job.validation) for fitted, job in zip(fits, jobs, strict=True))
-    assert_allclose(three[2], two[0], atol=1e-3)
-    assert np.abs(three[2] - three[1]).max() > 0.01
-
-
 def test_a_wrong_output_shape_is_not_broadcast():
     with pytest.raises(UserError, match=r"returns \[25, 3\], but the task needs \[25\]"):
-        own("too_wide").fit(job_for(TEACHER, [0]))
+        own(too_wide).fit(job_for(TEACHER, [0]))

@@ -1,17 +1,15 @@
 """Each replicate trains as if it were alone."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from jobs import batches_of, job_for
+from jobs import batches_of, job_for, method_of, start_of
 from numpy.testing import assert_allclose, assert_array_equal
-from projects import ROOT, Project
 
-from nofluke.config.recipe import Training
+from nofluke.compiler.native import jit
+from nofluke.compiler.replay import ReplayMachine
 from nofluke.errors import UserError
 from nofluke.models.attention_forecaster import AttentionForecaster
 from nofluke.models.mlp import MLP
@@ -21,10 +19,9 @@ from nofluke.rows import Rows, Seeds
 from nofluke.tasks.last_digit import LastDigit
 from nofluke.tasks.teacher import Teacher
 from nofluke.tasks.waves import Waves
-from nofluke.training.batches import Pool
-from nofluke.training.compiling import should_compile
-from nofluke.training.dropout import Dropout, Masks
-from nofluke.training.levenberg_marquardt import _Errors, _rollouts
+from nofluke.training.batches import Batch
+from nofluke.training.levenberg_marquardt import Errors, rollouts
+from nofluke.training.row_functions import RowFunctions
 
 TEACHER = Teacher(train_rows=25, test_rows=40)
 WAVES = Waves(points=40, test_curves=1)
@@ -42,7 +39,29 @@ def test_a_replicate_is_unchanged_by_its_neighbours_even_one_that_diverges():
     assert np.isnan(beside_nan[0]).all()
     assert_array_equal(beside_nan[1:], together[1:])
     alone = predictions(Transformer(), job_for(TEACHER, [2], batch_size=10, epochs=3, clip=1.0))
-    assert_allclose(alone[0], together[2], atol=1e-5)
+    assert_array_equal(alone[0], together[2])
+
+
+@pytest.mark.parametrize("model", [Transformer(), Transformer(width=64, heads=4, feedforward=200), MLP(hidden=[300] * 2)])
+def test_the_bits_depend_on_neither_the_vector_width_nor_the_group(model, monkeypatch):
+    job, results = job_for(TEACHER, range(9), batch_size=16, epochs=2, lr=0.01), []
+    without_avx512 = jit.host().features.replace("+avx512", "-avx512").replace("+evex512", "-evex512")
+    for target in [jit.Target("", without_avx512, lanes, 16) for lanes in (4, 8)] + [jit.host()._replace(lanes=16)]:
+        monkeypatch.setattr("nofluke.compiler.native.machine.host", lambda target=target: target)
+        results.append(predictions(model, job))
+    assert_array_equal(results[0], results[1])
+    assert_array_equal(results[0], results[2])
+    assert_array_equal(predictions(model, job_for(TEACHER, [7, 2], batch_size=16, epochs=2, lr=0.01))[1], results[0][2])
+
+
+def test_the_replay_for_a_gpu_trains_as_the_machine_code_does(monkeypatch):
+    job = job_for(TEACHER, [0, 1, 2], batch_size=10, epochs=6, lr=0.01, patience=2, clip=1.0, schedule="cosine")
+    native = Transformer().fit(job)
+    for module in ("rehearsal", "compiled"):
+        monkeypatch.setattr(f"nofluke.training.{module}.make_machine", lambda states, *_: ReplayMachine(states, "cpu"))
+    replayed = Transformer().fit(job)
+    assert (method_of(replayed), replayed.history.steps) == ("compiled", native.history.steps)
+    assert_allclose(replayed.predict(job.validation), native.predict(job.validation), atol=1e-3)
 
 
 def test_init_seed_shifts_only_the_weights():
@@ -52,24 +71,15 @@ def test_init_seed_shifts_only_the_weights():
     assert len({Seeds(3, k).integer(name) for k in (0, 1) for name in streams}) == 12
 
 
-def test_dropout_keeps_its_share_and_the_mean():
-    masks, ones = Masks([Seeds(0, 0), Seeds(0, 1)]), torch.ones(2, 50_000)
-    Dropout(masks, ones)(ones, 0.25)
-    first, second = (Dropout(masks, kept)(ones, 0.25) for kept in masks.draw(np.ones((2, 2), bool), ones))
-    assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.005)
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    assert not torch.equal(first, second)
-    assert not torch.equal(first[0], first[1])
-
-
 def test_a_budget_in_steps_can_end_inside_an_epoch():
     history = MLP().fit(job_for(TEACHER, batch_size=10, steps=7)).history
     assert history.steps == [7, 7]
     assert [len(each) for each in history.losses] == [3, 3]
 
 
-def test_early_stopping_gives_each_replicate_its_own_best_weights():
-    job = job_for(TEACHER, [0, 1, 2], lr=0.05, epochs=200, patience=3, precision="float64")
+@pytest.mark.parametrize("compile", [True, False])
+def test_early_stopping_gives_each_replicate_its_own_best_weights(compile):
+    job = job_for(TEACHER, [0, 1, 2], lr=0.05, epochs=200, patience=3, precision="float64", compile=compile)
     stopped = MLP(hidden=[8]).fit(job)
     assert len(set(stopped.history.steps)) > 1
     assert max(stopped.history.steps) < 200
@@ -88,26 +98,6 @@ def test_padding_reaches_neither_the_model_nor_the_loss():
         for rows in (Rows(inputs, targets, mask), Rows(*spoilt, mask))
     )
     assert_allclose(clean, dirty, atol=1e-6)
-
-
-@pytest.mark.skipif(not should_compile(Training(compile=True), 1, 1), reason="needs Linux and g++")
-def test_a_compiled_step_trains_as_a_traced_one_does_with_spaces_in_its_paths(tmp_path, monkeypatch):
-    (tmp_path / "torch é").symlink_to(Path(torch.__file__).with_name("lib"))
-    monkeypatch.setattr("torch.utils.cpp_extension.TORCH_LIB_PATH", str(tmp_path / "torch é"))
-    monkeypatch.setattr("nofluke.training.compiling.CACHE", tmp_path / "a cache")
-    model = AttentionForecaster(width=2)
-    jobs = [job_for(WAVES, loss="relative", batch_size=30, epochs=20, compile=each) for each in (True, False)]
-    compiled, traced = (model.fit(job) for job in jobs)
-    assert (compiled.history.method, traced.history.method) == ("stacked and compiled", "stacked and traced")
-    assert_allclose(compiled.predict(jobs[0].validation), traced.predict(jobs[0].validation), atol=1e-4)
-    assert_allclose(compiled.history.losses, traced.history.losses, rtol=1e-4)
-
-
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_a_missing_or_broken_compiler_costs_no_result(compiler):
-    script = "from test_replicates import *; print(MLP(hidden=[]).fit(job_for(TEACHER, steps=2, compile=True)).history)"
-    settings = {"CXX": compiler, "PYTHONPATH": "training"}
-    assert "stacked and traced" in Project(ROOT / "tests").call(sys.executable, "-c", script, env=settings)
 
 
 def test_large_products_and_bfloat16_agree_with_float64():
@@ -136,15 +126,27 @@ def test_cuda_trains_alike_or_says_that_there_is_no_gpu():
 
 def test_an_absurd_model_is_refused_before_it_is_built():
     with pytest.raises(UserError, match="over the limit"):
-        MLP(hidden=[8192] * 200).stack(job_for(TEACHER))
+        MLP(hidden=[8192] * 200).build(job_for(TEACHER))
 
 
-def test_the_jacobian_of_a_rollout_is_autograds():
-    job = job_for(WAVES, [0], precision="float64")
-    stack = AttentionForecaster(width=3, init_scale=0.5).stack(job)
-    errors = _Errors(stack, _rollouts(job, Pool(job.train, job.problem, stack.flat), horizon=6))
-    expected = torch.autograd.functional.jacobian(lambda flat: errors.residuals(flat)[0][0, ::50], stack.flat)
-    torch.testing.assert_close(errors.linearised(stack.flat)[1][0, ::50], expected[:, 0])
+@pytest.mark.parametrize("compile", [True, False])
+def test_the_jacobian_of_a_rollout_is_that_of_finite_differences(compile):
+    job = job_for(WAVES, [0], precision="float64", compile=compile)
+    trainable, rows = AttentionForecaster(width=3, init_scale=0.5).trainable(job, 0), Batch.of(job.train[0], job.problem, job.training)
+    functions = RowFunctions([trainable], rows)
+    errors, flat = Errors(functions, rollouts(job, [rows], horizon=6)), torch.nn.utils.parameters_to_vector(trainable.parameters()).detach()[None]
+    differences = [errors.residuals(flat + step)[0] - errors.residuals(flat - step)[0] for step in 1e-6 * torch.eye(13).double()]
+    assert (functions.method == "compiled") == compile
+    torch.testing.assert_close(errors.linearised(flat)[1], torch.stack(differences, dim=-1) / 2e-6)
+
+
+def test_levenberg_marquardt_fits_a_transformer_on_unequal_rows():
+    job = job_for(TEACHER, optimizer="levenberg_marquardt", steps=15, precision="float64")
+    job.train[1] = job.train[1].take(np.arange(18))
+    fitted = Transformer(layers=1, head=[], embedding_scale=1.0).fit(job)
+    assert method_of(fitted) == "compiled"
+    for predicted, rows in zip(fitted.predict(job.train), job.train, strict=True):
+        assert np.mean((predicted - rows.targets) ** 2) < rows.targets.var() / 100
 
 
 def test_levenberg_marquardt_solves_a_linear_problem_as_numpy_does():
@@ -163,7 +165,7 @@ def test_the_sigmoid_layer_follows_the_published_rule(encoding):
         return digits if encoding == "raw" else digits / 10 + 0.05
 
     targets = np.eye(10)[rows.targets] * 0.98 + 0.01 if encoding == "categorical" else encode(rows.targets)[:, None]
-    weights = job.seeds[1].rng("weights").normal(0, 7**-0.5, (targets.shape[1], 7))
+    weights = start_of(SigmoidLayer(encoding=encoding), job, 1).weight.detach().double().numpy()
     for [row] in batches_of(job, 1, 2):
         x, y = encode(rows.inputs[row]), targets[row]
         z = 1 / (1 + np.exp(-weights @ x))

@@ -40,7 +40,7 @@ def determinant(layer, z):
 def test_the_mixing_is_orthogonal(weighting, steps):
     layer, z = layer_and_input(weighting, steps)
     identity = torch.eye(steps, dtype=torch.float64)
-    mixing = layer.mix(identity[None, ..., None], z[None, ..., None])[0, ..., 0]
+    mixing = layer.mix(identity, z)
     assert_close(mixing @ mixing.T, identity)
     assert_close(layer(z), z @ mixing)
 
@@ -63,7 +63,7 @@ def test_gradients(weighting, steps):
 def test_published_parameter_counts(width, counts):
     job = job_for(Waves(points=10), [0])
     models = [AttentionForecaster(width=width, attention=each) for each in ("skew", "arbitrary", "identity")]
-    assert [model.stack(job).flat.shape[1] for model in models] == counts
+    assert [sum(each.numel() for each in model.build(job).parameters()) for model in models] == counts
 
 
 @pytest.mark.parametrize("attention", ["skew", "arbitrary", "softmax", "identity"])

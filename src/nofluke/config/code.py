@@ -1,7 +1,7 @@
 """The files and library versions that a unit of work was planned with."""
 
 import hashlib
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 from nofluke.config.imports import PACKAGE
@@ -26,6 +26,11 @@ class Code(Settings):
             for name, version in self.versions.items()
             if installed_version(name) != version
         ]
+
+    def import_torch(self) -> None:
+        """If the code uses it at all. A function that imported it only when called would find it unseeded."""
+        if "torch" in self.versions:
+            import_module("torch")
 
     def verify(self) -> None:
         """DVC hashes a stage's dependencies only after it ends, so each stage checks at both ends."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.environment import configure_keras
-from nofluke.errors import CannotStack, UserError, unknown
+from nofluke.errors import TrainApart, UserError, unknown
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -93,7 +93,7 @@ def own_code(doing: str) -> Iterator[None]:
     """Report an exception by the lines of the user's own files that it passed through."""
     try:
         yield
-    except (UserError, CannotStack, MemoryError):
+    except (UserError, TrainApart, MemoryError):
         raise
     except (Exception, SystemExit) as error:
         passed = traceback.extract_tb(error.__traceback__)

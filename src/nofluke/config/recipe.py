@@ -28,8 +28,8 @@ class Training(Settings):
     input_noise: NonNegative = 0.0  # likewise
     precision: Literal["float32", "float64", "bfloat16"] = "float32"
     device: Literal["cpu", "cuda"] = "cpu"
-    compile: bool | None = None  # by the size of the job, unless given
-    group: Annotated[Count, Field(le=4096)] | None = None  # replicates in one set of tensors
+    compile: bool = True  # or else the plain loop runs
+    group: Annotated[Count, Field(le=4096)] | None = None  # the most replicates in one work item
 
 
 # These concern any learner, and the plan settles them.

@@ -7,10 +7,8 @@ from torch import Tensor, nn
 
 from nofluke.config.settings import Positive, Width
 from nofluke.errors import UserError
-from nofluke.models.layers import Linear
 from nofluke.models.volume_preserving import VolumePreservingAttention
 from nofluke.training.learner import Job
-from nofluke.training.native import Drop, NativeStack
 from nofluke.training.network import Network
 
 
@@ -19,21 +17,21 @@ class AttentionForecaster(Network):
     attention: Literal["skew", "arbitrary", "softmax", "identity"] = "skew"
     init_scale: Positive = 1.0
 
-    def stack(self, job: Job) -> NativeStack:
+    def build(self, job: Job) -> nn.Module:
         inputs, outputs = job.input_shape, job.output_shape
         if len(inputs) != 2 or len(outputs) != 2 or outputs[0] > inputs[0]:
             raise UserError(
                 "attention_forecaster maps [steps, channels] to at most as many steps, "
                 f"not {list(inputs)} to {list(outputs)}"
             )
-        return NativeStack(job, lambda: ForecasterNetwork(self, inputs[1], *outputs))
+        return ForecasterNetwork(self, inputs[1], *outputs)
 
 
 class ForecasterNetwork(nn.Module):
     def __init__(self, options: AttentionForecaster, channels: int, window: int, outputs: int) -> None:
         super().__init__()
         self.window = window
-        self.lift, self.readout = Linear(channels, options.width), Linear(options.width, outputs)
+        self.lift, self.readout = nn.Linear(channels, options.width), nn.Linear(options.width, outputs)
         for parameter in self.parameters():
             nn.init.normal_(parameter)
         self.attention: VolumePreservingAttention | SoftmaxAttention | None = None
@@ -44,15 +42,13 @@ class ForecasterNetwork(nn.Module):
         for parameter in self.parameters():
             parameter.data *= options.init_scale
 
-    def forward(self, inputs: Tensor, mask: Tensor | None, dropout: Drop) -> Tensor:
-        x = inputs.transpose(1, -1)
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if self.attention is None:
-            return self.readout(self.lift(x[:, :, -self.window :]).tanh()).transpose(1, -1)
-        z = self.lift(x).tanh()
+            return self.readout(self.lift(x[:, -self.window :]).tanh())
+        z = self.lift(x).tanh().mT
         # W(ZΛ) = (WZ)Λ, so only the rows that are read out need mixing.
-        read = (self.readout.weight @ z.flatten(2)).unflatten(2, z.shape[2:])
-        forecast = self.attention.mix(read, z)[:, :, -self.window :] + self.readout.bias[..., None, None]
-        return forecast.transpose(1, -1)
+        forecast = self.attention.mix(self.readout.weight @ z, z)
+        return forecast.mT[:, -self.window :] + self.readout.bias
 
 
 class SoftmaxAttention(nn.Module):
@@ -63,6 +59,4 @@ class SoftmaxAttention(nn.Module):
         self.weight = nn.Parameter(torch.empty(features, features).uniform_(-1, 1) * (3 / features) ** 0.5)
 
     def mix(self, rows: Tensor, z: Tensor) -> Tensor:
-        weighted = (self.weight @ z.flatten(2)).view(z.shape)
-        scores = (z.unsqueeze(3) * weighted.unsqueeze(2)).sum(1, keepdim=True) * z.shape[1] ** -0.5
-        return (rows.unsqueeze(3) * scores.softmax(2)).sum(2)
+        return rows @ (z.mT @ (self.weight @ z) * len(self.weight) ** -0.5).softmax(-2)

@@ -1,9 +1,7 @@
-"""Ways to turn [replicates, features, rows] numbers into [replicates, width, tokens, rows] tokens."""
+"""Ways to turn [rows, features] numbers into [rows, tokens, width] tokens."""
 
 import torch
 from torch import Tensor, nn
-
-from nofluke.models.layers import Linear
 
 
 class LinearTokens(nn.Module):
@@ -11,11 +9,11 @@ class LinearTokens(nn.Module):
 
     def __init__(self, features: int, width: int, scale: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(width, features).uniform_(-scale, scale))
-        self.bias = nn.Parameter(torch.zeros(1, features))
+        self.weight = nn.Parameter(torch.empty(features, width).uniform_(-scale, scale))
+        self.bias = nn.Parameter(torch.zeros(features, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addcmul(self.bias.unsqueeze(-1), x.unsqueeze(1), self.weight.unsqueeze(-1))
+        return x.unsqueeze(-1) * self.weight + self.bias
 
 
 class PeriodicTokens(nn.Module):
@@ -23,11 +21,11 @@ class PeriodicTokens(nn.Module):
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
-        self.frequencies = nn.Parameter(torch.randn(width // 2, features))
+        self.frequencies = nn.Parameter(torch.randn(features, width // 2))
 
     def forward(self, x: Tensor) -> Tensor:
-        angles = x.unsqueeze(1) * self.frequencies.unsqueeze(-1)
-        return torch.cat([angles.sin(), angles.cos()], dim=1)
+        angles = x.unsqueeze(-1) * self.frequencies
+        return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
 class RepeatedTokens(nn.Module):
@@ -38,15 +36,15 @@ class RepeatedTokens(nn.Module):
         self.width = width
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unsqueeze(1).expand(-1, self.width, -1, -1)
+        return x.unsqueeze(-1).expand(-1, -1, self.width)
 
 
-class PooledTokens(Linear):
+class PooledTokens(nn.Linear):
     """Fewer tokens than features, each a linear map of them all, since attention's cost is quadratic."""
 
     def __init__(self, features: int, width: int, tokens: int) -> None:
-        super().__init__(features, width * tokens)
+        super().__init__(features, tokens * width)
         self.width = width
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).unflatten(1, (self.width, -1))
+        return super().forward(x).unflatten(-1, (-1, self.width))

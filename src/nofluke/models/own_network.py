@@ -1,22 +1,25 @@
 """A user's `torch.nn.Module` or Keras model."""
 
+import sys
+from typing import Any
+
 from torch import nn
 
+from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.models.own import Own
 from nofluke.training.learner import Job
-from nofluke.training.modules import module_stack
-from nofluke.training.network import Network
-from nofluke.training.stack import Stack, build_each
+from nofluke.training.network import Network, refuse_least_squares
 
 
 class OwnNetwork(Own, Network):
-    def stack(self, job: Job) -> Stack:
-        modules = build_each(job, lambda: self.build(job))
-        if any(base.__module__.startswith("keras.") for base in type(modules[0]).__mro__):
-            from nofluke.training.keras_stack import KerasStack
+    def build(self, job: Job) -> Any:
+        model = super().build(job)
+        keras = sys.modules.get("keras")
+        if not isinstance(model, nn.Module) and not (keras and isinstance(model, keras.Model)):
+            raise UserError(f"{self.source} gave a {type(model).__name__}, not a torch or Keras model")
+        return model
 
-            return KerasStack(job, lambda: self.build(job))
-        if not isinstance(modules[0], nn.Module):
-            raise UserError(f"{self.source} gave a {type(modules[0]).__name__}, not a torch or Keras model")
-        return module_stack(job, modules)
+    def check(self, training: Training, classes: bool) -> None:
+        super().check(training, classes)
+        refuse_least_squares(training)

@@ -1,97 +1,77 @@
-"""One layer of sigmoids with no bias, updated after every example, in NumPy for all replicates at once."""
+"""One layer of sigmoids with no bias, trained by SGD on one example at a time."""
 
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Literal
 
-import numpy as np
+import torch
+from torch import Tensor, nn
 
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
-from nofluke.rows import Array, Rows
-from nofluke.training.learner import Fitted, History, Job, Learner, Weights
+from nofluke.tasks.last_digit import DIGITS, encode
+from nofluke.training.batches import Batch
+from nofluke.training.learner import Fitted, Job
+from nofluke.training.network import Network
+from nofluke.training.trainable import TorchTrainable
 
-DIGITS = 10
+Encoding = Literal["raw", "scaled", "categorical"]
 _WRONG_TASK = "sigmoid_layer is for the last_digit task"
 
 
-class SigmoidLayer(Learner):
-    """z = sigmoid(Ax), with A -= 2·lr·((z - y)·z·(1 - z))·xᵀ."""
+class SigmoidLayer(Network):
+    """z = sigmoid(Ax). SGD on the summed squared error is the rule A -= 2·lr·((z - y)·z·(1 - z))·xᵀ."""
 
-    encoding: Literal["raw", "scaled", "categorical"] = "categorical"
+    encoding: Encoding = "categorical"
 
     def reads(self, training: Training) -> set[str]:
-        return {"lr", "epochs"}
-
-    def group(self, training: Training) -> int:
-        return 16
+        return {"lr", "epochs", "compile"}
 
     def check(self, training: Training, classes: bool) -> None:
         if not classes:
             raise UserError(_WRONG_TASK)
 
-    def fit(self, job: Job) -> Fitted:
-        if job.problem.classes != DIGITS or len(job.input_shape) != 1 or len(set(map(len, job.train))) > 1:
+    def build(self, job: Job) -> nn.Module:
+        if job.problem.classes != DIGITS or len(job.input_shape) != 1:
             raise UserError(_WRONG_TASK)
-        inputs = np.stack([self.encode(rows.inputs) for rows in job.train])
-        targets = np.stack([self._encode_targets(rows.targets) for rows in job.train])
-        shape = (targets.shape[-1], inputs.shape[-1])
-        weights = np.stack([seeds.rng("weights").normal(0, shape[1] ** -0.5, shape) for seeds in job.seeds])
-        weights = weights.astype(np.float32)
-        streams, replicates = [seeds.rng("batches") for seeds in job.seeds], np.arange(len(weights))
-        losses = []
-        for epoch in range(job.training.epochs):
-            order = np.stack([stream.permutation(inputs.shape[1]) for stream in streams], axis=1)
-            weights = _epoch(weights, inputs[replicates, order], targets[replicates, order], job.training.lr)
-            losses.append(np.square(_sigmoid(inputs @ weights.swapaxes(1, 2)) - targets).sum(-1).mean(-1))
-            job.progress((epoch + 1) / job.training.epochs)
-        steps = [job.training.epochs * inputs.shape[1]] * len(weights)
-        return self._fitted(weights, History(list(np.transpose(losses)), steps, "stacked"))
+        return SigmoidNetwork(job.input_shape[0], self.encoding)
 
-    def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        return self._fitted(np.stack([each["weight"] for each in weights]), History())
+    def trainable_class(self) -> type[TorchTrainable]:
+        return _DigitTrainable
 
-    def encode(self, digits: Array) -> Array:
-        return (digits if self.encoding == "raw" else digits / 10 + 0.05).astype(np.float32)
+    def fit(self, job: Job) -> Fitted:
+        one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})
+        return super().fit(replace(job, training=one_at_a_time))
 
-    def _encode_targets(self, digits: Array) -> Array:
+
+class SigmoidNetwork(nn.Linear):
+    def __init__(self, length: int, encoding: Encoding) -> None:
+        super().__init__(length, DIGITS if encoding == "categorical" else 1, bias=False)
+        nn.init.normal_(self.weight, std=length**-0.5)
+        self.encoding = encoding
+
+    def forward(self, digits: Tensor) -> Tensor:
+        return super().forward(encode(digits.to(self.weight.dtype), self.encoding)).sigmoid()
+
+    def targets(self, digits: Tensor) -> Tensor:
         if self.encoding == "categorical":
-            return np.where(digits[:, None] == np.arange(DIGITS), 0.99, 0.01).astype(np.float32)
-        return self.encode(digits)[:, None]
+            return torch.where(digits[:, None] == torch.arange(DIGITS), 0.99, 0.01)
+        return encode(digits[:, None].float(), self.encoding)
 
-    def _decode(self, outputs: Array) -> Array:
+    def decode(self, outputs: Tensor) -> Tensor:
         if self.encoding == "categorical":
             return outputs.argmax(-1)
         # The nearest multiple of 0.05, times 10 and truncated, is the nearest twentieth halved.
-        digits = np.round(outputs) if self.encoding == "raw" else np.round(outputs * 20) // 2
-        return digits[:, 0].clip(0, DIGITS - 1).astype(int)
-
-    def _fitted(self, weights: Array, history: History) -> Fitted:
-        def digits(matrix: Array, inputs: Array) -> Array:
-            return self._decode(_sigmoid(self.encode(inputs) @ matrix.T))
-
-        def predict(rows: Sequence[Rows]) -> list[Array]:
-            one_hot = np.eye(DIGITS, dtype=np.float32)
-            return [one_hot[digits(matrix, each.inputs)] for matrix, each in zip(weights, rows, strict=True)]
-
-        stored = [{"weight": matrix} for matrix in weights]
-        return Fitted(predict, lambda: partial(digits, weights[0]), stored, weights[0].size, history)
+        digits = outputs.round().long() if self.encoding == "raw" else (outputs * 20).round().long() // 2
+        return digits[:, 0].clamp(0, DIGITS - 1)
 
 
-def _sigmoid(x: Array) -> Array:
-    return (1 + np.tanh(x / 2)) / 2
+class _DigitTrainable(TorchTrainable):
+    """The layer gives activations, not logits, so it has its own loss, and predicts one digit outright."""
 
+    model: SigmoidNetwork
 
-def _epoch(weights: Array, inputs: Array, targets: Array, lr: float) -> Array:
-    """One pass over [examples, replicates, ...] rows.
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return nn.functional.mse_loss(self.model(batch.inputs), self.model.targets(batch.targets), reduction="sum")
 
-    With t = tanh(Ax/2), the rule is A/2 -= (t - (2y - 1))·(1 - t²)·(lr/8)·xᵀ, which takes fewest calls.
-    """
-    half = np.ascontiguousarray(weights.transpose(2, 1, 0) / 2)  # [inputs, outputs, replicates]
-    inputs = np.ascontiguousarray(inputs.swapaxes(1, 2))[:, :, None]
-    centred = np.ascontiguousarray(targets.swapaxes(1, 2)) * 2 - 1
-    one = np.ones_like(centred[0])
-    for x, step, y in zip(inputs, inputs * np.float32(lr / 8), centred, strict=True):
-        t = np.tanh(np.add.reduce(half * x))
-        half -= (t - y) * (one - t * t) * step
-    return 2 * half.transpose(2, 1, 0)
+    def predictions(self, batch: Batch) -> Tensor:
+        return (self.model.decode(self.model(batch.inputs))[:, None] == torch.arange(DIGITS)).float()

@@ -1,6 +1,5 @@
 """A Transformer encoder for rows of numbers, sequences of vectors, or integer tokens."""
 
-from copy import deepcopy
 from math import prod
 from typing import Annotated, Literal, Self
 
@@ -12,13 +11,12 @@ from nofluke.config.imports import is_import_path, load
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Count, Positive, Share, Width
 from nofluke.errors import UserError, unknown
+from nofluke.models.dense import Activation, Dense
 from nofluke.models.embeddings import LinearTokens, PeriodicTokens, PooledTokens, RepeatedTokens
-from nofluke.models.layers import Activation, Dense, Embedding, Linear
 from nofluke.models.positions import ENCODINGS, PositionalEncoding, RowIndexed
-from nofluke.models.self_attention import Context, EncoderLayer, SelfAttention
+from nofluke.models.self_attention import EncoderLayer, SelfAttention
 from nofluke.training.learner import Job
-from nofluke.training.native import Drop, NativeStack
-from nofluke.training.network import Network
+from nofluke.training.network import Network, check_parameters
 
 _HIDDEN = -1e9  # not minus infinity, so that a row of padding alone has finite weights
 
@@ -63,17 +61,16 @@ class Transformer(Network):
     def imports(self, training: Training) -> list[str]:
         return super().imports(training) + ([self.encoding] if is_import_path(self.encoding) else [])
 
-    def group(self, training: Training) -> int:
-        return super().group(training) // (1 if self.width <= 8 else 4)
-
-    def stack(self, job: Job) -> NativeStack:
-        return NativeStack(job, lambda: TransformerNetwork(self, job))
+    def build(self, job: Job) -> nn.Module:
+        check_parameters(self.layers * self.width * (4 * self.width + 2 * self.feedforward))
+        return TransformerNetwork(self, job)
 
 
 class TransformerNetwork(nn.Module):
     def __init__(self, options: Transformer, job: Job) -> None:
         super().__init__()
-        self.options, self.positions = options, options.positional_encoding()
+        self.heads, self.causal, self.positions = options.heads, options.causal, options.positional_encoding()
+        self.position_dropout = nn.Dropout(self.positions.dropout)
         width, length = options.width, job.input_shape[0]
         if len(job.input_shape) > (1 if job.problem.vocabulary else 2):
             raise UserError(f"the transformer takes numbers, vectors or tokens in a row, not {job.input_shape}")
@@ -84,60 +81,60 @@ class TransformerNetwork(nn.Module):
         if job.problem.vocabulary or len(job.input_shape) == 2:
             self.readout = "each" if job.train[0].targets.shape[1:2] == (length,) else "average"
             vocabulary = job.problem.vocabulary
-            self.embedding = Embedding(vocabulary, width) if vocabulary else Linear(job.input_shape[1], width)
+            self.embedding = nn.Embedding(vocabulary, width) if vocabulary else nn.Linear(job.input_shape[1], width)
         else:
             length = min(length, options.max_tokens or length)
             self.embedding = _number_tokens(options, job.input_shape[0], length)  # type: ignore[assignment]
-        self.table = nn.Parameter(torch.randn(width, length) * 0.02) if options.encoding == "learned" else None
+        self.table = nn.Parameter(torch.randn(length, width) * 0.02) if options.encoding == "learned" else None
 
-        layer = (
+        self.layers = nn.ModuleList(
             EncoderLayer(width, options.heads, options.feedforward, options.dropout)
             if options.block == "encoder"
             else SelfAttention(width, options.heads, options.dropout)
+            for _ in range(options.layers)
         )
-        # As in nn.TransformerEncoder, all layers start from the same weights.
-        self.layers = nn.ModuleList(deepcopy(layer) for _ in range(options.layers))
+        for layer in self.layers[1:]:  # as in nn.TransformerEncoder, all start from the same weights
+            layer.load_state_dict(self.layers[0].state_dict())
         self.output_shape = job.output_shape[1:] if self.readout == "each" else job.output_shape
         read = width * length if self.readout == "whole" else width
         self.head = Dense([read, *options.head, prod(self.output_shape)], options.head_activation)
 
-    def forward(self, inputs: Tensor, mask: Tensor | None, dropout: Drop) -> Tensor:
-        x = self.embedding(inputs.transpose(1, -1))
+    def forward(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = self.embedding(inputs)
         if (added := self._added(x)) is not None:
-            x = dropout(x + added, self.positions.dropout)
-        angles = self.positions.angles(x.shape[2], self.options.width // self.options.heads)
-        context = Context(dropout, self._bias(x, mask), None if angles is None else angles.to(x))
+            x = self.position_dropout(x + added)
+        angles = self.positions.angles(x.shape[1], x.shape[2] // self.heads)
+        context = (self._bias(x, mask), None if angles is None else angles.to(x))
         for layer in self.layers:
-            x = layer(x, context) if self.options.block == "encoder" else x + layer(x, context)
+            x = layer(x, *context) if isinstance(layer, EncoderLayer) else x + layer(x, *context)
 
         if self.readout == "whole":
-            x = x.flatten(1, 2)
-        elif self.readout == "average":
-            real = torch.ones_like(x[:, :1]) if mask is None else mask.mT.unsqueeze(1).to(x.dtype)
-            x = (x * real).sum(2) / real.sum(2).clamp(min=1)
-        outputs = self.head(x, dropout).transpose(1, -1)
-        return outputs.reshape(outputs.shape[:-1] + self.output_shape)
+            x = x.flatten(1)
+        elif self.readout == "average" and mask is None:
+            x = x.mean(1)
+        elif self.readout == "average" and mask is not None:
+            x = (x * mask.unsqueeze(-1)).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+        return self.head(x).view(x.shape[:-1] + self.output_shape)
 
     def _added(self, x: Tensor) -> Tensor | None:
-        """Broadcasts to [replicates, width, positions, rows]."""
-        _, width, length, rows = x.shape
+        rows, length, width = x.shape
         if self.table is not None:
             # Positions beyond the training length have no entry, and get nothing.
-            return nn.functional.pad(self.table, (0, length - self.table.shape[-1])).unsqueeze(-1)
+            return nn.functional.pad(self.table, (0, 0, 0, length - len(self.table)))
         if isinstance(self.positions, RowIndexed):
-            return self.positions.added(rows if self.training else 1, width).T.unsqueeze(1).to(x)
+            return self.positions.added(rows if self.training else 1, width).unsqueeze(1).to(x)
         added = self.positions.added(length, width)
-        return None if added is None else added.T.unsqueeze(-1).to(x)
+        return None if added is None else added.to(x)
 
     def _bias(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
-        """Broadcasts to [replicates, rows, heads, queries, keys]."""
-        length, parts = x.shape[2], []
-        if (own := self.positions.bias(length, self.options.heads)) is not None:
-            parts.append(own.to(x).expand(1, 1, self.options.heads, length, length))
-        if self.options.causal:
-            parts.append(x.new_full((1, 1, 1, length, length), _HIDDEN).triu(1))
+        """Broadcasts to [rows, heads, queries, keys]."""
+        length, parts = x.shape[1], []
+        if (own := self.positions.bias(length, self.heads)) is not None:
+            parts.append(own.to(x).expand(1, self.heads, length, length))
+        if self.causal:
+            parts.append(x.new_full((length, length), _HIDDEN).triu(1))
         if mask is not None:
-            parts.append(((~mask).to(x.dtype) * _HIDDEN)[:, :, None, None])
+            parts.append(((~mask).to(x.dtype) * _HIDDEN)[:, None, None])
         return sum(parts[1:], parts[0]) if parts else None
 
 

@@ -22,9 +22,6 @@ class VolumePreservingAttention(nn.Module):
     torch.Size([8, 4, 3])
     """
 
-    places: Tensor
-    signs: Tensor
-
     def __init__(self, features: int, weighting: Weighting = "skew") -> None:
         super().__init__()
         if weighting not in ("skew", "arbitrary"):
@@ -34,44 +31,45 @@ class VolumePreservingAttention(nn.Module):
         self.features, self.weighting = features, weighting
         if weighting == "skew":
             free = features * (features - 1) // 2  # A below its diagonal, row by row
-            below = torch.ones(features, features, dtype=torch.int64).tril(-1)
-            places = (below.flatten().cumsum(0).view(below.shape) - 1) * below
-            self.register_buffer("places", places + places.T, persistent=False)
-            self.register_buffer("signs", below - below.T, persistent=False)
             self.weight = nn.Parameter(torch.empty(free).uniform_(-1, 1) * (6 / free) ** 0.5)
         else:
             self.weight = nn.Parameter(torch.empty(features, features).uniform_(-1, 1) * (3 / features) ** 0.5)
 
     def matrix(self) -> Tensor:
-        """A, after any leading axes that the weight has been given."""
+        """A."""
         if self.weighting == "arbitrary":
             return self.weight
-        return self.weight[..., self.places] * self.signs
+        below = tuple(torch.tril_indices(self.features, self.features, -1, device=self.weight.device))
+        lower = self.weight.new_zeros(self.features, self.features).index_put(below, self.weight)
+        return lower - lower.T
 
     def mix(self, rows: Tensor, z: Tensor) -> Tensor:
-        """rows·Λ(Z), for [group, k, steps, batch] rows and [group, features, steps, batch] Z.
+        """rows·Λ(Z), for [..., k, steps] rows.
 
         A linear map of the features commutes with Λ, so a network that ends in one can apply it
         first, and mix only the few rows that result.
         """
         scale = 1.0 if self.weighting == "skew" else self.features**-0.5
-        weighted = (self.matrix() @ z.flatten(2)).view(z.shape)
-        if z.shape[2] == 3:
-            c10, c20, c21 = ((z[:, :, i] * weighted[:, :, j]).sum(1, True) * scale for i, j in _BELOW_DIAGONAL)
-            return _mix_three(rows, c10, c20, c21)
-        below = torch.einsum("gdib,gdjb->gbij", z, weighted).tril(-1) * scale
-        c = below - below.mT
-        # Λ = 2(I + C)⁻¹ - I. The unchecked solver lets a diverged replicate's NaN pass.
-        identity = torch.eye(z.shape[2], dtype=z.dtype, device=z.device)
-        solved, _ = torch.linalg.solve_ex(identity - c, rows.permute(0, 3, 2, 1))
-        return 2 * solved.permute(0, 3, 2, 1) - rows
+        # Below the diagonal, C needs neither Z's first column on the left nor its last on the right.
+        scores = z[..., 1:].mT @ (self.matrix() @ z[..., :-1]) * scale
+        if z.shape[-1] == 3:
+            return _mix_three(rows, scores[..., :1, 0], scores[..., 1:, 0], scores[..., 1:, 1])
+        below = nn.functional.pad(scores.tril(), (0, 1, 1, 0))
+        identity = torch.eye(z.shape[-1], dtype=z.dtype, device=z.device)
+        return 2 * _solve(identity - below + below.mT, rows.mT).mT - rows  # as Λ = 2(I + C)⁻¹ - I
 
     def forward(self, z: Tensor) -> Tensor:
-        grouped = z.reshape(-1, *z.shape[-2:]).permute(1, 2, 0).unsqueeze(0)
-        return self.mix(grouped, grouped)[0].permute(2, 0, 1).reshape(z.shape)
+        return self.mix(z, z)
 
 
-_BELOW_DIAGONAL = ((1, 0), (2, 0), (2, 1))
+def _solve(matrix: Tensor, right: Tensor) -> Tensor:
+    """Gauss-Jordan elimination. The identity plus a skew-symmetric matrix needs no pivoting."""
+    size = matrix.shape[-1]
+    system, identity = torch.cat([matrix, right], dim=-1), torch.eye(size, dtype=matrix.dtype, device=matrix.device)
+    for k in range(size):
+        pivot_row = system[..., k : k + 1, :] / system[..., k : k + 1, k : k + 1]
+        system = system - (system[..., k : k + 1] - identity[:, k : k + 1]) * pivot_row
+    return system[..., size:]
 
 
 def _mix_three(rows: Tensor, c10: Tensor, c20: Tensor, c21: Tensor) -> Tensor:
@@ -80,7 +78,7 @@ def _mix_three(rows: Tensor, c10: Tensor, c20: Tensor, c21: Tensor) -> Tensor:
     def times_c(x: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return x[1] * c10 + x[2] * c20, x[2] * c21 - x[0] * c10, -(x[0] * c20 + x[1] * c21)
 
-    steps = rows.unbind(2)
+    steps = rows.unbind(-1)
     once = times_c(steps)
     gain = 2 / (1 + c10 * c10 + c20 * c20 + c21 * c21)
-    return torch.stack([x + gain * (b - a) for x, a, b in zip(steps, once, times_c(once), strict=True)], dim=2)
+    return torch.stack([x + gain * (b - a) for x, a, b in zip(steps, once, times_c(once), strict=True)], dim=-1)

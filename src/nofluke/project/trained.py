@@ -23,6 +23,8 @@ from nofluke.tasks.task import build_task
 from nofluke.training.learner import Fitted
 from nofluke.training.packets import Packet, Trainee
 
+_HOW_IT_RAN: Any = {"code": True, "points": {"__all__": {"group": True, "training": {"compile"}}}}
+
 
 @dataclass(frozen=True)
 class Replicate:
@@ -92,11 +94,11 @@ class TrainedVariant:
         if edited := unit.code.model_copy(update={"package": {}, "versions": {}}).changes():
             return ", ".join(edited)
         planned = resolve_variant(unit.name, params.variants[unit.name], study, Sources())
-        if planned.model_copy(update={"code": unit.code}) != unit:
+        if planned.model_dump(exclude=_HOW_IT_RAN) != unit.model_dump(exclude=_HOW_IT_RAN):
             return "its params"
         if (
             resolve_task(study.data, study)[1] != self.dataset.about.sampling
             or self.dataset.about.digests != self.run.about.data
         ):
             return "its data"
-        return None if scored and scored.fingerprint == unit.fingerprint else "its results"
+        return None if scored and scored.fingerprint == self.run.about.fingerprint else "its results"

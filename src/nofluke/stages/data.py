@@ -8,6 +8,7 @@ from nofluke.tasks.task import build_task, sample_replicate
 
 def run(unit: DataUnit) -> None:
     unit.code.verify()
+    unit.code.import_torch()
     sampling = unit.sampling
     task = build_task(sampling)
     splits = (sample_replicate(task, sampling.seed, k, sampling.replicates) for k in range(sampling.replicates))

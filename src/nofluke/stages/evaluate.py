@@ -81,7 +81,7 @@ class _Evaluation:
 
     def _current_run(self, name: str) -> Run:
         found = Run(run_folder(self.unit.name, name))
-        trained = (found.about.unit.fingerprint, found.about.data)
+        trained = (found.about.fingerprint, found.about.data)
         if trained != (self.unit.variants[name].fingerprint, self.dataset.about.digests):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")
         return found

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count, groupby, islice
 
 from nofluke.config.units import TrainUnit
-from nofluke.errors import CannotStack, UserError
+from nofluke.errors import TrainApart, UserError
 from nofluke.rows import Splits
 from nofluke.stages.progress import Progress
 from nofluke.storage.datasets import Dataset, attach
@@ -58,8 +58,7 @@ def train_all(units: Iterable[TrainUnit]) -> Iterator[TrainUnit]:
                 ticket, variant, packet = flying.pop(future)
                 try:
                     outcome = future.result()
-                except CannotStack as reason:
-                    variant.reason = f" ({reason})"
+                except TrainApart:
                     split.extend((variant, single) for single in packet.one_by_one())
                     continue
                 progress.update(variant.unit.name, ticket, len(packet.splits))
@@ -82,7 +81,7 @@ def _workers() -> Iterator[Workers]:
 
 
 def _packets(units: Iterable[TrainUnit], cleanup: ExitStack, progress: Progress) -> Iterator[tuple["_Variant", Packet]]:
-    """Study by study, from two variants in turn, so that no worker waits while another compiles their common step."""
+    """Study by study, from two variants in turn, so that the last work item of one overlaps the next."""
     for study, waiting in groupby(units, lambda unit: unit.study):
         dataset, dealing = Dataset(DATA / study), deque[tuple[_Variant, Iterator[Packet]]]()
         while True:
@@ -104,7 +103,6 @@ class _Variant:
     def __init__(self, unit: TrainUnit, dataset: Dataset, cleanup: ExitStack) -> None:
         self.unit, self.dataset = unit, dataset
         self.waiting = unit.replicates * len(unit.points)
-        self.reason = ""  # why it could not be stacked
         self._outcomes: list[list[Outcome]] = [[] for _ in unit.points]
         self._verify()
         self._saving = cleanup.enter_context(ExitStack())
@@ -114,6 +112,8 @@ class _Variant:
     def packets(self) -> Iterator[Packet]:
         for index, point in enumerate(self.unit.points):
             task = build_task(point.sampling) if point.sampling else None
+            if task and task.imports():
+                self.unit.code.import_torch()
             group: dict[int, Splits] = {}
             for replicate, splits in enumerate(self._rows(task)):
                 group[replicate] = splits
@@ -138,7 +138,7 @@ class _Variant:
         if self.waiting:
             return False
         about = RunRecord(
-            unit=self.unit, data=self.dataset.about.digests, costs=[_cost(each) for each in self._outcomes]
+            unit=self.unit, fingerprint=self.unit.fingerprint, data=self.dataset.about.digests, costs=[_cost(each) for each in self._outcomes]
         )
         write_text(self._draft / "about.json", about.model_dump_json(indent=1))
         self._verify()
@@ -148,7 +148,7 @@ class _Variant:
 
     def summary(self) -> str:
         points = f"{len(self.unit.points)} settings of " if len(self.unit.points) > 1 else ""
-        method = _cost(self._outcomes[0]).method + self.reason
+        method = _cost([each for point in self._outcomes for each in point]).method
         return f"{points}{self.unit.replicates} replicates in {self._seconds():.1f} core-seconds, {method}"
 
     def _seconds(self) -> float:
@@ -164,5 +164,5 @@ def _cost(outcomes: list[Outcome]) -> Cost:
     return Cost(
         parameters=outcomes[0].parameters,
         steps=round(sum(steps) / len(steps)) if steps else None,
-        method=" or ".join(sorted({outcome.method for outcome in outcomes})),
+        method=" or ".join(sorted({each for outcome in outcomes for each in outcome.methods})),
     )

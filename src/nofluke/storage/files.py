@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from nofluke.errors import UserError
 from nofluke.rows import Array
 
-FORMAT = 1  # of everything stored; docs/architecture.md describes it
+FORMAT = 2  # of everything stored; docs/architecture.md describes it
 
 DATA = Path("data/generated")
 RUNS = Path("runs")
@@ -82,8 +82,8 @@ def parse_versioned(text: str, source: str) -> dict[str, Any]:
         version = content["format"]
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{source} is damaged: `nofluke run` makes it again") from None
-    if version != FORMAT:
-        raise UserError(f"{source} has format {version}, and this nofluke reads {FORMAT}: upgrade nofluke")
+    if version not in range(1, FORMAT + 1):
+        raise UserError(f"{source} has format {version}, and this nofluke reads up to {FORMAT}: upgrade nofluke")
     return content
 
 

@@ -9,6 +9,7 @@ from nofluke.config.units import TrainUnit
 from nofluke.errors import UserError
 from nofluke.rows import Array
 from nofluke.storage.files import FORMAT, RUNS, open_arrays, read_versioned
+from nofluke.storage.migrations import upgraded_run, upgraded_weights
 
 
 class Cost(BaseModel):
@@ -20,6 +21,7 @@ class Cost(BaseModel):
 class RunRecord(BaseModel):
     format: int = FORMAT
     unit: TrainUnit
+    fingerprint: str  # of the unit, as the version that trained it wrote it
     data: list[str]  # the digests of the rows that it was trained on
     costs: list[Cost]  # for each point
 
@@ -45,7 +47,7 @@ def key(point: int, replicate: int, kind: str, name: str) -> str:
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.about = RunRecord.model_validate(read_versioned(folder / "about.json"))
+        self.about = RunRecord.model_validate(upgraded_run(read_versioned(folder / "about.json")))
         self._index: dict[str, tuple[Path, list[str]]] = {}
         for file in sorted(folder.glob("*.safetensors")):
             names = defaultdict(list)
@@ -61,4 +63,5 @@ class Run:
             return {}
         file, names = self._index[prefix]
         with open_arrays(file) as arrays:
-            return {name: arrays.get_tensor(prefix + name) for name in names}
+            found = {name: arrays.get_tensor(prefix + name) for name in names}
+        return upgraded_weights(found, self.about.format, self.about.unit, point) if kind == "weights" else found

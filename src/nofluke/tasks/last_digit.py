@@ -1,5 +1,7 @@
 """Name the last of a row of random digits."""
 
+from typing import Any
+
 import numpy as np
 
 from nofluke.config.settings import RowCount, Width
@@ -35,6 +37,11 @@ class LastDigit(Task):
     def _draw(self, rng: np.random.Generator, rows: int) -> Rows:
         digits = rng.integers(DIGITS, size=(rows, self.length))
         return Rows(digits, digits[:, -1])
+
+
+def encode(digits: Any, encoding: str) -> Any:
+    """An array or a tensor of digits, as the layer of sigmoids takes them."""
+    return digits if encoding == "raw" else digits / 10 + 0.05
 
 
 def _any_digit(train: Rows, rows: Rows, rng: np.random.Generator) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from nofluke.config.imports import load
 from nofluke.config.settings import Settings
 from nofluke.config.units import Sampling
-from nofluke.rows import Array, Problem, Rows, Seeds, Splits
+from nofluke.rows import Array, Problem, Rows, Seeds, Splits, seed_libraries
 
 # Predicts for the second rows, given the training rows, without learning from their inputs.
 Guess = Callable[[Rows, Rows, np.random.Generator], Array]
@@ -89,4 +89,6 @@ def build_task(sampling: Sampling) -> Task:
 def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> Splits:
     """With one fixed split, every replicate gets the first one's rows."""
     source = 0 if task.problem().design == "fixed" else replicate
-    return task.sample(Seeds(seed, source).rng("data"), source, replicates)
+    seeds = Seeds(seed, source)
+    seed_libraries(seeds.integer("data"))  # for a task that draws from the global generators
+    return task.sample(seeds.rng("data"), source, replicates)

@@ -12,6 +12,11 @@ from nofluke.rows import Array, Problem, Rows, Seeds
 Weights = dict[str, Array]
 # A user's class or function is given those of these that it asks for by name.
 SHAPE_ARGUMENTS = ("inputs", "outputs", "input_shape", "vocabulary")
+COMPILED = "compiled"
+
+
+def plain_loop(reason: str) -> str:
+    return f"plain loop: {reason}"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Job:
     train: list[Rows]
     validation: list[Rows] = field(default_factory=list)
     progress: Callable[[float], None] = lambda share: None
+    may_split: bool = False  # whether `fit` may raise `TrainApart`
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -39,7 +45,7 @@ class Job:
 class History:
     losses: list[Array] = field(default_factory=list)  # each replicate's training loss by epoch
     steps: list[int] = field(default_factory=list)  # and its number of updates
-    method: str = "one at a time"
+    methods: frozenset[str] = frozenset([plain_loop("it is trained by its own library or code")])
 
 
 @dataclass(frozen=True)

@@ -1,44 +1,78 @@
-"""The one minibatch loop. It trains every replicate of a stack at once, each as if it were alone."""
+"""The loop over epochs: shuffling, the schedule, divergence and early stopping."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-import torch
 
-from nofluke.training.batches import Pool, Shuffler
-from nofluke.training.learner import History, Job
-from nofluke.training.losses import loss_for
-from nofluke.training.stack import Stack
-from nofluke.training.stepper import Stepper
-from nofluke.training.stopping import EarlyStopping
+from nofluke.config.recipe import Training
+from nofluke.rows import Array, Seeds
+from nofluke.training.batches import Epoch
+from nofluke.training.optimizers import learning_rates
+
+_SHUFFLED_AT_ONCE = 2**15  # rows for each replicate
 
 
-def train(stack: Stack, job: Job) -> History:
-    training = job.training
-    loss = loss_for(training.loss, bool(job.problem.classes))
-    pool = Pool(job.train, job.problem, stack.flat)
-    shuffler = Shuffler(pool.sizes, training.batch_size, job.seeds)
-    budget = np.full(len(job.seeds), training.steps or training.epochs * shuffler.steps_an_epoch)
-    stepper = Stepper(stack, job, loss, pool, shuffler.batch_size, budget)
-    stopper = EarlyStopping(stack, job, loss) if training.patience else None
+class Trainer(ABC):
+    """Takes the steps of some replicates that have the same number of rows."""
 
-    done, running = np.zeros_like(budget), np.ones(len(budget), dtype=bool)
-    curves: list[list[float]] = [[] for _ in job.seeds]
-    while running.any():
-        steps = np.minimum(shuffler.steps_an_epoch, budget - done) * running
-        epoch = shuffler.epoch()[: steps.max()]
-        for start in range(0, len(epoch), stepper.steps_a_chunk):
-            places = epoch[start : start + stepper.steps_a_chunk]
-            within = np.arange(start, start + len(places))[:, None]
-            stepper.take(places, done + within, active=within < steps)
-            job.progress(float(np.mean((done + np.minimum(within[-1] + 1, steps)) / budget)))
+    seeds: list[Seeds]
+    rows: int
+    epoch: Epoch
 
-        done += steps
-        totals = stepper.collect_losses()
-        for replicate in np.flatnonzero(steps):
-            curves[replicate].append(totals[replicate] / steps[replicate])
-        running &= (done < budget) & np.isfinite(totals)
-        if stopper:
-            running &= stopper.still_improving(ran=torch.from_numpy(steps > 0)).numpy()
+    @abstractmethod
+    def run_epoch(self, orders: Array, rates: Array) -> Array:
+        """Go through [replicates, rows] row numbers, with a rate for each step. Returns the mean losses."""
 
-    if stopper:
-        stopper.restore_best()
-    return History([np.array(curve, dtype=np.float32) for curve in curves], done.tolist(), stepper.method)
+    @abstractmethod
+    def validation_losses(self) -> Array: ...
+
+    @abstractmethod
+    def checkpoint(self) -> Any: ...
+
+    @abstractmethod
+    def finish(self, replicate: int, checkpoint: Any) -> None:
+        """Leave a replicate's model as it was at a checkpoint, or without one as it is now."""
+
+
+def train(trainer: Trainer, training: Training, progress: Callable[[float], None]) -> tuple[list[Array], list[int]]:
+    """Returns each replicate's loss by epoch, and its number of steps."""
+    count, epoch = len(trainer.seeds), trainer.epoch
+    budget = training.steps or training.epochs * epoch.steps
+    running, epochs_run = np.ones(count, dtype=bool), np.zeros(count, dtype=int)
+    best_losses, best_epochs, checkpoints = np.full(count, np.inf), np.zeros(count, dtype=int), [None] * count
+    losses = []
+    for done, orders in zip(range(0, budget, epoch.steps), _shuffles(trainer.seeds, trainer.rows), strict=False):
+        rates = learning_rates(training, np.arange(done, min(done + epoch.steps, budget)), budget)
+        losses.append(trainer.run_epoch(orders[:, : min(epoch.rows, len(rates) * epoch.batch_size)], rates))
+        progress((done + len(rates)) / budget)
+
+        stopping = ~np.isfinite(losses[-1]) | (done + len(rates) == budget)
+        if training.patience:
+            validation = trainer.validation_losses()
+            better = running & (validation < best_losses)
+            checkpoint = trainer.checkpoint() if better.any() else None
+            checkpoints = [checkpoint if now else earlier for now, earlier in zip(better, checkpoints, strict=True)]
+            best_losses[better], best_epochs[better] = validation[better], len(losses)
+            stopping |= len(losses) - best_epochs >= training.patience
+        for replicate in np.flatnonzero(running & stopping):
+            trainer.finish(replicate, checkpoints[replicate])
+            running[replicate], epochs_run[replicate] = False, len(losses)
+        if not running.any():
+            break
+
+    curves = np.array(losses, dtype=np.float32).T
+    steps = np.minimum(epochs_run * epoch.steps, budget)
+    return [curve[:epochs] for curve, epochs in zip(curves, epochs_run, strict=True)], steps.tolist()
+
+
+def _shuffles(seeds: list[Seeds], rows: int) -> Iterator[Array]:
+    """Each replicate's `permutation(rows)` for one epoch after another."""
+    streams = [each.rng("batches") for each in seeds]
+    epochs = min(max(1, _SHUFFLED_AT_ONCE // rows), 32)
+    while True:
+        orders = np.tile(np.arange(rows), (len(streams), epochs, 1))
+        for stream, own in zip(streams, orders, strict=True):
+            stream.permuted(own, axis=1, out=own)
+        yield from orders.swapaxes(0, 1)

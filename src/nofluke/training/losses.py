@@ -1,36 +1,41 @@
-"""Losses of a group's batch: [replicates, rows, ...] outputs, targets and 0/1 weights to [replicates]."""
+"""The losses. Each takes a batch's outputs and targets, and a mask of the targets that count unless all do."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from nofluke.config.imports import accepted, is_import_path, load
 from nofluke.errors import unknown
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp(min=1)
+def mse(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
+    return functional.mse_loss(outputs, targets) if scored is None else _mean((outputs - targets).square(), scored)
 
 
-def mse(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    return _mean((outputs - targets).square(), weights)
+def mae(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
+    return functional.l1_loss(outputs, targets) if scored is None else _mean((outputs - targets).abs(), scored)
 
 
-def mae(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    return _mean((outputs - targets).abs(), weights)
-
-
-def relative(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+def relative(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
     """The norm of the batch's errors over the norm of its targets."""
-    return ((outputs - targets) * weights).flatten(1).norm(dim=1) / (targets * weights).flatten(1).norm(dim=1)
+    if scored is not None:
+        outputs, targets = outputs * scored, targets * scored
+    return (outputs - targets).norm() / targets.norm()
 
 
-def cross_entropy(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    chosen = outputs.log_softmax(-1).gather(-1, targets.clamp(min=0).unsqueeze(-1))
-    return _mean(-chosen.squeeze(-1), weights)
+def cross_entropy(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
+    logits, classes = outputs.flatten(0, -2), targets.flatten()
+    if scored is None:
+        return functional.cross_entropy(logits, classes)
+    return _mean(functional.cross_entropy(logits, classes.clamp(min=0), reduction="none"), scored.flatten())
+
+
+def _mean(values: Tensor, scored: Tensor) -> Tensor:
+    return values.where(scored, 0).sum() / scored.sum().clamp(min=1)
 
 
 LOSSES: dict[str, Loss] = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_entropy}
@@ -39,25 +44,23 @@ LOSSES: dict[str, Loss] = {"mse": mse, "mae": mae, "relative": relative, "cross_
 def loss_for(name: str | None, classes: bool) -> Loss:
     name = name or ("cross_entropy" if classes else "mse")
     if is_import_path(name):
-        return _one_by_one(load(name))
+        return _users_loss(load(name))
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])
     return LOSSES[name]
 
 
-def _one_by_one(function: Callable[..., Tensor]) -> Loss:
-    """A user's `loss(predicted, target)` gets one replicate's scored targets, or with `mask` whole rows."""
+def _users_loss(function: Callable[..., Tensor]) -> Loss:
+    """`function(predicted, target)` gets the scored targets, or with a `mask` argument whole rows."""
     takes_mask = bool(accepted(function, mask=None))
 
-    def one(outputs: Tensor, targets: Tensor, scored: Tensor) -> Tensor:
-        rows = scored.reshape(len(scored), -1).any(1)
+    def loss(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
         if takes_mask:
-            return function(outputs[rows], targets[rows], mask=scored[rows])
-        chosen = rows if scored[rows].all() else scored
-        return function(outputs[chosen], targets[chosen])
-
-    def loss(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        return torch.stack([one(*each).mean() for each in zip(outputs, targets, weights > 0, strict=True)])
+            mask = torch.ones_like(targets, dtype=torch.bool) if scored is None else scored
+            return function(outputs, targets, mask=mask).mean()
+        if scored is not None and not scored.all():
+            outputs, targets = outputs[scored], targets[scored]
+        return function(outputs, targets).mean()
 
     return loss

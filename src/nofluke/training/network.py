@@ -1,62 +1,98 @@
 """The learner behind every model that is trained by its gradient."""
 
 from abc import abstractmethod
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 
-from nofluke.config.imports import is_import_path, load
+from nofluke.config.imports import is_import_path
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
+from nofluke.rows import seed_libraries
+from nofluke.training.batches import Batch
+from nofluke.training.group import Group
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
+from nofluke.training.levenberg_marquardt import fit_least_squares
 from nofluke.training.losses import loss_for
-from nofluke.training.stack import Stack
+from nofluke.training.trainable import TorchTrainable, Trainable
 
-_MINIBATCH = "nofluke.training.loop:train"
-_FULL_BATCH = {"levenberg_marquardt": "nofluke.training.levenberg_marquardt:train"}
-_ONLY_FULL_BATCH = {"horizons", "input_noise"}
-_EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "group"}
+_LEAST_SQUARES = "levenberg_marquardt"
+_ONLY_LEAST_SQUARES = {"horizons", "input_noise"}
+_EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "compile", "group"}
+MOST_PARAMETERS = 250_000_000
 
 
 class Network(Learner):
     @abstractmethod
-    def stack(self, job: Job) -> Stack: ...
+    def build(self, job: Job) -> Any:
+        """A fresh `torch.nn.Module` or Keras model for one replicate. The random generators have been seeded."""
+
+    def trainable_class(self) -> type[TorchTrainable]:
+        return TorchTrainable
+
+    def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
+        """With the initial weights of the replicate at that place in the job."""
+        seed = job.seeds[place].integer("weights")
+        example = Batch.of(job.train[place].take(np.arange(2) % len(job.train[place])), job.problem, job.training, device)
+        loss = loss_for(job.training.loss, bool(job.problem.classes))
+        recipe = (example, loss, job.training, job.problem.classes, device)
+        seed_libraries(seed)
+        model = self.build(job)
+        if not any(base.__module__.startswith("keras.") for base in type(model).__mro__):
+            return self.trainable_class()(model, *recipe)
+        from nofluke.training.keras_trainable import KerasTrainable, keras_building
+
+        with keras_building(job.training, device, seed):  # again, now that Keras's own settings are known to matter
+            return KerasTrainable(self.build(job), *recipe)
 
     def fit(self, job: Job) -> Fitted:
-        stack = self.stack(job)
-        # A moment that decays towards zero would otherwise slow every update many times over.
-        torch.set_flush_denormal(True)
-        try:
-            history = load(_trainer(job.training))(stack, job)
-        finally:
-            torch.set_flush_denormal(False)
-        return _fitted(stack, history)
+        if job.training.device == "cuda" and not torch.cuda.is_available():
+            raise UserError(f"`device: cuda` needs a GPU, and PyTorch {torch.__version__} finds none here")
+        group = Group(job, partial(self.trainable, job))
+        if job.training.optimizer != _LEAST_SQUARES:
+            return _fitted(group, group.fit())
+        group.trainables = {place: self.trainable(job, place) for place in range(len(job.seeds))}
+        return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        stack = self.stack(job)
-        stack.set_weights(weights)
-        return _fitted(stack, History())
+        group = Group(job, partial(self.trainable, job))
+        for place, stored in enumerate(weights):
+            group.trainables[place] = self.trainable(job, place)
+            group.trainables[place].load(stored)
+        return _fitted(group, History())
 
     def reads(self, training: Training) -> set[str]:
-        if training.optimizer in _FULL_BATCH:
-            return _EITHER | _ONLY_FULL_BATCH
+        if training.optimizer == _LEAST_SQUARES:
+            return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
-        return set(Training.model_fields) - _ONLY_FULL_BATCH - unused
+        return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused
 
     def check(self, training: Training, classes: bool) -> None:
         loss_for(training.loss, classes)
-        if classes and training.optimizer in _FULL_BATCH:
-            raise UserError(f"{training.optimizer} fits numbers, not classes")
+        if training.optimizer == _LEAST_SQUARES and classes:
+            raise UserError(f"{_LEAST_SQUARES} fits numbers, not classes")
 
     def group(self, training: Training) -> int:
         return 1024 if training.device == "cuda" else 16
 
     def imports(self, training: Training) -> list[str]:
-        return [_trainer(training), *filter(is_import_path, [training.loss or ""])]
+        return list(filter(is_import_path, [training.loss or ""]))
 
 
-def _trainer(training: Training) -> str:
-    return _FULL_BATCH.get(training.optimizer, _MINIBATCH)
+def refuse_least_squares(training: Training) -> None:
+    if training.optimizer == _LEAST_SQUARES:
+        raise UserError(f"{_LEAST_SQUARES} is for the built-in PyTorch networks")
 
 
-def _fitted(stack: Stack, history: History) -> Fitted:
-    return Fitted(stack.predict, stack.ordinary_model, stack.weights(), stack.flat.shape[1], history)
+def check_parameters(count: int) -> None:
+    if count > MOST_PARAMETERS:
+        raise UserError(f"the model would have {count:,} parameters, which is over the limit of {MOST_PARAMETERS:,}")
+
+
+def _fitted(group: Group, history: History) -> Fitted:
+    trainables = [group.trainables[place] for place in sorted(group.trainables)]
+    parameters = sum(each.numel() for each in trainables[0].parameters())
+    weights = [each.weights() for each in trainables]
+    return Fitted(group.predict, lambda: trainables[0].model.eval(), weights, parameters, history)

@@ -35,7 +35,7 @@ class Packet:
 def group_size(point: Point, splits: Splits) -> int:
     """Fewer replicates to a packet where each has many rows, so that a worker's memory stays bounded."""
     values = sum(rows.inputs.size + rows.targets.size for rows in splits.values())
-    return max(1, min(point.group, (2**28 if point.training.device == "cuda" else 2**22) // values))
+    return max(1, min(point.group, (2**28 if point.training.device == "cuda" else 2**24) // values))
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Outcome:
     arrays: bytes
     parameters: int | None
     steps: list[int]
-    method: str
+    methods: frozenset[str]
     seconds: float
 
 
@@ -59,10 +59,13 @@ class Trainee:
             if held:
                 splits["train"], splits[VALIDATION] = hold_out(splits["train"], held, own_seeds)
         if stored or self.learner.takes_raw_rows:
-            states = stored or [{}] * len(seeds)
-            self.preparations = [Preparation(point.prepare, packet.problem, state) for state in states]
+            states = zip(stored or [{}] * len(seeds), seeds, strict=True)
+            self.preparations = [Preparation(point.prepare, packet.problem, *each) for each in states]
         else:
-            self.preparations = [Preparation.fit(point.prepare, packet.problem, each["train"]) for each in self.splits]
+            self.preparations = [
+                Preparation.fit(point.prepare, packet.problem, each["train"], own)
+                for each, own in zip(self.splits, seeds, strict=True)
+            ]
         validation = self._prepared(self.rows(VALIDATION)) if held else []
         self.job = Job(packet.problem, point.training, seeds, self._prepared(self.rows("train")), validation)
 
@@ -70,7 +73,7 @@ class Trainee:
         return [splits[name] for splits in self.splits]
 
     def fit(self, progress: Callable[[float], None]) -> Fitted:
-        return self.learner.fit(replace(self.job, progress=progress))
+        return self.learner.fit(replace(self.job, progress=progress, may_split=True))
 
     def predict_set(self, fitted: Fitted, name: str) -> list[Array]:
         return (self._roll_out if name in self.job.problem.rollouts else self.predict)(fitted, self.rows(name))
@@ -129,4 +132,4 @@ def train_packet(packet: Packet, progress: Callable[[float], None]) -> Outcome:
             for name, array in named.items()
         }
     history, seconds = fitted.history, time.perf_counter() - started
-    return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.method, seconds)
+    return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.methods, seconds)

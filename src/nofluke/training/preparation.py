@@ -8,7 +8,7 @@ import numpy as np
 
 from nofluke.config.imports import load
 from nofluke.config.recipe import Prepare
-from nofluke.rows import Array, Problem, Rows
+from nofluke.rows import Array, Problem, Rows, Seeds, seed_libraries
 from nofluke.tables.encoding import encode, fit_encoding
 
 
@@ -17,11 +17,12 @@ class Preparation:
     recipe: Prepare
     problem: Problem
     state: dict[str, Array]  # all that was fitted, and so all that is stored
+    seeds: Seeds
 
     @classmethod
-    def fit(cls, recipe: Prepare, problem: Problem, train: Rows) -> "Preparation":
+    def fit(cls, recipe: Prepare, problem: Problem, train: Rows, seeds: Seeds) -> "Preparation":
         state: dict[str, Array] = {}
-        preparation, default = cls(recipe, problem, state), "standard" if problem.columns else "raw"
+        preparation, default = cls(recipe, problem, state, seeds), "standard" if problem.columns else "raw"
         if problem.columns:
             encoding = json.dumps(fit_encoding(train.inputs, problem.columns))
             state["columns"] = np.frombuffer(encoding.encode(), dtype=np.uint8)
@@ -38,7 +39,9 @@ class Preparation:
         if "columns" in self.state:
             inputs = encode(inputs, self.problem.columns, json.loads(self.state["columns"].tobytes()))
         if self.recipe.features:
-            inputs = np.asarray(load(self.recipe.features)(inputs))
+            features = load(self.recipe.features)
+            seed_libraries(self.seeds.integer("features"))
+            inputs = np.asarray(features(inputs))
         if "input_mean" in self.state:
             inputs = (inputs - self.state["input_mean"]) / self.state["input_scale"]
         if "whitening" in self.state:

@@ -80,6 +80,7 @@ def work(packet: Packet, progress: Callable[[float], None] = lambda share: None)
     """Train on one thread, since the number of threads changes rounding."""
     load(packet.unit.learner).model_validate(packet.point.options)  # imports what is to be limited
     packet.unit.code.verify()
+    packet.unit.code.import_torch()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     before = own_modules()

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nofluke.models.sigmoid_layer import SigmoidLayer
 from nofluke.report import drawing
 from nofluke.report.drawing import BLUE, GREY, Named
 from nofluke.report.evidence import Evidence
 from nofluke.report.tasks.general import confusion
+from nofluke.tasks.last_digit import encode
 
 _SATURATED = 4.6  # beyond which a sigmoid is within 1% of 0 or 1
 
@@ -30,7 +30,7 @@ def figures(evidence: Evidence) -> Named:
     title = "Pre-activations on the test rows; beyond the grey lines the sigmoid is saturated"
     panels = drawing.panels(title, "Ax", "share of outputs", list(variants))
     for name, axes in panels.items():
-        inputs = SigmoidLayer(encoding=variants[name].settings["options.encoding"]).encode(digits)
+        inputs = encode(digits, variants[name].settings["options.encoding"])
         values = np.nan_to_num(inputs @ weights[name].T).ravel()
         counts, edges = np.histogram(values, 30)
         axes.stairs(counts / len(values), edges, color=BLUE, fill=True)

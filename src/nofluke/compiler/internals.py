@@ -1,0 +1,49 @@
+"""Every private name of PyTorch that the compiler needs. An upgrade of PyTorch starts here."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.distributions import Distribution
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Operator = OpOverload
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees each operator that PyTorch runs, in the backward pass too."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # a guard against torch.compile, which would double the cost of recording
+
+
+@cache
+def written_positions(operator: Operator) -> tuple[int, ...]:
+    """The positional arguments that an operator changes in place."""
+    if operator.overloadpacket.__name__ == "native_batch_norm":
+        return (3, 4)  # its schema leaves out the running statistics
+    arguments = [each for each in operator._schema.arguments if not each.kwarg_only]
+    return tuple(n for n, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write)
+
+
+@cache
+def is_composite(operator: Operator) -> bool:
+    """Whether it has no kernel of its own. The recorder meets these only inside decompositions."""
+    name, keys = operator.name(), torch._C.DispatchKey
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return has_kernel(name, keys.CompositeImplicitAutograd) and not has_kernel(name, keys.CPU)
+
+
+def decomposition(operator: Operator) -> Callable[..., Any] | None:
+    """PyTorch's own definition of an operator in terms of others."""
+    if operator.namespace == "prims":
+        return operator.impl_aten  # type: ignore[attr-defined]
+    return decomposition_table.get(operator)
+
+
+def distributions_validate() -> bool:
+    return Distribution._validate_args

@@ -1,0 +1,62 @@
+"""The instruction set. Each instruction is a loop nest, in which all its views have the same shape."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nofluke.compiler.lower.strides import collapse
+from nofluke.compiler.lower.views import Buffer, View
+
+COMPARISONS = {"eq", "ne", "lt", "le"}
+# These take and give floating-point numbers only.
+REAL_FUNCTIONS = {"div", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "pow"}
+REAL_FUNCTIONS |= {"floor", "ceil", "trunc", "round", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh"}
+_ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where"}
+_BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"}
+
+# What each elementwise primitive means. A copy also converts to the type of its output.
+ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in COMPARISONS | REAL_FUNCTIONS | _ARITHMETIC | _BITWISE},
+    "copy": lambda x: x,
+    "fma": lambda x, y, z, out=None: torch.addcmul(z, x, y, out=out),
+    "quotient": partial(torch.div, rounding_mode="trunc"),  # of integers, by neither 0 nor -1
+}
+# The output has stride 0 along the reduced axes. A dot sums the product of two inputs.
+REDUCTIONS = {"sum", "amax", "amin", "dot"}
+PRODUCT = "product"  # a dot that uses each element many times, with the reduced axes last, plus any third input
+GATHER = "gather"  # reads its first input, shifted by the number of elements in its second
+SCATTERS = {"scatter", "scatter_add"}  # write their first input to the output, shifted likewise
+
+
+class Instruction(NamedTuple):
+    primitive: str
+    output: View
+    inputs: tuple[View, ...]
+    first_write: bool = False  # whether no earlier instruction has written these elements
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (self.output, *self.inputs)
+
+
+def instruction(
+    primitive: str, output: View, inputs: Sequence[View], order: Sequence[int] | None = None, first_write: bool = False
+) -> Instruction:
+    """With its axes in the given order, and as few of them as possible."""
+    views = [output, *inputs]
+    order = range(output.ndim) if order is None else order
+    shape, strides = collapse(
+        tuple([output.shape[d] for d in order]), [tuple([view.strides[d] for d in order]) for view in views]
+    )
+    output, *inputs = (View(view.offset, shape, steps, view.buffer) for view, steps in zip(views, strides, strict=True))
+    return Instruction(primitive, output, tuple(inputs), first_write)
+
+
+class Lowered(NamedTuple):
+    instructions: list[Instruction]
+    state: list[Buffer]
+    inputs: list[Buffer]
+    outputs: list[View]  # the first is true if the step met an invalid index or a division by zero

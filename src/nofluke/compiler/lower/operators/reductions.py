@@ -1,0 +1,141 @@
+"""Sums, extremes, softmax and the common losses."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from nofluke.compiler.lower.operators.pointwise import power
+from nofluke.compiler.lower.operators.shapes import concatenate
+from nofluke.compiler.lower.views import View, where
+
+Axes = int | Sequence[int] | None
+_NO_REDUCTION, _MEAN = 0, 1
+
+
+def _axes(x: View, axes: Axes) -> Sequence[int]:
+    return [axes] if isinstance(axes, int) else axes or range(x.ndim)
+
+
+def positions(x: View, axis: int) -> View:
+    """0, 1, 2, ... along one axis."""
+    steps = x.graph.constant(torch.arange(x.shape[axis], dtype=torch.int32))
+    return steps.unsqueeze(1, x.ndim - 1 - axis % x.ndim)
+
+
+def first_position(x: View, extreme: View, numbering: View, axes: Sequence[int]) -> View:
+    """Of the first element that equals the extreme, which may be NaN."""
+    return where(x.apply("eq", extreme) | x.apply("ne", x), numbering, 2**31 - 1).amin(axes)
+
+
+def _extreme(primitive: str, x: View, axis: int | None = None, keepdim: bool = False) -> View | tuple[View, View]:
+    extreme = x.graph.reduce(primitive, x, _axes(x, axis))
+    return extreme if axis is None else (extreme, first_position(x, extreme, positions(x, axis), [axis]))
+
+
+def _position_of(primitive: str, x: View, axis: int | None = None, keepdim: bool = False) -> View:
+    x, axis = (x.reshape([x.size]), 0) if axis is None else (x, axis)
+    return first_position(x, x.graph.reduce(primitive, x, [axis]), positions(x, axis), [axis])
+
+
+def _norm(x: View, order: float = 2, axes: Axes = None, keepdim: bool = False) -> View:
+    if order == math.inf:
+        return abs(x).amax(_axes(x, axes))
+    assert order > 0
+    return power(power(x if order == 2 else abs(x), order).sum(_axes(x, axes)), 1 / order)
+
+
+def _variance(x: View, axes: Axes = None, correction: float | None = 1, keepdim: bool = False) -> View:
+    centred = x - x.mean(_axes(x, axes))
+    total = (centred * centred).sum(_axes(x, axes))
+    return total / max(x.size / total.size - (1 if correction is None else correction), 0)
+
+
+def _running(primitive: str, x: View, axis: int) -> View:
+    totals = [x.narrow(axis, 0, 1) if x.dtype.is_floating_point else x.narrow(axis, 0, 1).to(torch.int64)]
+    for position in range(1, x.shape[axis]):
+        totals.append(totals[-1].apply(primitive, x.narrow(axis, position, 1)))
+    return concatenate(totals, axis)
+
+
+def _softmax(x: View, axis: int, half_to_float: bool = False) -> View:
+    weights = (x - x.amax([axis])).apply("exp")
+    return weights * (1 / weights.sum([axis]))
+
+
+def _safe_softmax(x: View, axis: int, dtype: torch.dtype | None = None) -> View:
+    """A row that is wholly masked gives zeros."""
+    masked = x.amax([axis]).apply("eq", -math.inf)
+    weights = (x - where(masked, 0, x.amax([axis]))).apply("exp")
+    return weights * where(masked, 0, 1 / weights.sum([axis]))
+
+
+def _log_softmax(x: View, axis: int, half_to_float: bool) -> View:
+    shifted = x - x.amax([axis])
+    return shifted - shifted.apply("exp").sum([axis]).apply("log")
+
+
+def _class_weights(x: View, target: View, weight: View | None, ignored: int) -> View:
+    """Shaped like the log-probabilities: each target's weight at its class, and zero elsewhere."""
+    axis, counted = min(1, x.ndim - 1), target.apply("ne", ignored)
+    x.graph.require(~counted | ((target >= 0) & (target < x.shape[axis])))
+    chosen = positions(x, axis).apply("eq", where(counted, target, -1).to(torch.int32).unsqueeze(axis))
+    return where(chosen, weight.unsqueeze(1, x.ndim - 1 - axis), 0) if weight else chosen.to(x.dtype)
+
+
+def _nll_loss(x: View, target: View, weight: View | None, reduction: int, ignored: int) -> tuple[View, View]:
+    weights = _class_weights(x, target, weight, ignored)
+    losses = where(weights.apply("ne", 0), -x * weights, 0)
+    if reduction == _NO_REDUCTION:
+        return losses.sum([min(1, x.ndim - 1)]), weights.sum()
+    return losses.sum() / weights.sum() if reduction == _MEAN else losses.sum(), weights.sum()
+
+
+def _nll_loss_backward(
+    grad: View, x: View, target: View, weight: View | None, reduction: int, ignored: int, total: View
+) -> View:
+    weights = _class_weights(x, target, weight, ignored)
+    grad = grad.unsqueeze(1) if grad.ndim else grad / total if reduction == _MEAN else grad
+    return where(weights.apply("ne", 0), weights * -grad, 0)
+
+
+def _mse_loss(x: View, target: View, reduction: int = _MEAN) -> View:
+    squares = (x - target) * (x - target)
+    return squares if reduction == _NO_REDUCTION else squares.mean() if reduction == _MEAN else squares.sum()
+
+
+# A result is given the recorded shape, so `keepdim` needs no handling.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "sum": lambda x, axes=None, keepdim=False: x.sum(_axes(x, axes)),
+    "mean": lambda x, axes=None, keepdim=False: x.mean(_axes(x, axes)),
+    "amax": lambda x, axes=None, keepdim=False: x.amax(_axes(x, axes)),
+    "amin": lambda x, axes=None, keepdim=False: x.amin(_axes(x, axes)),
+    "any": lambda x, axes=None, keepdim=False: x.to(torch.bool).amax(_axes(x, axes)),
+    "all": lambda x, axes=None, keepdim=False: x.to(torch.bool).amin(_axes(x, axes)),
+    "max": partial(_extreme, "amax"),
+    "min": partial(_extreme, "amin"),
+    "argmax": partial(_position_of, "amax"),
+    "argmin": partial(_position_of, "amin"),
+    "var": _variance,
+    "std": lambda x, axes=None, **options: _variance(x, axes, **options).apply("sqrt"),
+    "var_mean": lambda x, axes=None, **options: (_variance(x, axes, **options), x.mean(_axes(x, axes))),
+    "linalg_vector_norm": _norm,
+    "norm": _norm,
+    "cumsum": partial(_running, "add"),
+    "cumprod": partial(_running, "mul"),
+    "_softmax": _softmax,
+    "_safe_softmax": _safe_softmax,
+    "_softmax_backward_data": lambda grad, y, axis, dtype: y * (grad - (grad * y).sum([axis])),
+    "_log_softmax": _log_softmax,
+    "_log_softmax_backward_data": lambda grad, y, axis, dtype: grad - y.apply("exp") * grad.sum([axis]),
+    "nll_loss_forward": _nll_loss,
+    "nll_loss2d_forward": _nll_loss,
+    "nll_loss_backward": _nll_loss_backward,
+    "nll_loss2d_backward": _nll_loss_backward,
+    "mse_loss": _mse_loss,
+    "mse_loss_backward": lambda grad, x, target, reduction: (
+        (x - target) * (grad * (2 / (x - target).size if reduction == _MEAN else 2))
+    ),
+}

@@ -1,0 +1,127 @@
+"""The kernel of a product: a tile of sums that stays in registers.
+
+Each sum takes its terms in order, by fused multiply-add, so the tile's shape cannot change a result.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+from nofluke.compiler.lower.instructions import Instruction
+from nofluke.compiler.lower.views import View
+from nofluke.compiler.native.jit import Target
+from nofluke.compiler.native.kernels.builder import TYPES, Call, Function, Vector, blocks, loop_numbers
+from nofluke.compiler.native.kernels.functions import PRIMITIVES
+
+
+class ProductKernel(NamedTuple):
+    """Its pointers are the output, the left factor, the right factor and any addend."""
+
+    element: str
+    width: int
+    rows: int
+    columns: int
+    lane_strides: tuple[int, ...]
+    spacing: tuple[int, ...]  # each pointer's bytes from row to row, then from column to column; else arguments
+    outer: int
+    inner: int
+
+    def emit(self, function: Function) -> None:
+        count = len(self.lane_strides)
+        pointers = function.arguments(count, "ptr")
+        outer, inner = function.loops(self.outer, count), function.loops(self.inner, 2)
+        spacing = self.spacing or function.arguments(2 * count)
+        cells = [(row, column) for row in range(self.rows) for column in range(self.columns)]
+        down, along = (
+            [[_times(function, step, n) for n in range(size)] for step in steps]
+            for steps, size in ((spacing[:count], self.rows), (spacing[count:], self.columns))
+        )
+
+        def address(start: str, operand: int, row: int, column: int) -> str:
+            return function.shifted(function.shifted(start, down[operand][row]), along[operand][column])
+
+        def load(start: str, operand: int, row: int, column: int) -> Vector:
+            pointer = address(start, operand, row, column)
+            return function.load(pointer, self.element, self.width, self.lane_strides[operand])
+
+        def accumulate(factors: list[str], sums: list[Vector]) -> list[Vector]:
+            right = [load(factors[1], 2, 0, column) for column in range(self.columns)]
+            left = cache(lambda row: load(factors[0], 1, row, 0))  # each when it is needed, to spare registers
+            return [PRIMITIVES["fma"](left(row), right[n], total) for (row, n), total in zip(cells, sums, strict=True)]
+
+        def tile(pointers: list[str], _: object) -> None:
+            zero = function.splat(0, self.element, self.width)
+            starts = [load(pointers[3], 3, *cell) if count > 3 else zero for cell in cells]
+            for cell, total in zip(cells, function.nest(inner, pointers[1:3], accumulate, starts), strict=True):
+                function.store(total, address(pointers[0], 0, *cell))
+
+        function.nest(outer, pointers, tile)
+
+
+def product_calls(product: Instruction, lanes: int, target: Target) -> list[Call]:
+    """With more than one lane, the last axis is the replicates. Otherwise vectors run along the output's rows."""
+    views = list(product.views)
+    shape, (output, left, right, *_) = views[0].shape, views
+    summed = [d for d, n in enumerate(shape) if n > 1 and not output.strides[d]]
+    kept = [d for d in range(len(shape) - 1) if output.strides[d]]
+    vector_axis = len(shape) - 1 if lanes > 1 else kept[-1]
+    register_width = target.lanes * 4 // max(output.dtype.itemsize, 4)
+    calls = []
+    for width, parts in blocks(views, vector_axis, lanes if lanes > 1 else register_width):
+        registers = target.registers // -(-width // register_width)
+        row_axes, column_axes = [d for d in kept if not right.strides[d]], [d for d in kept if not left.strides[d]]
+        _, row_axis, column_axis, rows, columns = min(
+            (cost, row_axis, column_axis, rows, columns)
+            for row_axis in row_axes
+            for column_axis in (column_axes if lanes > 1 else [vector_axis])
+            for cost, rows, columns in [_tile(parts[0].shape[row_axis], parts[0].shape[column_axis], registers)]
+        )
+        steps = [each.strides[d] * each.dtype.itemsize for d in (row_axis, column_axis) for each in parts]
+        # The right factor's panel stays in the cache while the rows pass by it.
+        order = [*(d for d in kept if d not in row_axes and d != column_axis), column_axis]
+        order += [*(d for d in row_axes if d != row_axis), row_axis]
+        for height, strip in blocks(parts, row_axis, rows):
+            for length, tiles in blocks(strip, column_axis, columns):
+                outer = [d for d in order if tiles[0].shape[d] > 1]
+                kernel = ProductKernel(
+                    TYPES[output.dtype],
+                    width,
+                    height,
+                    length,
+                    tuple(each.strides[vector_axis] for each in views),
+                    () if lanes > 1 else tuple(steps),
+                    len(outer),
+                    len(summed),
+                )
+                calls.append(Call(kernel, tiles, _numbers(tiles, outer, summed) + (steps if lanes > 1 else [])))
+    return calls
+
+
+def _numbers(views: list[View], outer: list[int], summed: list[int]) -> list[int]:
+    return loop_numbers(views, outer) + loop_numbers(views[1:3], summed)
+
+
+@cache
+def _tile(rows: int, columns: int, registers: int) -> tuple[float, int, int]:
+    """The cost for each sum, and the shape, of the best tile."""
+
+    def parts(length: int, size: int) -> list[tuple[int, int]]:
+        return [(count, part) for count, part in ((length // size, size), (1, length % size)) if count and part]
+
+    def cost(height: int, length: int) -> float:
+        shapes = [(m * n, p, q) for m, p in parts(rows, height) for n, q in parts(columns, length)]
+        # A turn is bound by its multiplications, its loads or its latency. Each shape is one more kernel.
+        turns = sum(count * (max(p * q, 1.5 * (p + q), 8) + 0.1 * (p + q) + 1) for count, p, q in shapes)
+        return turns / (rows * columns) + 0.04 * len(shapes)
+
+    return min(
+        (cost(height, length), height, length)
+        for height in range(1, min(rows, 12) + 1)
+        for length in range(1, min(columns, 6) + 1)
+        if height * length + length + 1 <= registers
+    )
+
+
+def _times(function: Function, step: int | str, count: int) -> int | str:
+    if isinstance(step, int) or not count:
+        return int(count and step) * count
+    return function.define(f"mul i64 {step}, {count}")

@@ -1,0 +1,67 @@
+"""From a lowered program to the calls of one step, for a number of lanes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from nofluke.compiler.lower.instructions import PRODUCT, Instruction, Lowered
+from nofluke.compiler.lower.strides import Shape
+from nofluke.compiler.lower.views import Buffer, View
+from nofluke.compiler.native.fusion import fuse
+from nofluke.compiler.native.jit import Target
+from nofluke.compiler.native.kernels.builder import Call
+from nofluke.compiler.native.kernels.loops import loop_calls
+from nofluke.compiler.native.kernels.products import product_calls
+from nofluke.compiler.native.kernels.transfers import transpose_call
+from nofluke.compiler.native.layout import aligned, transposed_axes
+from nofluke.compiler.native.memory import plan_memory
+
+
+class Schedule(NamedTuple):
+    calls: list[Call]
+    offsets: dict[Buffer, int]  # of the temporary buffers, in their block
+    size: int
+
+
+def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
+    """One lane means the wide layout."""
+    groups = fuse(lowered.instructions if lanes > 1 else aligned(lowered.instructions), wide=lanes == 1)
+    outputs = [each.buffer for each in lowered.outputs]
+    users = Counter(buffer for group in groups for buffer in group.accesses)
+    stored = {*lowered.state, *outputs, *(buffer for buffer, count in users.items() if count > 1)}
+
+    calls, uses, replaces = [], [lowered.inputs], {}
+    state = set(lowered.state)
+    for group in groups:
+        instructions = [_with_lanes(each, group.shape, lanes) for each in group.instructions]
+        first = instructions[0]
+        if first.primitive == PRODUCT:
+            own = product_calls(first, lanes, target)
+            if len(first.inputs) > 2 and _can_overwrite(first.output, first.inputs[2], first.inputs[:2]):
+                replaces[first.output.buffer] = first.inputs[2].buffer
+        elif lanes == 1 and (axes := transposed_axes(first)):
+            own = [transpose_call(first, *axes, target)]
+        else:
+            own = loop_calls(instructions, stored, lanes)
+        calls += own
+        buffers = dict.fromkeys(view.buffer for view in own[0].pointers)
+        uses.append([each for each in buffers if each not in state and each.constant is None])
+    return Schedule(calls, *plan_memory(uses, replaces, set(outputs), lanes))
+
+
+def _with_lanes(instruction: Instruction, shape: Shape, lanes: int) -> Instruction:
+    """In its group's shape, with the replicates as one more axis. Constants are the same for them all."""
+
+    def extended(view: View) -> View:
+        refined = view if view.shape == shape else view.restride(shape)
+        assert refined
+        if view.buffer.constant is not None:
+            return View(view.offset, (*shape, lanes), (*refined.strides, 0), view.buffer)
+        strides = (*[each * lanes for each in refined.strides], int(lanes > 1))
+        return View(view.offset * lanes, (*shape, lanes), strides, view.buffer)
+
+    return instruction._replace(output=extended(instruction.output), inputs=tuple(map(extended, instruction.inputs)))
+
+
+def _can_overwrite(output: View, addend: View, factors: tuple[View, ...]) -> bool:
+    same = output.place == addend.place and output.buffer.size == addend.buffer.size
+    return same and all(each.buffer is not addend.buffer for each in factors)

@@ -1,0 +1,78 @@
+"""Random operators as hashes of a counter and a replicate's key.
+
+They are written in integer tensor operations, so they are recorded and compiled like any others. A
+replicate's draws then depend on its key alone, on any machine.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nofluke.compiler.record.snapshot import whole_storage
+
+# Multipliers with low bias, from Chris Wellons's hash prospector.
+_FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
+_GOLDEN = 0x61C88647  # odd, so that its multiples visit every 32-bit value
+
+
+class Draws:
+    """The random numbers of one call. `key` is two int32 values of state, which the first draw advances."""
+
+    def __init__(self, key: Tensor) -> None:
+        self._key, self._drawn = key, 0
+        self._salts: Tensor | None = None
+
+    def bits(self, like: Tensor) -> Tensor:
+        if self._salts is None:
+            self._key += torch.tensor([_GOLDEN, _FIRST], dtype=torch.int32)
+            self._salts = _mix(self._key + _mix(self._key[0]) + self._key[1])
+        counter = torch.empty_like(like, dtype=torch.int32)
+        whole_storage(counter).copy_(torch.arange(self._drawn, self._drawn + like.numel()) * _GOLDEN)
+        self._drawn += like.numel()
+        return (_fold(_fold(counter + self._salts[0], 16) * _FIRST, 15) + self._salts[1]) * _SECOND
+
+    def uniform(self, like: Tensor) -> Tensor:
+        """From 0 up to 1."""
+        return ((self.bits(like) >> 8) + 2**23).to(torch.promote_types(like.dtype, torch.float32)) * 2.0**-24
+
+    def normal(self, like: Tensor) -> Tensor:
+        radius = (-2 * (1 - self.uniform(like)).log()).sqrt()
+        return radius * (2 * math.pi * self.uniform(like)).cos()
+
+    def bernoulli(self, like: Tensor, p: Tensor | float) -> Tensor:
+        if isinstance(p, Tensor) or p == 1:
+            return self.uniform(like) < p
+        return self.bits(like) < int(p * 2**32) - 2**31
+
+
+def _mix(x: Tensor) -> Tensor:
+    return _fold(_fold(_fold(x, 16) * _FIRST, 15) * _SECOND, 15)
+
+
+def _fold(x: Tensor, shift: int) -> Tensor:
+    return x ^ ((x >> shift) & (2 ** (32 - shift) - 1))
+
+
+def _integers(draws: Draws, like: Tensor, *arguments: Any) -> Tensor:
+    *low, high = (each for each in arguments if isinstance(each, int))
+    return (((draws.bits(like).long() + 2**31) * (high - sum(low))) >> 32) + sum(low)
+
+
+# Each is given the draws, a tensor like the result, and the operator's own arguments.
+DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
+    "bernoulli": lambda draws, like, x, p=None: draws.bernoulli(like, x if p is None else p),
+    "bernoulli_": lambda draws, like, x, p=0.5: draws.bernoulli(like, p),
+    "exponential_": lambda draws, like, x, rate=1.0: -(1 - draws.uniform(like)).clamp(max=1 - 2**-24).log() / rate,
+    "normal": lambda draws, like, mean, std=1.0, size=None: draws.normal(like) * std + mean,
+    "normal_": lambda draws, like, x, mean=0.0, std=1.0: draws.normal(like) * std + mean,
+    "rand": lambda draws, like, size: draws.uniform(like),
+    "rand_like": lambda draws, like, x: draws.uniform(like),
+    "randint": _integers,
+    "randint_like": _integers,
+    "randn": lambda draws, like, size: draws.normal(like),
+    "randn_like": lambda draws, like, x: draws.normal(like),
+    "uniform_": lambda draws, like, x, low=0.0, high=1.0: draws.uniform(like) * (high - low) + low,
+}

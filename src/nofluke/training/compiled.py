@@ -1,0 +1,167 @@
+"""The same loop, with each epoch of a whole group of replicates run by a compiled program."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.machine import Machine, Runner
+from nofluke.compiler.program import program_of
+from nofluke.compiler.record.recording import Recording
+from nofluke.compiler.record.snapshot import Snapshot
+from nofluke.rows import Array, Seeds
+from nofluke.training.batches import Batch, Epoch, real_dtype
+from nofluke.training.loop import Trainer
+from nofluke.training.rehearsal import Rehearsal, make_machine
+from nofluke.training.trainable import Trainable
+
+_FEWEST_ROWS_PREDICTED = 8  # at a time, which is enough to see whether rows affect each other
+
+
+@dataclass
+class Member:
+    """A replicate, and the rehearsal whose recordings apply to it."""
+
+    trainable: Trainable
+    seeds: Seeds
+    train: Batch
+    validation: Batch | None
+    snapshot: Snapshot
+    rehearsal: Rehearsal
+    first_loss: float | None  # if the plain loop has taken its first step
+    state: list[Tensor]
+    faulted: bool = False
+
+
+class CompiledTrainer(Trainer):
+    """Its members have rows of the same shapes, and recorded the same traces."""
+
+    def __init__(self, members: list[Member], epoch: Epoch) -> None:
+        self.members, self.epoch = members, epoch
+        self.seeds, self.rows = [each.seeds for each in members], members[0].train.rows
+        self._machine = self._new_machine()
+        self._runners = {size: self._machine.bind(each) for size, each in members[0].rehearsal.programs.items()}
+        for runner in self._runners.values():
+            _feed(runner, [each.train for each in members], first=1)
+        self._rates = np.zeros(0)
+        self._steps = np.tile(np.arange(epoch.steps)[:, None], (len(members), 1, 1))
+        self._first_losses = [each.first_loss for each in members] if members[0].rehearsal.warm_up else None
+        self._faulted = np.zeros(len(members), dtype=bool)
+        self._validator = _Evaluator(members, self._machine, probabilities=False)
+        self._predictor: _Evaluator | None = None
+        if members[0].validation:
+            self.validation_losses()  # which may refuse, and should do so before any training
+
+    def run_epoch(self, orders: Array, rates: Array) -> Array:
+        if not np.array_equal(rates, self._rates):
+            self._rates, table = rates, torch.from_numpy(rates).to(real_dtype(self.members[0].trainable.training)).numpy()
+            for runner in self._runners.values():
+                runner.feed(0, [table] * len(self.members))
+        size, full = self.epoch.batch_size, orders.shape[1] // self.epoch.batch_size
+        taken, totals = 0, np.zeros(len(orders))
+        if self._first_losses:
+            taken, totals, self._first_losses = 1, np.array(self._first_losses), None
+        for first, end in ((taken, full), (full, len(rates))):
+            if first < end:
+                rows = orders[:, first * size : end * size].reshape(len(orders), end - first, -1)
+                runner = self._runners[rows.shape[2]]
+                (losses,), faulted = runner.run([self._steps[:, first:end], *[rows] * (len(runner.program.rows) - 1)])
+                totals += losses.astype(np.float64, order="C").sum(axis=1)
+                self._faulted |= faulted
+        return np.where(self._faulted, np.nan, totals / len(rates))
+
+    def validation_losses(self) -> Array:
+        rows = [each.validation for each in self.members if each.validation]
+        outputs, faulted = self._validator.evaluate(rows)
+        self._faulted |= faulted
+        with torch.no_grad():
+            losses = [
+                member.trainable.loss(own, batch.targets, batch.scored)
+                for member, own, batch in zip(self.members, outputs, rows, strict=True)
+            ]
+        return torch.stack(losses).numpy()
+
+    def checkpoint(self) -> Machine:
+        return self._machine.copy()
+
+    def finish(self, replicate: int, checkpoint: Machine | None) -> None:
+        member = self.members[replicate]
+        member.state, member.faulted = (checkpoint or self._machine).state(replicate), self._faulted[replicate]
+        for number in member.rehearsal.changed - {0}:
+            member.snapshot.storages[number - 1].copy_(member.state[number])
+
+    def predict(self, rows: Sequence[Batch]) -> list[Tensor | None]:
+        """After training. None stands for a replicate that the plain model has to predict for."""
+        self._predictor = self._predictor or _Evaluator(self.members, self._new_machine(), probabilities=True)
+        with suppress(CannotCompile):
+            outputs, faulted = self._predictor.evaluate(rows)
+            return [None if failed else own for own, failed in zip(outputs, faulted, strict=True)]
+        return [None] * len(rows)
+
+    def _new_machine(self) -> Machine:
+        first, states = self.members[0], [each.state for each in self.members]
+        return make_machine(states, first.rehearsal.program, first.trainable.training.device, len(states))
+
+
+class _Evaluator:
+    """Computes outputs for any number of rows, a batch at a time."""
+
+    def __init__(self, members: list[Member], machine: Machine, probabilities: bool) -> None:
+        self._members, self._machine, self._probabilities = members, machine, probabilities
+        self._size = max(min(members[0].trainable.training.batch_size, members[0].train.rows), _FEWEST_ROWS_PREDICTED)
+        self._runners: dict[object, Runner | CannotCompile] = {}
+
+    def evaluate(self, rows: Sequence[Batch]) -> tuple[list[Tensor], Array]:
+        rows, longest = [each._replace(scored=None) for each in rows], max(each.rows for each in rows)
+        if len({each.form() for each in rows}) > 1:
+            raise CannotCompile("its replicates have rows of different shapes")
+        runner = self._runner(rows)
+        _feed(runner, [each if each.rows == longest else _repeated(each, longest) for each in rows], first=0)
+        steps = -(-longest // self._size)
+        order = np.tile(np.arange(steps * self._size) % longest, (len(rows), 1)).reshape(len(rows), steps, -1)
+        (outputs,), faulted = runner.run([order] * len(runner.program.rows))
+        joined = torch.from_numpy(np.ascontiguousarray(outputs)).flatten(1, 2)
+        return [own[: each.rows] for own, each in zip(joined, rows, strict=True)], faulted
+
+    def _runner(self, rows: Sequence[Batch]) -> Runner:
+        form = rows[0].form()
+        if form not in self._runners:
+            try:
+                self._runners[form] = self._machine.bind(program_of(self._record(rows).trace))
+            except CannotCompile as reason:
+                self._runners[form] = reason
+        found = self._runners[form]
+        if isinstance(found, CannotCompile):
+            raise found
+        return found
+
+    def _record(self, rows: Sequence[Batch]) -> Recording:
+        recordings: dict[Rehearsal, Recording] = {}
+        # A replicate that diverged would pass any check, so it comes last.
+        for member, own in sorted(zip(self._members, rows, strict=True), key=lambda pair: _diverged(pair[0])):
+            if member.rehearsal not in recordings:
+                example = _repeated(own, self._size)
+                recordings[member.rehearsal] = member.rehearsal.evaluation(member.state, example, self._probabilities)
+            if not all(torch.equal(member.state[n], each) for n, each in recordings[member.rehearsal].assumed.items()):
+                raise CannotCompile("its replicates predict in different ways")
+        first, *others = recordings.values()
+        if any(each.trace != first.trace for each in others):
+            raise CannotCompile("its replicates predict in different ways")
+        return first
+
+
+def _diverged(member: Member) -> bool:
+    return not member.trainable.parameters()[-1].isfinite().all()
+
+
+def _repeated(rows: Batch, count: int) -> Batch:
+    return rows.take(torch.arange(count) % rows.rows)
+
+
+def _feed(runner: Runner, rows: Sequence[Batch], first: int) -> None:
+    for number, tensors in enumerate(zip(*(each.tensors() for each in rows), strict=True), first):
+        runner.feed(number, [each.numpy() for each in tensors])

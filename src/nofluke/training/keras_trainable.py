@@ -1,0 +1,144 @@
+"""A Keras model on the torch backend, trained by its own `train_step` and one of Keras's optimisers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import torch
+from torch import Tensor
+
+from nofluke.config.imports import accepted
+from nofluke.config.recipe import Training
+from nofluke.errors import UserError
+from nofluke.training.batches import Batch
+from nofluke.training.learner import Weights
+from nofluke.training.losses import Loss
+from nofluke.training.trainable import Trainable
+
+_POLICIES = {"float32": "float32", "float64": "float64", "bfloat16": "mixed_bfloat16"}
+# Steps of the backward pass whose forward steps turn probabilities into probabilities.
+_KEEP_PROBABILITIES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Permute", "Transpose")
+_KEEP_PROBABILITIES += ("TBackward", "Clone", "Alias", "ToCopy", "Expand", "Index", "Cat", "Stack", "Mean", "Max", "Amax")
+
+
+@contextmanager
+def keras_building(training: Training, device: str, seed: int) -> Iterator[None]:
+    if keras.backend.backend() != "torch":
+        raise UserError("Keras was imported with another backend: set KERAS_BACKEND=torch")
+    keras.utils.set_random_seed(seed)
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(_POLICIES[training.precision])
+    try:
+        with keras.device(device):
+            yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
+class KerasTrainable(Trainable):
+    def __init__(self, model: Any, example: Batch, loss: Loss, training: Training, classes: int, device: str) -> None:
+        self._batch: Batch | None = None  # while the model is being called
+        if not model.built:
+            model(example.inputs)
+        # Numbered, since Keras names layers by how many the process has made.
+        self._variables = {f"trained.{n}": each for n, each in enumerate(model.trainable_variables)}
+        self._variables |= {f"kept.{n}": each for n, each in enumerate(model.non_trainable_variables)}
+        weights = set(map(id, model.weights))
+        self.seed_states = [each.value for each in model.variables if id(each) not in weights]
+        super().__init__(model, loss, training, classes, device)
+        self._takes_mask = bool(accepted(model.call, mask=None))
+        self._squashed = _final_activation(self._call(example).grad_fn) if classes else None
+
+    def start_training(self, recordable: bool) -> None:
+        training = self.training
+        options = {"weight_decay": training.weight_decay or None, "global_clipnorm": training.clip}
+        with keras.device(self.device):
+            if training.optimizer == "sgd":
+                optimizer = keras.optimizers.SGD(training.lr, training.momentum, **options)
+            elif training.optimizer == "adamw":
+                options["weight_decay"] = training.weight_decay
+                optimizer = keras.optimizers.AdamW(training.lr, **_adam_options(training), **options)
+            else:
+                optimizer = keras.optimizers.Adam(training.lr, **_adam_options(training), **options)
+            self.model.compile(optimizer, _Loss(self._batch_loss), jit_compile=False, auto_scale_loss=False)
+            optimizer.build(self.model.trainable_variables)
+
+    def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
+        with self._calling(batch):
+            self.model.optimizer.learning_rate = rate
+            self.model.reset_metrics()  # or the loss would be a running mean
+            logs = self.model.train_step((batch.inputs, batch.targets))
+        return torch.as_tensor(logs.get("loss", next(iter(logs.values())))).detach()
+
+    def outputs(self, batch: Batch) -> Tensor:
+        return self.shaped(self._logits(self._call(batch)), batch.targets)
+
+    def parameters(self) -> list[Tensor]:
+        return [each.value for each in self.model.trainable_variables]
+
+    def weights(self) -> Weights:
+        return {name: each.numpy().copy() for name, each in self._variables.items()}
+
+    def load(self, weights: Weights) -> None:
+        with keras.device(self.device):
+            for name, variable in self._variables.items():
+                variable.assign(weights[name])
+
+    def _call(self, batch: Batch) -> Any:
+        with self._calling(batch):
+            return self.model(batch.inputs, **accepted(self.model.call, training=False))
+
+    @contextmanager
+    def _calling(self, batch: Batch) -> Iterator[None]:
+        """`train_step` has no place for the padding mask, so a hook adds it to the call."""
+
+        def add_mask(model: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return args, kwargs | {"mask": batch.mask}
+
+        self._batch, masks = batch, self._takes_mask and batch.mask is not None
+        hook = self.model.register_forward_pre_hook(add_mask, with_kwargs=True) if masks else None
+        try:
+            with keras.device(self.device):
+                yield
+        finally:
+            self._batch = None
+            if hook:
+                hook.remove()
+
+    def _batch_loss(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        assert self._batch
+        return self.loss(self.shaped(self._logits(outputs), targets), targets, self._batch.scored)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        """Probabilities are kept off 0 and 1, as in Keras's own losses."""
+        if not self._squashed:
+            return outputs
+        probabilities = outputs.clamp(keras.config.epsilon(), 1 - keras.config.epsilon())
+        return probabilities.log() - (1 - probabilities).log() if self._squashed == "sigmoid" else probabilities.log()
+
+
+class _Loss(keras.Loss):
+    """Hands the whole batch over as it is, where Keras would cast the targets and reduce the result."""
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(name="loss")
+        self._function = function
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Tensor:
+        return self._function(y_true, y_pred)
+
+
+def _adam_options(training: Training) -> dict[str, float]:
+    return {"beta_1": training.betas[0], "beta_2": training.betas[1], "epsilon": training.eps}
+
+
+def _final_activation(node: Any) -> str | None:
+    """Whether the outputs came from a "sigmoid" or a "softmax", whatever reshaping or pooling followed."""
+    name = node.name() if node else ""
+    if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
+        return name.partition("Backward")[0].lower()
+    if not name.startswith(_KEEP_PROBABILITIES):
+        return None
+    found = {_final_activation(earlier) for earlier, _ in node.next_functions if earlier}
+    return found.pop() if len(found) == 1 else None

@@ -1,0 +1,50 @@
+"""Compiled random numbers have the right distributions, and are independent."""
+
+import numpy as np
+import pytest
+import torch
+from compiled import recorded
+from scipy import stats
+from torch.nn.functional import dropout
+
+from nofluke.compiler.native.machine import NativeMachine
+from nofluke.compiler.program import program_of
+
+SIZE = 20_000
+
+
+def draws(function):
+    """[replicates, steps, values], for keys that differ in one bit."""
+    recording = recorded(lambda x: [function(x)], [torch.ones(SIZE)])
+    keys = [[torch.tensor(key, dtype=torch.int32)] for key in ([0, 0], [1, 0], [0, 1])]
+    runner = NativeMachine(keys, lanes=4).bind(program_of(recording.trace))
+    runner.feed(0, [np.ones(SIZE, np.float32)] * 3)
+    return runner.run([np.tile(np.arange(SIZE), (3, 4, 1))]).outputs[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "distribution"),
+    [
+        (torch.rand_like, stats.uniform()),
+        (torch.randn_like, stats.norm()),
+        (lambda x: torch.normal(x, 3), stats.norm(1, 3)),
+        (lambda x: x.clone().uniform_(-2, 5), stats.uniform(-2, 7)),
+        (lambda x: x.clone().exponential_(2), stats.expon(0, 0.5)),
+    ],
+)
+def test_continuous_distributions(function, distribution):
+    assert stats.kstest(draws(function).ravel(), distribution.cdf).pvalue > 0.001
+
+
+def test_whole_numbers_are_uniform_over_their_range():
+    values, counts = np.unique(draws(lambda x: torch.randint(3, 9, x.shape)), return_counts=True)
+    assert values.tolist() == [3, 4, 5, 6, 7, 8]
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_dropout_keeps_its_share_and_its_masks_are_unrelated():
+    masks = draws(lambda x: torch.stack([dropout(x, 0.25), dropout(x, 0.25)])).reshape(-1, SIZE)
+    assert (masks == 0).mean() == pytest.approx(0.25, abs=0.002)
+    assert masks.mean() == pytest.approx(1, abs=0.003)
+    correlations = np.corrcoef([*masks, np.roll(masks[0], 1), np.roll(masks[0], 16)])
+    assert np.abs(correlations - np.eye(len(correlations))).max() < 4.5 / SIZE**0.5
