@@ -35,7 +35,13 @@ def _ordinary(model: str, task: str, steps: int, batch_size: int = 32, data: dic
         cores=1,
         peers=("plain",),
         changed={"model": f"benchmarks/ordinary.py:{model}", "options": options, "training": training},
-        data={"task": f"benchmarks/ordinary.py:{task}", "train_rows": 2000, "test_rows": 500, **symbols, **(data or {})},
+        data={
+            "task": f"benchmarks/ordinary.py:{task}",
+            "train_rows": 2000,
+            "test_rows": 500,
+            **symbols,
+            **(data or {}),
+        },
     )
 
 

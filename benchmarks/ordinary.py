@@ -86,7 +86,11 @@ class SelectiveStateSpace(nn.Module):
     def __init__(self, vocabulary, outputs, width, state=8):
         super().__init__()
         inner = 2 * width
-        self.embedding, self.norm, self.head = nn.Embedding(vocabulary, width), nn.RMSNorm(width), nn.Linear(width, outputs)
+        self.embedding, self.norm, self.head = (
+            nn.Embedding(vocabulary, width),
+            nn.RMSNorm(width),
+            nn.Linear(width, outputs),
+        )
         self.up, self.down = nn.Linear(width, 2 * inner), nn.Linear(inner, width)
         self.conv = nn.Conv1d(inner, inner, 4, padding=3, groups=inner)
         self.select, self.step = nn.Linear(inner, 2 * state), nn.Linear(inner, inner)
@@ -108,7 +112,12 @@ class SelectiveStateSpace(nn.Module):
 def keras_mlp(input_shape, outputs, width):
     from keras import Input, Sequential, layers
 
-    hidden = [layers.Dense(width, "relu"), layers.BatchNormalization(), layers.Dropout(0.1), layers.Dense(width, "relu")]
+    hidden = [
+        layers.Dense(width, "relu"),
+        layers.BatchNormalization(),
+        layers.Dropout(0.1),
+        layers.Dense(width, "relu"),
+    ]
     return Sequential([Input(input_shape), *hidden, layers.Dense(outputs)])
 
 

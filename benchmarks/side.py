@@ -1,5 +1,6 @@
 """One process of one side: import, wait for the signal to start, train, and print the time and the scores."""
 
+import gc
 import json
 import os
 import pickle
@@ -54,6 +55,7 @@ def main(side: str, order: Path) -> None:
 
     if side != "jax":
         import_module("torch._dynamo")  # which the first optimiser would import
+    gc.collect()  # what the imports left
     print("ready", flush=True)
     input()
     started = time.perf_counter()

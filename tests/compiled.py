@@ -26,7 +26,9 @@ def run(recording, machine, inputs=None):
     runner = machine.bind(program_of(recording.trace))
     for number, each in enumerate(inputs or recording.inputs):
         runner.feed(number, [each.flip(0).numpy(), each.numpy()])
-    outcome = runner.run([np.tile(np.arange(len(each)), (2, 1, 1)) for each in recording.inputs], len(recording.outputs))
+    outcome = runner.run(
+        [np.tile(np.arange(len(each)), (2, 1, 1)) for each in recording.inputs], len(recording.outputs)
+    )
     return [torch.tensor(each[1, 0]) for each in outcome.outputs], outcome.faulted[1], machine.state(1)
 
 

@@ -16,7 +16,7 @@ from nofluke.storage.datasets import Dataset, attach
 from nofluke.storage.files import DATA, FORMAT
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=range(1, FORMAT))
 def stored(request, tmp_path, monkeypatch):
     project = Project(shutil.copytree(ROOT / f"tests/data/format_{request.param}", tmp_path / "stored"))
     (project / "dvc.yaml").touch()

@@ -6,7 +6,7 @@ import pytest
 import torch
 from compiled import MACHINES, assert_compiles_right, recorded, run, with_gradients
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 from nofluke.compiler.lower.operators import OPERATORS, lowering_of
 
@@ -83,8 +83,19 @@ FUNCTIONS = {
     "softmax": (lambda x: [x.softmax(-1), x.softmax(1), x.log_softmax(0), x.log_softmax(-1)], CUBE),
     "losses": (named(F, "mse_loss l1_loss smooth_l1_loss huber_loss cosine_similarity"), X, Y),
     "unreduced losses": (lambda x, y: [F.mse_loss(x, y, reduction=how) for how in ("none", "sum")], X, Y),
-    "binary losses": (lambda x, y: [F.binary_cross_entropy_with_logits(x, y), F.binary_cross_entropy(x.sigmoid(), y.detach())], X, Y.sigmoid()),
-    "divergence": (lambda x, y: [F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"), F.cross_entropy(x, y.softmax(1))], X, Y),
+    "binary losses": (
+        lambda x, y: [F.binary_cross_entropy_with_logits(x, y), F.binary_cross_entropy(x.sigmoid(), y.detach())],
+        X,
+        Y.sigmoid(),
+    ),
+    "divergence": (
+        lambda x, y: [
+            F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
+            F.cross_entropy(x, y.softmax(1)),
+        ],
+        X,
+        Y,
+    ),
     "cross entropy": (
         lambda x, n: [
             F.cross_entropy(x, n),
@@ -95,22 +106,65 @@ FUNCTIONS = {
         X,
         CLASSES,
     ),
-    "cross entropy by position": (lambda x, n: [F.cross_entropy(x, n), F.cross_entropy(x, n, reduction="none")], CUBE, whole(4, 3, 20)),
-    "products": (lambda x, y: [x @ y.T, x.T @ y, x @ y[0], x[0] @ y[1], x[:, :1] @ y[:1], x[0].addmm(x.T, y, beta=2, alpha=3)], X, Y),
+    "cross entropy by position": (
+        lambda x, n: [F.cross_entropy(x, n), F.cross_entropy(x, n, reduction="none")],
+        CUBE,
+        whole(4, 3, 20),
+    ),
+    "products": (
+        lambda x, y: [x @ y.T, x.T @ y, x @ y[0], x[0] @ y[1], x[:, :1] @ y[:1], x[0].addmm(x.T, y, beta=2, alpha=3)],
+        X,
+        Y,
+    ),
     "large products": (lambda x, y: [x @ y.T, (x @ y.T) @ y + x], normal(50, 200), normal(96, 200)),
-    "batched products": (lambda x: [x @ x.mT, x.mT @ x[0], x[0, 0, :4].baddbmm(x, x.mT), x.transpose(0, 1) @ x[0].T], CUBE),
-    "einsum": (lambda x: [torch.einsum("bhqd,bhkd->bhqk", x, x), torch.einsum("bcij,bdij->cd", x, x), torch.einsum("bcii->bc", x[..., :7])], IMAGES),
+    "batched products": (
+        lambda x: [x @ x.mT, x.mT @ x[0], x[0, 0, :4].baddbmm(x, x.mT), x.transpose(0, 1) @ x[0].T],
+        CUBE,
+    ),
+    "einsum": (
+        lambda x: [
+            torch.einsum("bhqd,bhkd->bhqk", x, x),
+            torch.einsum("bcij,bdij->cd", x, x),
+            torch.einsum("bcii->bc", x[..., :7]),
+        ],
+        IMAGES,
+    ),
     "repeated rows": (lambda x, y: x.expand(3, -1, -1).contiguous() @ y.T, X, Y),
-    "joining": (lambda x, y: [torch.cat([x, y.exp(), x[:0]]), torch.cat([x, y], 1).tanh(), torch.stack([x, y], -1)], X, Y),
-    "slices": (lambda x: [x[:, 1:3] * x[:, :2], x[1] + x[-1], x[..., ::3], *x.chunk(3, 2), x.unfold(2, 4, 2).exp()], CUBE),
-    "layouts": (lambda x: [x.permute(2, 0, 1).reshape(10, -1) * 2, x.mT.contiguous().view(-1, 8).exp(), x.mT + 1], CUBE),
+    "joining": (
+        lambda x, y: [torch.cat([x, y.exp(), x[:0]]), torch.cat([x, y], 1).tanh(), torch.stack([x, y], -1)],
+        X,
+        Y,
+    ),
+    "slices": (
+        lambda x: [x[:, 1:3] * x[:, :2], x[1] + x[-1], x[..., ::3], *x.chunk(3, 2), x.unfold(2, 4, 2).exp()],
+        CUBE,
+    ),
+    "layouts": (
+        lambda x: [x.permute(2, 0, 1).reshape(10, -1) * 2, x.mT.contiguous().view(-1, 8).exp(), x.mT + 1],
+        CUBE,
+    ),
     "padding": (lambda x: [F.pad(x, (2, 0)), F.pad(x, (1, -2, 0, 3), value=2), F.pad(x, (2, 1), "circular")], CUBE),
     "mirrored padding": (lambda x: [F.pad(x, (2, 1), "reflect"), F.pad(x, (1, 3), "replicate")], CUBE),
     "moving": (lambda x: [x.roll(3, 2), x.roll((1, -1), (0, 1)), x.roll(5), x.flip(0, 2), x.repeat(2, 1, 2, 3)], CUBE),
-    "triangles": (lambda x: [x.tril(), x.triu(2), x.diagonal(0, 1, 2), x[0].diag_embed(), x.repeat_interleave(2, 1)], CUBE),
-    "indexing": (lambda x, n: [x[:, n - 19], x[torch.arange(5), n], x[MASK], x.index_select(1, n), F.one_hot(n, 19)], X, CLASSES),
+    "triangles": (
+        lambda x: [x.tril(), x.triu(2), x.diagonal(0, 1, 2), x[0].diag_embed(), x.repeat_interleave(2, 1)],
+        CUBE,
+    ),
+    "indexing": (
+        lambda x, n: [x[:, n - 19], x[torch.arange(5), n], x[MASK], x.index_select(1, n), F.one_hot(n, 19)],
+        X,
+        CLASSES,
+    ),
     "indexing apart": (lambda x, n: [x[n % 2, :, n % 7], x[:, n[:, None] % 4, n % 7]], IMAGES, CLASSES),
-    "gathering": (lambda x, n: [x.gather(1, n[:, None]), x.scatter(1, n[:, None], 2.0), x.scatter_add(1, n.expand(5, 5), x[:, :5])], X, CLASSES),
+    "gathering": (
+        lambda x, n: [
+            x.gather(1, n[:, None]),
+            x.scatter(1, n[:, None], 2.0),
+            x.scatter_add(1, n.expand(5, 5), x[:, :5]),
+        ],
+        X,
+        CLASSES,
+    ),
     "placing": (placed, X, Y, ROWS),
     "writing in place": (written_in_place, X, Y),
     "for each": (for_each, X, Y),
@@ -210,7 +264,10 @@ def test_layers_in_float64(name):
 
 def test_these_cases_reach_every_operator_in_the_table():
     cases = [(function, inputs, None) for function, *inputs in FUNCTIONS.values()] + [*map(layer_case, LAYERS)]
-    traces = [recorded(with_gradients(function, list(root.parameters()) if root else []), inputs, root).trace for function, inputs, root in cases]
+    traces = [
+        recorded(with_gradients(function, list(root.parameters()) if root else []), inputs, root).trace
+        for function, inputs, root in cases
+    ]
     reached = {lowering_of(operation.name) for trace in traces for operation in trace.operations}
     untested = {name for name, lowering in OPERATORS.items() if lowering not in reached}
     assert untested == {"_fused_adam_", "_fused_adamw_", "_fused_sgd_"}  # the training tests have those

@@ -1,3 +1,6 @@
+import random
+from importlib import import_module
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -80,3 +83,18 @@ def faulty(rng, rows, fault):
 def test_a_faulty_task_function_is_told_what_is_wrong(fault, message):
     with pytest.raises(UserError, match=message):
         sample_replicate(FunctionTask(function=f"{__name__}:faulty", vocabulary=4, classes=4, fault=fault), 0, 0, 1)
+
+
+def from_global_generators(rng, rows):
+    import torch
+
+    inputs = np.c_[np.random.rand(rows), [random.random() for _ in range(rows)], torch.rand(rows)]
+    return inputs, inputs.sum(1)
+
+
+def test_a_task_that_draws_from_the_global_generators_has_its_own_draws_in_each_replicate():
+    import_module("torch")
+    task = FunctionTask(function=f"{__name__}:from_global_generators", train_rows=5, test_rows=5)
+    first, second, first_again = (sample_replicate(task, 0, k, 2)["train"].inputs for k in (0, 1, 0))
+    assert (first == first_again).all()
+    assert (first != second).all()

@@ -68,7 +68,7 @@ def test_divergence_is_counted_and_never_dropped(project):
     assert project.metrics("line", "hopeless")["diverged"] == 6
 
 
-def test_tuning_and_an_unstackable_module_with_any_number_of_workers(project, tmp_path):
+def test_tuning_and_batch_norm_with_any_number_of_workers(project, tmp_path):
     (project / "normed.py").write_text(NORMED)
     project.set("studies.line.tune", {"lr": [1e-6, 0.03]})
     project.set(
@@ -76,7 +76,8 @@ def test_tuning_and_an_unstackable_module_with_any_number_of_workers(project, tm
     )
     alone = project.copy(tmp_path / "alone")
     output = project.nofluke("run", "line", "--workers", "2")
-    assert "one at a time (it keeps running statistics" in output
+    assert re.search(r"normed: .* core-seconds, compiled\n", output)
+    assert "core-seconds, plain loop: it is trained by its own library or code\n" in output
     assert "normed did best at the edge of its grid (lr=0.03)" in output
     assert "Tuning budgets differ, in trials: ridge 1, nearest 1, normed 2." in output
     assert (project / "results/line/plots/tuning_lr.png").is_file()

@@ -15,6 +15,7 @@ from nofluke.rows import Problem, Rows
 from nofluke.tasks.last_digit import LastDigit
 from nofluke.tasks.roots import Roots
 from nofluke.tasks.teacher import Teacher
+from nofluke.training.keras_trainable import KerasTrainable
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
 
@@ -83,10 +84,21 @@ def test_constraints_penalties_and_a_models_own_loss_are_kept(model, compile):
     assert_allclose(fitted.predict(job.validation)[1], expected[:, 0], atol=1e-4)
 
 
+def test_even_the_first_step_is_compiled(monkeypatch):
+    steps, take_step = [], KerasTrainable.step
+    monkeypatch.setattr(KerasTrainable, "step", lambda *given: steps.append(given[2]) or take_step(*given))
+    own(sequence_layers).fit(job_for(TEACHER, [0], lr=0.5, epochs=1))
+    assert steps
+    assert 0.5 not in steps
+
+
 @pytest.mark.parametrize(
     ("training", "optimizer"),
     [
-        ({"optimizer": "sgd", "momentum": 0.9, "clip": 0.1}, lambda: keras.optimizers.SGD(0.03, 0.9, global_clipnorm=0.1)),
+        (
+            {"optimizer": "sgd", "momentum": 0.9, "clip": 0.1},
+            lambda: keras.optimizers.SGD(0.03, 0.9, global_clipnorm=0.1),
+        ),
         ({"optimizer": "adamw", "weight_decay": 0.5, "eps": 1e-7}, lambda: keras.optimizers.AdamW(0.03, 0.5)),
     ],
 )
@@ -94,7 +106,9 @@ def test_kerass_own_optimisers_are_used(training, optimizer):
     job = job_for(TEACHER, [0], lr=0.03, batch_size=10, epochs=3, **training)
     fitted = own(constrained).fit(job)
     assert method_of(fitted) == "compiled"
-    assert_allclose(fitted.predict(job.validation)[0], in_keras(own(constrained), job, 0, optimizer(), "mse")[:, 0], atol=1e-5)
+    assert_allclose(
+        fitted.predict(job.validation)[0], in_keras(own(constrained), job, 0, optimizer(), "mse")[:, 0], atol=1e-5
+    )
 
 
 def sigmoid_then_flatten():
@@ -115,7 +129,9 @@ def classifier(input_shape, outputs):
 
 
 def test_a_classifier_with_random_layers_is_compiled_and_repeatable():
-    jobs = [job_for(LastDigit(length=3, train_rows=200, test_rows=50), group, lr=0.05, epochs=4) for group in ([0, 1], [1])]
+    jobs = [
+        job_for(LastDigit(length=3, train_rows=200, test_rows=50), group, lr=0.05, epochs=4) for group in ([0, 1], [1])
+    ]
     pair, alone = (own(classifier).fit(job) for job in jobs)
     test = jobs[1].validation[0]
     probabilities = alone.predict([test])[0]

@@ -355,7 +355,7 @@ def test_a_wrong_lowering_is_caught_by_the_check(monkeypatch, request):
         forget()
         request.addfinalizer(forget)
     monkeypatch.setitem(OPERATORS, "tanh_backward", lambda grad, y: grad * (1.01 - y * y))
-    assert method_of(own(Base).fit(small_job())) == "plain loop: a compiled step did not give PyTorch's result"
+    assert method_of(own(Base).fit(small_job(epochs=1))) == "plain loop: a compiled step did not give PyTorch's result"
 
 
 def test_batch_norm_with_unequal_splits_and_a_last_batch_of_one_row():

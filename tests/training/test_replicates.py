@@ -42,7 +42,9 @@ def test_a_replicate_is_unchanged_by_its_neighbours_even_one_that_diverges():
     assert_array_equal(alone[0], together[2])
 
 
-@pytest.mark.parametrize("model", [Transformer(), Transformer(width=64, heads=4, feedforward=200), MLP(hidden=[300] * 2)])
+@pytest.mark.parametrize(
+    "model", [Transformer(), Transformer(width=64, heads=4, feedforward=200), MLP(hidden=[300] * 2)]
+)
 def test_the_bits_depend_on_neither_the_vector_width_nor_the_group(model, monkeypatch):
     job, results = job_for(TEACHER, range(9), batch_size=16, epochs=2, lr=0.01), []
     without_avx512 = jit.host().features.replace("+avx512", "-avx512").replace("+evex512", "-evex512")
@@ -132,10 +134,18 @@ def test_an_absurd_model_is_refused_before_it_is_built():
 @pytest.mark.parametrize("compile", [True, False])
 def test_the_jacobian_of_a_rollout_is_that_of_finite_differences(compile):
     job = job_for(WAVES, [0], precision="float64", compile=compile)
-    trainable, rows = AttentionForecaster(width=3, init_scale=0.5).trainable(job, 0), Batch.of(job.train[0], job.problem, job.training)
+    trainable, rows = (
+        AttentionForecaster(width=3, init_scale=0.5).trainable(job, 0),
+        Batch.of(job.train[0], job.problem, job.training),
+    )
     functions = RowFunctions([trainable], rows)
-    errors, flat = Errors(functions, rollouts(job, [rows], horizon=6)), torch.nn.utils.parameters_to_vector(trainable.parameters()).detach()[None]
-    differences = [errors.residuals(flat + step)[0] - errors.residuals(flat - step)[0] for step in 1e-6 * torch.eye(13).double()]
+    errors, flat = (
+        Errors(functions, rollouts(job, [rows], horizon=6)),
+        torch.nn.utils.parameters_to_vector(trainable.parameters()).detach()[None],
+    )
+    differences = [
+        errors.residuals(flat + step)[0] - errors.residuals(flat - step)[0] for step in 1e-6 * torch.eye(13).double()
+    ]
     assert (functions.method == "compiled") == compile
     torch.testing.assert_close(errors.linearised(flat)[1], torch.stack(differences, dim=-1) / 2e-6)
 

@@ -29,7 +29,9 @@ def agrees(recording: Recording, machine: Machine, slack: float = 0.0) -> bool:
 
 
 def are_close(found: Sequence[Array], expected: Sequence[Array], slack: float = 0.0) -> bool:
-    norms = [_norm(np.nan_to_num(each, posinf=0, neginf=0) if not np.isfinite(each).all() else each) for each in expected]
+    norms = [
+        _norm(np.nan_to_num(each, posinf=0, neginf=0) if not np.isfinite(each).all() else each) for each in expected
+    ]
     for ours, theirs, norm in zip(found, expected, norms, strict=True):
         differing = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
         if differing.any():

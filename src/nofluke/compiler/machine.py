@@ -36,13 +36,11 @@ class Runner(ABC):
 
     def run(self, orders: Sequence[Array], outputs: int = 1) -> Outcome:
         """Take a step for each of the [replicates, steps, rows] row numbers, and return the first outputs."""
-        checked = {id(order): np.ascontiguousarray(order, dtype=np.int64) for order in orders}
-        largest = {key: order.view(np.uint64).max() for key, order in checked.items()}
-        for order, length, rows in zip(orders, self._lengths, self.program.rows, strict=True):
-            if order.shape != (self.replicates, orders[0].shape[1], rows) or largest[id(order)] >= length:
-                raise ValueError("the row numbers do not fit the tables")
-        faults, *results = self._run([checked[id(order)] for order in orders], 1 + outputs)
-        return Outcome(results, faults.any(axis=1))
+        for order, rows in zip(orders, self.program.rows, strict=True):
+            if order.shape != (self.replicates, orders[0].shape[1], rows) or order.dtype != np.int64:
+                raise ValueError("the row numbers are not like those that were recorded")
+        faults, *results = self._run(orders, 1 + outputs)
+        return Outcome(results, np.asarray(faults.any(axis=1)))
 
     @abstractmethod
     def _feed(self, number: int, tables: Sequence[Array]) -> None: ...

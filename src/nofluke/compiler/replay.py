@@ -43,7 +43,9 @@ class _ReplayRunner(Runner):
         buffers = [view.buffer for each in lowered.instructions for view in each.views]
         self._memory = {each: each.constant.to(machine.device)[None] for each in buffers if each.constant is not None}
         self._memory |= zip(lowered.state, machine.slots, strict=True)
-        self._memory |= {each: self._new(each) for each in (*lowered.inputs, *(view.buffer for view in lowered.outputs))}
+        self._memory |= {
+            each: self._new(each) for each in (*lowered.inputs, *(view.buffer for view in lowered.outputs))
+        }
         self._last_use = {
             view.buffer: turn
             for turn, each in enumerate(lowered.instructions)
@@ -58,7 +60,9 @@ class _ReplayRunner(Runner):
     def _run(self, orders: Sequence[Array], outputs: int) -> list[Array]:
         lowered, device = self.program.lowered, self._machine.device
         replicates = np.arange(self.replicates)[:, None, None]
-        rows = [torch.from_numpy(order + replicates * n).to(device) for order, n in zip(orders, self._lengths, strict=True)]
+        rows = [
+            torch.from_numpy(order + replicates * n).to(device) for order, n in zip(orders, self._lengths, strict=True)
+        ]
         self._machine.on_cpu, logs = [], []
         for step in range(orders[0].shape[1]):
             for number, (buffer, chosen) in enumerate(zip(lowered.inputs, rows, strict=True)):
@@ -90,7 +94,7 @@ class _ReplayRunner(Runner):
         if primitive in ELEMENTWISE:
             tensors = [self._tensor(each) for each in inputs]
             if primitive == "copy":
-                self._tensor(output).copy_(*tensors)
+                self._tensor(output).copy_(tensors[0])
             else:
                 ELEMENTWISE[primitive](*tensors, out=self._tensor(output))
         elif primitive in REDUCTIONS or primitive == PRODUCT:

@@ -138,7 +138,10 @@ class _Variant:
         if self.waiting:
             return False
         about = RunRecord(
-            unit=self.unit, fingerprint=self.unit.fingerprint, data=self.dataset.about.digests, costs=[_cost(each) for each in self._outcomes]
+            unit=self.unit,
+            fingerprint=self.unit.fingerprint,
+            data=self.dataset.about.digests,
+            costs=[_cost(each) for each in self._outcomes],
         )
         write_text(self._draft / "about.json", about.model_dump_json(indent=1))
         self._verify()

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, problem: Problem, training: Training, device: str = "cpu") -> "Batch":
         def tensor(values: Array, dtype: torch.dtype) -> Tensor:
-            return torch.from_numpy(np.require(values, requirements="CW")).to(device, dtype)
+            return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device, dtype)
 
         real, scored = real_dtype(training), rows.scored(bool(problem.classes))
         return cls(

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
+from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.record.snapshot import Snapshot
@@ -22,14 +23,22 @@ from nofluke.training.trainable import Trainable
 Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
 
 
+@lru_cache(maxsize=2)  # a worker alternates between two variants
+def _first_rehearsals(recipe: str) -> dict[object, Rehearsal]:
+    """Kept for the recipe's later groups. As within a group, each replicate is still checked to fit it."""
+    return {}
+
+
 class Group:
-    def __init__(self, job: Job, build: Build) -> None:
+    def __init__(self, job: Job, build: Build, recipe: str) -> None:
+        """Groups with the same `recipe` build the same kind of model, and train it in the same way."""
         self._job, self._build = job, build
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
         self._histories: dict[int, tuple[Array, int]] = {}
         self._reasons: dict[int, str] = {}  # for the plain loop
         self._trainers: list[tuple[list[int], CompiledTrainer]] = []
-        self._rehearsals: dict[object, list[Rehearsal]] = defaultdict(list)  # by the shapes of the rows
+        self._rehearsals: dict[object, list[Rehearsal]] = {}  # by the shapes of the rows
+        self._earlier = _first_rehearsals(recipe)
         self._takes_one_row = cache(self._try_one_row)
 
     def fit(self) -> History:
@@ -50,15 +59,17 @@ class Group:
         return History(list(losses), list(steps), frozenset(methods))
 
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
-        job, found = self._job, {}
+        job, found = self._job, dict[int, Tensor]()
         for places, trainer in self._trainers:
             outputs = trainer.predict([Batch.of(rows[place], job.problem, job.training) for place in places])
-            found |= {place: own for place, own in zip(places, outputs, strict=True) if place not in self._reasons}
+            for place, own in zip(places, outputs, strict=True):
+                if own is not None and place not in self._reasons:
+                    found[place] = own
         for place, trainable in self.trainables.items():
-            if found.get(place) is None:
+            if place not in found:
                 seed_libraries(job.seeds[place].integer("prediction"))
                 found[place] = trainable.evaluate(self._batch(rows[place], trainable.device), probabilities=True)
-        return [found[place].numpy() for place in range(len(rows))]  # type: ignore[union-attr]
+        return [found[place].numpy() for place in range(len(rows))]
 
     def _member(self, place: int) -> Member:
         job, training = self._job, self._job.training
@@ -67,8 +78,14 @@ class Group:
         if training.precision == "bfloat16":
             raise CannotCompile("the compiler does not cover bfloat16")
         rows, seeds = self._batch(job.train[place]), job.seeds[place]
-        known = self._rehearsals[rows.rows, rows.form()]
+        shapes = (rows.rows, rows.form())
+        known = self._rehearsals.setdefault(shapes, [self._earlier[shapes]] if shapes in self._earlier else [])
         new = None if known else self._rehearse(place, rows, known)
+        if shapes not in self._earlier:
+            self._earlier.clear()
+            self._earlier[shapes] = known[0]
+        if not known[0].program.suits_lanes and training.device == "cpu":
+            self._spread_over_cores()
         trainable, first_loss = self._start(place, rows, (new or known[0]).warm_up)
         snapshot = Snapshot(trainable)
         rehearsal = new or next((each for each in known if each.applies_to(snapshot)), None)
@@ -93,8 +110,6 @@ class Group:
             rehearsal = attempt(warm_up=False)
         except CannotCompile:
             rehearsal = attempt(warm_up=True)
-        if not rehearsal.program.suits_lanes and self._job.training.device == "cpu":
-            self._spread_over_cores()
         known.append(rehearsal)
         return rehearsal
 
@@ -132,7 +147,9 @@ class Group:
 
     def _train(self, trainer: Trainer, places: list[int]) -> None:
         job, done = self._job, len(self._histories.keys() - set(places))
-        losses, steps = train(trainer, job.training, lambda share: job.progress((done + share * len(places)) / len(job.seeds)))
+        losses, steps = train(
+            trainer, job.training, lambda share: job.progress((done + share * len(places)) / len(job.seeds))
+        )
         self._histories |= zip(places, zip(losses, steps, strict=True), strict=True)
 
     def _refuse(self, places: list[int], reason: str) -> None:

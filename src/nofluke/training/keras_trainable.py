@@ -1,7 +1,8 @@
 """A Keras model on the torch backend, trained by its own `train_step` and one of Keras's optimisers."""
 
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import keras
@@ -18,8 +19,10 @@ from nofluke.training.trainable import Trainable
 
 _POLICIES = {"float32": "float32", "float64": "float64", "bfloat16": "mixed_bfloat16"}
 # Steps of the backward pass whose forward steps turn probabilities into probabilities.
-_KEEP_PROBABILITIES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Permute", "Transpose")
-_KEEP_PROBABILITIES += ("TBackward", "Clone", "Alias", "ToCopy", "Expand", "Index", "Cat", "Stack", "Mean", "Max", "Amax")
+_KEEPS_PROBABILITIES = re.compile(
+    "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
+    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D)(Alias)?Backward"
+)
 
 
 @contextmanager
@@ -48,7 +51,11 @@ class KerasTrainable(Trainable):
         self.seed_states = [each.value for each in model.variables if id(each) not in weights]
         super().__init__(model, loss, training, classes, device)
         self._takes_mask = bool(accepted(model.call, mask=None))
-        self._squashed = _final_activation(self._call(example).grad_fn) if classes else None
+        # Layers finish setting themselves up in their first call, which must not count as training.
+        untouched, outputs = self.weights(), self._call(example)
+        self.load(untouched)
+        self._squashed = _final_activation(getattr(outputs, "grad_fn", None)) if classes else None
+        self._example = (example, keras.tree.map_structure(Tensor.detach, outputs))
 
     def start_training(self, recordable: bool) -> None:
         training = self.training
@@ -63,6 +70,9 @@ class KerasTrainable(Trainable):
                 optimizer = keras.optimizers.Adam(training.lr, **_adam_options(training), **options)
             self.model.compile(optimizer, _Loss(self._batch_loss), jit_compile=False, auto_scale_loss=False)
             optimizer.build(self.model.trainable_variables)
+        example, outputs = self._example
+        with self._calling(example), torch.no_grad(), suppress(UserError):  # a `train_step` may not need our loss
+            keras.Model.compute_loss(self.model, example.inputs, example.targets, outputs)  # which builds the loss
 
     def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
         with self._calling(batch):
@@ -138,7 +148,7 @@ def _final_activation(node: Any) -> str | None:
     name = node.name() if node else ""
     if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
         return name.partition("Backward")[0].lower()
-    if not name.startswith(_KEEP_PROBABILITIES):
+    if not _KEEPS_PROBABILITIES.match(name):
         return None
     found = {_final_activation(earlier) for earlier, _ in node.next_functions if earlier}
     return found.pop() if len(found) == 1 else None

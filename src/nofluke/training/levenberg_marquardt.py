@@ -74,7 +74,9 @@ def _stacked(rows: list[Batch], indices: list[Tensor], device: str) -> Batch:
         scored = torch.ones_like(batch.targets, dtype=torch.bool) if batch.scored is None else batch.scored
         scored[chosen >= own.rows] = False
         taken.append(batch._replace(scored=scored).tensors())
-    return batch._replace(scored=scored).with_tensors([torch.stack(each).to(device) for each in zip(*taken, strict=True)])
+    return batch._replace(scored=scored).with_tensors(
+        [torch.stack(each).to(device) for each in zip(*taken, strict=True)]
+    )
 
 
 class Errors:

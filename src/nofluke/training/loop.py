@@ -11,7 +11,7 @@ from nofluke.rows import Array, Seeds
 from nofluke.training.batches import Epoch
 from nofluke.training.optimizers import learning_rates
 
-_SHUFFLED_AT_ONCE = 2**15  # rows for each replicate
+_SHUFFLED_AT_ONCE = 2**13  # rows for each replicate
 
 
 class Trainer(ABC):
@@ -56,7 +56,7 @@ def train(trainer: Trainer, training: Training, progress: Callable[[float], None
             checkpoints = [checkpoint if now else earlier for now, earlier in zip(better, checkpoints, strict=True)]
             best_losses[better], best_epochs[better] = validation[better], len(losses)
             stopping |= len(losses) - best_epochs >= training.patience
-        for replicate in np.flatnonzero(running & stopping):
+        for replicate in np.flatnonzero(running & stopping).tolist():
             trainer.finish(replicate, checkpoints[replicate])
             running[replicate], epochs_run[replicate] = False, len(losses)
         if not running.any():
@@ -68,11 +68,11 @@ def train(trainer: Trainer, training: Training, progress: Callable[[float], None
 
 
 def _shuffles(seeds: list[Seeds], rows: int) -> Iterator[Array]:
-    """Each replicate's `permutation(rows)` for one epoch after another."""
+    """Each replicate's `permutation(rows)` for one epoch after another. The memory is reused."""
     streams = [each.rng("batches") for each in seeds]
     epochs = min(max(1, _SHUFFLED_AT_ONCE // rows), 32)
+    in_order, orders = np.tile(np.arange(rows), (epochs, 1)), np.empty((epochs, len(streams), rows), dtype=np.int64)
     while True:
-        orders = np.tile(np.arange(rows), (len(streams), epochs, 1))
-        for stream, own in zip(streams, orders, strict=True):
-            stream.permuted(own, axis=1, out=own)
-        yield from orders.swapaxes(0, 1)
+        for replicate, stream in enumerate(streams):
+            stream.permuted(in_order, axis=1, out=orders[:, replicate])
+        yield from orders

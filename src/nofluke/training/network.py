@@ -35,7 +35,9 @@ class Network(Learner):
     def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
         """With the initial weights of the replicate at that place in the job."""
         seed = job.seeds[place].integer("weights")
-        example = Batch.of(job.train[place].take(np.arange(2) % len(job.train[place])), job.problem, job.training, device)
+        example = Batch.of(
+            job.train[place].take(np.arange(2) % len(job.train[place])), job.problem, job.training, device
+        )
         loss = loss_for(job.training.loss, bool(job.problem.classes))
         recipe = (example, loss, job.training, job.problem.classes, device)
         seed_libraries(seed)
@@ -50,14 +52,14 @@ class Network(Learner):
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
             raise UserError(f"`device: cuda` needs a GPU, and PyTorch {torch.__version__} finds none here")
-        group = Group(job, partial(self.trainable, job))
+        group = self._group(job)
         if job.training.optimizer != _LEAST_SQUARES:
             return _fitted(group, group.fit())
         group.trainables = {place: self.trainable(job, place) for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        group = Group(job, partial(self.trainable, job))
+        group = self._group(job)
         for place, stored in enumerate(weights):
             group.trainables[place] = self.trainable(job, place)
             group.trainables[place].load(stored)
@@ -79,6 +81,9 @@ class Network(Learner):
 
     def imports(self, training: Training) -> list[str]:
         return list(filter(is_import_path, [training.loss or ""]))
+
+    def _group(self, job: Job) -> Group:
+        return Group(job, partial(self.trainable, job), recipe=repr((self, job.training, job.problem)))
 
 
 def refuse_least_squares(training: Training) -> None:

@@ -58,7 +58,12 @@ class KerasAdam(torch.optim.Optimizer):
     """Adam with epsilon added before the bias of the second moment is corrected, as in Keras."""
 
     def __init__(
-        self, parameters: Iterable[Tensor], lr: float | Tensor, betas: tuple[float, float], eps: float, weight_decay: float
+        self,
+        parameters: Iterable[Tensor],
+        lr: float | Tensor,
+        betas: tuple[float, float],
+        eps: float,
+        weight_decay: float,
     ) -> None:
         super().__init__(parameters, {"lr": lr})
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay

@@ -11,7 +11,9 @@ from nofluke.training.trainable import Trainable
 
 
 class PlainTrainer(Trainer):
-    def __init__(self, trainable: Trainable, seeds: Seeds, epoch: Epoch, train: Batch, validation: Batch | None) -> None:
+    def __init__(
+        self, trainable: Trainable, seeds: Seeds, epoch: Epoch, train: Batch, validation: Batch | None
+    ) -> None:
         self.seeds, self.rows, self.epoch = [seeds], train.rows, epoch
         self._trainable, self._train, self._validation = trainable, train, validation
         trainable.start_training(recordable=False)

@@ -64,7 +64,9 @@ class RowFunctions:
     def _map(self, function: RowFunction, flat: Tensor, rows: Batch) -> list[Tensor]:
         tensors = rows._replace(scored=None).tensors()
         if function not in self._runners or flat.is_cuda:  # a GPU gains nothing from taking one row at a time
-            results = [self._plain(function, *each) for each in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
+            results = [
+                self._plain(function, *each) for each in zip(self._trainables, flat.cpu(), *tensors, strict=True)
+            ]
             return [torch.stack(each).to(flat.device) for each in zip(*results, strict=True)]
         runner, order = self._runners[function], np.tile(np.arange(tensors[0].shape[1])[:, None], (len(flat), 1, 1))
         for number, tables in enumerate([flat[:, None], *tensors]):

@@ -79,7 +79,9 @@ class Trainable(ABC):
 class TorchTrainable(Trainable):
     model: nn.Module
 
-    def __init__(self, model: nn.Module, example: Batch, loss: Loss, training: Training, classes: int, device: str) -> None:
+    def __init__(
+        self, model: nn.Module, example: Batch, loss: Loss, training: Training, classes: int, device: str
+    ) -> None:
         model = (model.double() if training.precision == "float64" else model.float()).to(device)
         self._takes_mask = bool(accepted(model.forward, mask=None))
         super().__init__(model, loss, training, classes, device)

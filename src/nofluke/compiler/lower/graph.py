@@ -70,7 +70,12 @@ class Graph:
         self.storages[number] = Buffer(self, old.dtype, old.size, pieces=[*kept, piece], storage=number)
 
     def emit(
-        self, primitive: str, output: View, inputs: Sequence[View], order: Sequence[int] | None = None, first: bool = False
+        self,
+        primitive: str,
+        output: View,
+        inputs: Sequence[View],
+        order: Sequence[int] | None = None,
+        first: bool = False,
     ) -> None:
         self.instructions.append(instruction(primitive, output, inputs, order, first))
 

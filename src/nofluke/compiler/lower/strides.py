@@ -166,7 +166,10 @@ def translate(wanted: Strided, place: Strided, source: Strided) -> tuple[int, Sh
         tuple(place.shape[d] for d in order), [tuple(each.strides[d] for d in order) for each in (place, source)]
     )
     reach, translated = [0] * len(sizes), []
-    for count, distance in [(1, wanted.offset - place.offset), *zip([n - 1 for n in wanted.shape], wanted.strides, strict=True)]:
+    for count, distance in [
+        (1, wanted.offset - place.offset),
+        *zip([n - 1 for n in wanted.shape], wanted.strides, strict=True),
+    ]:
         if distance < 0:
             return None
         moved = 0

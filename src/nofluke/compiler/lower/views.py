@@ -65,12 +65,12 @@ class View(Strided):
     def forwarded(self) -> "View":
         """The same values, from as far inside recipes as strides can follow."""
         view = self
-        while view.buffer.pieces is not None:
-            for piece in reversed(view.buffer.pieces):
+        while (pieces := view.buffer.pieces) is not None:
+            for piece in reversed(pieces):
                 if not piece.adds and (inside := translate(view, piece.place, piece.value)):
                     view = View(*inside, piece.value.buffer)
                     break
-                if len(view.buffer.pieces) == 1 and piece.place.size == view.buffer.size or overlap(view, piece.place):
+                if piece.place.size == view.buffer.size or overlap(view, piece.place):
                     return view
             else:
                 return view.graph.literal(0, view.dtype).expand(view.shape)

@@ -1,6 +1,6 @@
 """Group instructions that can share one loop nest, so that what passes between them stays in registers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.native.layout import transposed_axes
 
 _MOST_INSTRUCTIONS = 64
-_NEARBY = 8  # groups back that an instruction may move only to share an input
+_NEARBY = 6  # groups back that an instruction may always move
 
 
 class _Access(NamedTuple):
@@ -61,6 +61,7 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
     groups: list[Group] = []
     writers: dict[Buffer, list[Group]] = defaultdict(list)
     readers: dict[Buffer, list[Group]] = defaultdict(list)
+    uses = Counter(view.buffer for each in instructions for view in each.inputs)
     for each in instructions:
         group, target = Group(each, len(groups), wide), each.output.buffer
         sources = [view.buffer for view in each.inputs if view.buffer.constant is None]
@@ -68,7 +69,13 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
         awaited = _latest_first([*awaited, *(writer for buffer in sources for writer in writers[buffer])])
         earliest = max(awaited[0].position if awaited else 0, len(groups) - _NEARBY)
         sharing = _latest_first(reader for buffer in sources for reader in readers[buffer][-2:])
-        hosts = [*awaited[:1], *(other for other in sharing if other.position >= earliest)]
+        hosts = [other for other in (*awaited[:1], *sharing) if other.position >= earliest]
+        # Moving further back is worth it only if its result then takes an input's place in memory.
+        if awaited and (
+            each.primitive == "copy"
+            or any(uses[buffer] == sources.count(buffer) for buffer in sources if writers[buffer])
+        ):
+            hosts.insert(0, awaited[0])
         host = next((other for other in hosts if other.absorb(group)), None)
         if host is None:
             groups.append(host := group)

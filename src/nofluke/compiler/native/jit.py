@@ -46,8 +46,14 @@ def compiled(kernels: Iterable[Kernel], target: Target) -> list[int]:
     return [_addresses[key] for key in keys]
 
 
-def _machine(target: Target) -> Any:
-    """The kernels are written as they should run, so no optimisation pass is run over them."""
+@cache
+def _set_up_llvm() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.set_option("nofluke", "-disable-lsr")  # a quarter of the time, and the loops already step their pointers
+
+
+def _machine(target: Target) -> Any:
+    """The kernels are written as they should run, so no optimisation pass is run over them."""
+    _set_up_llvm()
     return llvm.Target.from_default_triple().create_target_machine(target.cpu, target.features, opt=1, jit=True)

@@ -15,7 +15,7 @@ _CACHE = 2**15  # bytes in the nearest cache
 
 def suits_lanes(lowered: Lowered) -> bool:
     """Lanes fill every vector, but multiply the memory in use. This is decided from the model alone."""
-    values = sum(each.size for each in lowered.state)
+    values = float(sum(each.size for each in lowered.state))
     work = wide_work = 0.0
     for each in lowered.instructions:
         size, length = each.output.size, _vector_length(each)

@@ -15,7 +15,7 @@ from torch import Tensor
 from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.machine import Array, Machine, Runner
 from nofluke.compiler.native.jit import Target, compiled, host
-from nofluke.compiler.native.kernels.builder import TYPES, Kernel
+from nofluke.compiler.native.kernels.builder import Kernel
 from nofluke.compiler.native.kernels.transfers import DriverKernel, FetchKernel, KeepKernel
 from nofluke.compiler.native.memory import LINE, padded
 from nofluke.compiler.program import Program
@@ -95,7 +95,10 @@ class _NativeRunner(Runner):
 
         scratch = self._scratch.ctypes.data
         self._fetches = [
-            add_call(FetchKernel(TYPES[each.dtype], lanes), [each.view()], [rows, each.size // rows, *[0] * 2 * lanes]) + 3
+            add_call(
+                FetchKernel(each.dtype.itemsize, each.size // rows, lanes), [each.view()], [rows, 0, *[0] * 2 * lanes]
+            )
+            + 3
             for each, rows in zip(lowered.inputs, program.rows, strict=True)
         ]
         for call in plan.calls:
@@ -108,19 +111,25 @@ class _NativeRunner(Runner):
         self._driver = _Driver(driver)
         self._arguments = np.tile(np.array(arguments, dtype=np.int64), (len(machine.memory), 1))
         self._arguments[:, relative] += np.array([[each.ctypes.data] for each in machine.memory])
-        self._tables = [np.stack([addresses, own.ctypes.data + 8 * np.array(starts)], axis=1) for own in self._arguments]
+        self._tables = [
+            np.stack([addresses, own.ctypes.data + 8 * np.array(starts)], axis=1) for own in self._arguments
+        ]
         self._headers = [(ctypes.c_int64 * 2)(table.ctypes.data, 0) for table in self._tables]
 
     def _feed(self, number: int, tables: Sequence[Array]) -> None:
         self._rows[number], start = tables, self._fetches[number]
+        self._arguments[:, start - 1] = len(tables[0])
         addresses = np.array([each.ctypes.data for each in tables])
         self._arguments[:, start : start + self._machine.lanes] = addresses[self._machine.members]
 
     def _run(self, orders: Sequence[Array], outputs: int) -> list[Array]:
         machine, steps = self._machine, orders[0].shape[1]
         lanes, kept = machine.lanes, self.program.lowered.outputs[:outputs]
+        orders = [each if each[0].flags.c_contiguous else each.copy() for each in orders]
         for start, order in zip(self._fetches, orders, strict=True):
-            self._arguments[:, start + lanes : start + 2 * lanes] = order.ctypes.data + machine.members * order.strides[0]
+            self._arguments[:, start + lanes : start + 2 * lanes] = (
+                order.ctypes.data + machine.members * order.strides[0]
+            )
         logs = [np.empty((len(self._headers), steps, each.buffer.size, lanes), _numpy(each.dtype)) for each in kept]
         # A moment that decays towards zero would otherwise slow every update many times over.
         torch.set_flush_denormal(True)

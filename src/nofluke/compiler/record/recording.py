@@ -69,8 +69,8 @@ def record(
             outputs = [each.detach() for each in function(*inputs)]
 
     after = Snapshot(root)
-    if (name := before.difference(after)) is not None:
-        raise CannotCompile(f"it changes `{name}`, a Python value")
+    if (attribute := before.difference(after)) is not None:
+        raise CannotCompile(f"it changes `{attribute}`, a Python value")
     for library, was in generators.items():
         if _generator_states()[library] != was:
             raise CannotCompile(f"it uses the random state of `{library}`")
@@ -80,7 +80,9 @@ def record(
         if address(home) != address(now)
     )
     input_refs, output_refs = tuple(map(recorder.reference, inputs)), tuple(map(recorder.reference, outputs))
-    trace = Trace(tuple(recorder.storages), len(state), input_refs, tuple(recorder.operations), assignments, output_refs)
+    trace = Trace(
+        tuple(recorder.storages), len(state), input_refs, tuple(recorder.operations), assignments, output_refs
+    )
 
     changed = {home.storage for home, _ in assignments} | (recorder.written & set(range(len(state))))
     sources = _sources(trace, recorder.read)

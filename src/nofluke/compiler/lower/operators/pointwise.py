@@ -10,7 +10,9 @@ from nofluke.compiler.lower.views import Operand, View, where
 
 
 def add(x: View, y: Operand, alpha: float = 1) -> View:
-    if alpha == 1 or not isinstance(y, View) or not x.dtype.is_floating_point:
+    if alpha == 1:
+        return x + y
+    if not isinstance(y, View) or not x.dtype.is_floating_point:
         return x + y * alpha
     return y.apply("fma", alpha, x)
 

@@ -101,7 +101,7 @@ Body = Callable[[list[str], list[Vector]], Sequence[Vector] | None]
 
 
 class Loop(NamedTuple):
-    count: str  # at least 1
+    turns: str  # at least 1
     steps: Sequence[str]  # bytes that each pointer moves by
 
 
@@ -127,7 +127,9 @@ class Function:
     def arguments(self, count: int, kind: str = "i64") -> list[str]:
         """The next ones in the list."""
         first, self._arguments_read = self._arguments_read, self._arguments_read + count
-        return [self.define(f"load {kind}, ptr {self.shifted('%arguments', 8 * n)}") for n in range(first, first + count)]
+        return [
+            self.define(f"load {kind}, ptr {self.shifted('%arguments', 8 * n)}") for n in range(first, first + count)
+        ]
 
     def loops(self, depth: int, pointers: int) -> list[Loop]:
         """Described by the next arguments: for each loop, its count and each pointer's step."""
@@ -168,7 +170,9 @@ class Function:
         for lane, pointer in enumerate(pointers):
             self.write(f"store {vector.element} {self.define(f'extractelement {vector}, i32 {lane}')}, ptr {pointer}")
 
-    def nest(self, loops: Sequence[Loop], pointers: list[str], body: Body, carried: Sequence[Vector] = ()) -> list[Vector]:
+    def nest(
+        self, loops: Sequence[Loop], pointers: list[str], body: Body, carried: Sequence[Vector] = ()
+    ) -> list[Vector]:
         """`body(pointers, carried)` writes the innermost block, and returns what is carried to the next turn."""
         if not loops:
             return list(body(pointers, list(carried)) or [])
@@ -204,7 +208,7 @@ def loop_numbers(views: Sequence[View], axes: Sequence[int]) -> list[int]:
 
 
 def blocks(views: Sequence[View], axis: int, size: int) -> list[tuple[int, list[View]]]:
-    """Cut an axis into blocks, and any rest. Each part has its block's size, and views that step from block to block."""
+    """Cut an axis into blocks and any rest. Each part has a size, and views that step from block to block."""
     whole, rest = divmod(views[0].shape[axis], size)
     parts = [(size, [each.narrow(axis, 0, whole, size) for each in views])] if whole else []
     return parts + ([(rest, [each.narrow(axis, whole * size, 1) for each in views])] if rest else [])

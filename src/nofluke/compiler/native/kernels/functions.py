@@ -30,7 +30,9 @@ def convert(x: Vector, element: str) -> Vector:
         return x.compare("une", "ne", 0)
     grows = BYTES[element] > BYTES[x.element]
     if element in ("float", "double"):
-        return x.cast(("fpext" if grows else "fptrunc") if x.real else "uitofp" if x.element == "i1" else "sitofp", element)
+        return x.cast(
+            ("fpext" if grows else "fptrunc") if x.real else "uitofp" if x.element == "i1" else "sitofp", element
+        )
     if x.real:
         whole = x.cast("fptosi", element)
         return whole.derive(f"freeze {whole}")  # out of range it is some number, and never undefined behaviour

@@ -81,9 +81,15 @@ class LoopKernel(NamedTuple):
         element, stride, unit = self.operands[step.operand]
         shared, places = not self.operands[-1].stride, []
         for lane in range(1 if shared else self.width):
-            offset = function.define(f"load i32, ptr {function.shifted(pointers[-1], 4 * lane * self.operands[-1].stride)}")
-            distance = function.define(f"mul i64 {function.define(f'zext i32 {offset} to i64')}, {unit * BYTES[element]}")
-            places.append(function.shifted(function.shifted(pointers[step.operand], distance), lane * stride * BYTES[element]))
+            offset = function.define(
+                f"load i32, ptr {function.shifted(pointers[-1], 4 * lane * self.operands[-1].stride)}"
+            )
+            distance = function.define(
+                f"mul i64 {function.define(f'zext i32 {offset} to i64')}, {unit * BYTES[element]}"
+            )
+            places.append(
+                function.shifted(function.shifted(pointers[step.operand], distance), lane * stride * BYTES[element])
+            )
         value = function.load(places[0], element, self.width, stride) if shared else function.load_each(places, element)
         if step.primitive in SCATTERS:
             value = value + inputs[0] if step.primitive == "scatter_add" else inputs[0]

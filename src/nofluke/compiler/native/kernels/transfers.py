@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from nofluke.compiler.lower.instructions import Instruction
 from nofluke.compiler.native.jit import Target
-from nofluke.compiler.native.kernels.builder import BYTES, TYPES, Call, Function, Loop, blocks, loop_numbers
+from nofluke.compiler.native.kernels.builder import TYPES, Call, Function, Loop, blocks, loop_numbers
+
+_UNROLLED = 16  # values in a row
 
 
 class TransposeKernel(NamedTuple):
@@ -46,36 +48,47 @@ def transpose_call(copy: Instruction, reads: int, writes: int, target: Target) -
 class FetchKernel(NamedTuple):
     """Copies this step's rows into an input.
 
-    Its arguments are the input, its rows, the values in a row, each lane's table, and each lane's row numbers.
+    Its arguments are the input, its rows, the rows in a table, each lane's table, and each lane's row
+    numbers. A row number that is out of range gives the first row.
     """
 
-    element: str
+    size: int  # bytes in a value
+    values: int  # in a row
     lanes: int
 
     def emit(self, function: Function) -> None:
-        (target,), (rows, values) = function.arguments(1, "ptr"), function.arguments(2)
-        tables, orders = function.arguments(self.lanes, "ptr"), function.arguments(self.lanes, "ptr")
-        size = BYTES[self.element]
-        row_bytes = function.define(f"mul i64 {values}, {size}")
+        (target,), (rows, length) = function.arguments(1, "ptr"), function.arguments(2)
         skipped = function.define(f"mul i64 {function.define(f'mul i64 %step, {rows}')}, 8")
+        row_bytes, apart = self.size * self.values, self.size * self.lanes
+
+        def fetch_value(pointers: list[str], _: object = None) -> None:
+            value = function.define(f"load i{8 * self.size}, ptr {pointers[1]}")
+            function.write(f"store i{8 * self.size} {value}, ptr {pointers[0]}")
 
         def fetch_row(pointers: list[str], _: object) -> None:
-            place, sources = function.define(f"ptrtoint ptr {pointers[1]} to i64"), []
-            for table, order in zip(tables, orders, strict=True):
-                number = function.define(f"load i64, ptr {function.shifted(order, place)}")
-                sources.append(function.shifted(table, function.define(f"mul i64 {number}, {row_bytes}")))
+            place, numbers, table = pointers
+            number = function.define(f"load i64, ptr {numbers}")
+            number = function.define(
+                f"select i1 {function.define(f'icmp ult i64 {number}, {length}')}, i64 {number}, i64 0"
+            )
+            source = function.shifted(table, function.define(f"mul i64 {number}, {row_bytes}"))
             if self.lanes == 1:
-                _copy_bytes(function, pointers[0], sources[0], row_bytes)
-                return
+                _copy_bytes(function, place, source, str(row_bytes))
+            elif self.values > _UNROLLED:
+                function.nest([Loop(str(self.values), [str(apart), str(self.size)])], [place, source], fetch_value)
+            else:
+                for n in range(self.values):
+                    fetch_value([function.shifted(place, n * apart), function.shifted(source, n * self.size)])
 
-            def fetch_value(pointers: list[str], _: object) -> None:
-                column = function.define(f"ptrtoint ptr {pointers[1]} to i64")
-                function.store(function.load_each([function.shifted(each, column) for each in sources], self.element), pointers[0])
+        def fetch_lane(pointers: list[str], _: object) -> None:
+            table, order = (
+                function.define(f"load ptr, ptr {function.shifted(pointers[1], n)}") for n in (0, 8 * self.lanes)
+            )
+            each_row = Loop(rows, [str(row_bytes * self.lanes), "8", "0"])
+            function.nest([each_row], [pointers[0], function.shifted(order, skipped), table], fetch_row)
 
-            function.nest([Loop(values, [str(size * self.lanes), str(size)])], [pointers[0], "null"], fetch_value)
-
-        row_loop = Loop(rows, [function.define(f"mul i64 {row_bytes}, {self.lanes}"), "8"])
-        function.nest([row_loop], [target, function.shifted("null", skipped)], fetch_row)
+        each_lane = Loop(str(self.lanes), [str(self.size), "8"])
+        function.nest([each_lane], [target, function.shifted("%arguments", 8 * 3)], fetch_lane)
 
 
 class KeepKernel(NamedTuple):
