@@ -15,12 +15,12 @@ import numpy as np
 from benchmarks.cases import CASES, Case
 from benchmarks.machine import hardware, peak_memory
 from nofluke.config.params import read_params
+from nofluke.data.task import sample_replicate
 from nofluke.environment import ALLOCATOR
-from nofluke.planning.sources import Sources
-from nofluke.planning.variants import resolve_task, resolve_variant
-from nofluke.scoring.metrics import Scorer
-from nofluke.tasks.task import sample_replicate
-from nofluke.training.workers import cores
+from nofluke.pipeline.workers.local import cores
+from nofluke.plan.sources import Sources
+from nofluke.plan.variants import resolve_task, resolve_variant
+from nofluke.stats.metrics import Scorer
 
 RESULTS = Path(__file__).with_name("results.json")
 
@@ -34,7 +34,7 @@ class Bench:
         data = case.data or study.data
         sizes = {key: data[key] // case.fewer_rows for key in data.keys() & {"train_rows", "test_rows"}}
         study = study.model_copy(update={"data": data | sizes})
-        self.unit = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, Sources())
+        self.spec = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, Sources())
         self.task = resolve_task(study.data, study)[0]
         self.timed = min(case.replicates, max(case.timed_replicates or case.replicates, self.cores))
         self.data = {k: sample_replicate(self.task, study.seed, k, case.replicates) for k in range(self.timed)}
@@ -42,7 +42,7 @@ class Bench:
     def contenders(self, side: str) -> list[tuple[str, int]]:
         """Ways to run a side, as a program and a number of processes. The fastest stands for it."""
         if side == "nofluke":
-            return [(side, min(self.cores, -(-self.timed // self.unit.points[0].group)))]
+            return [(side, min(self.cores, -(-self.timed // self.spec.trials[0].group)))]
         if self.case.kind == "lstm":
             return [("keras_jax", 1)] if side == "plain" else [("jax", self.cores), ("keras_jax", self.cores)]
         return [("plain", 1)] if side == "plain" else [("jax", self.cores), ("jax", 1)]
@@ -94,7 +94,7 @@ class Bench:
         for place, share in enumerate(np.array_split(np.arange(count), processes)):
             rows = {k: {name: self.data[k][name] for name in ("train", "test")} for k in share.tolist()}
             order = self.scratch / f"order_{place}"
-            order.write_bytes(pickle.dumps((self.case.kind, self.unit, self.task.problem(), rows, order)))
+            order.write_bytes(pickle.dumps((self.case.kind, self.spec, self.task.metadata(), rows, order)))
             orders.append(order)
         started = time.perf_counter()
         with peak_memory() as peak:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nofluke.scoring.intervals import Scale, compare, overlap_of
+from nofluke.stats.intervals import Scale, compare, overlap_of
 
 HIGHER = Scale(higher_is_better=True, ratio=False)
 FAMILY = 4  # variants against one reference

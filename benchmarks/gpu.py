@@ -7,12 +7,12 @@ import safetensors.numpy
 import torch
 
 from nofluke.config.params import read_params
-from nofluke.planning.sources import Sources
-from nofluke.planning.variants import resolve_task, resolve_variant
-from nofluke.storage.runs import key
-from nofluke.tasks.task import sample_replicate
-from nofluke.training.packets import Packet
-from nofluke.training.workers import work
+from nofluke.data.task import sample_replicate
+from nofluke.pipeline.storage.runs import key
+from nofluke.pipeline.workers.local import work
+from nofluke.pipeline.workers.work_items import WorkItem
+from nofluke.plan.sources import Sources
+from nofluke.plan.variants import resolve_task, resolve_variant
 
 
 def train(name, device, replicates):
@@ -21,9 +21,9 @@ def train(name, device, replicates):
     variant = params.variants[name]
     study = params.studies[variant.study]
     variant = variant.model_copy(update={"training": variant.training | {"device": device}})
-    unit, task = resolve_variant(name, variant, study, Sources()), resolve_task(study.data, study)[0]
+    spec, task = resolve_variant(name, variant, study, Sources()), resolve_task(study.data, study)[0]
     rows = {k: sample_replicate(task, study.seed, k, replicates) for k in range(replicates)}
-    outcome = work(Packet(unit, 0, task.problem(), rows))
+    outcome = work(WorkItem(spec, 0, task.metadata(), rows))
     stored = safetensors.numpy.load(outcome.arrays)
     errors = [stored[key(0, k, "predictions", "test")] - rows[k]["test"].targets for k in rows]
     return outcome.seconds, np.mean(np.square(errors).reshape(replicates, -1), axis=1)

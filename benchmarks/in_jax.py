@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def _fit(initial, forward, loss, point, replicates, dropped=0):
-    training = point.training
+def _fit(initial, forward, loss, trial, replicates, dropped=0):
+    training = trial.training
     rngs = [np.random.default_rng(seed) for seed in replicates]
     inputs, targets, test = (
         np.stack([getattr(splits[name], part) for splits in replicates.values()]).astype(np.float32)
@@ -59,7 +59,7 @@ def _uniform(rng, bound, *shape):
     return rng.uniform(-bound, bound, shape)
 
 
-def transformer(point, replicates):
+def transformer(trial, replicates):
     def dense(rng, name, inputs, outputs):
         return {name: _uniform(rng, inputs**-0.5, inputs, outputs), f"{name}_b": _uniform(rng, inputs**-0.5, outputs)}
 
@@ -98,11 +98,11 @@ def transformer(point, replicates):
     def mse(errors, targets, real):
         return (errors**2 * real).sum() / real.sum()
 
-    return _fit(initial, forward, mse, point, replicates, dropped=2 * 180 * point.training.batch_size)
+    return _fit(initial, forward, mse, trial, replicates, dropped=2 * 180 * trial.training.batch_size)
 
 
-def attention(point, replicates):
-    width = point.options["width"]
+def attention(trial, replicates):
+    width = trial.options["width"]
 
     def initial(rng):
         bound = (12 / (width * (width - 1))) ** 0.5
@@ -122,10 +122,10 @@ def attention(point, replicates):
     def relative(errors, targets, real):
         return jnp.sqrt((errors[:, 0, 0] ** 2 * real).sum() / (targets[:, 0, 0] ** 2 * real).sum())
 
-    return _fit(initial, forward, relative, point, replicates)
+    return _fit(initial, forward, relative, trial, replicates)
 
 
-def lstm(point, replicates):
+def lstm(trial, replicates):
     steps, channels = next(iter(replicates.values()))["train"].targets.shape[1:]
 
     def initial(rng):
@@ -153,17 +153,17 @@ def lstm(point, replicates):
     def mae(errors, targets, real):
         return (jnp.abs(errors).mean((1, 2)) * real).sum() / real.sum()
 
-    return _fit(initial, forward, mae, point, replicates)
+    return _fit(initial, forward, mae, trial, replicates)
 
 
-def last_digit(point, replicates):
+def last_digit(trial, replicates):
     @jax.jit
     @jax.vmap
     def epoch(weights, inputs, targets, order):
         def step(weights, example):
             x, y = example
             z = jax.nn.sigmoid((weights * x).sum(1))
-            return weights - 2 * point.training.lr * ((z - y) * z * (1 - z))[:, None] * x, None
+            return weights - 2 * trial.training.lr * ((z - y) * z * (1 - z))[:, None] * x, None
 
         return jax.lax.scan(step, weights, (inputs[order], targets[order]))[0]
 
@@ -171,7 +171,7 @@ def last_digit(point, replicates):
     inputs = jnp.asarray(np.float32([rows.inputs / 10 + 0.05 for rows in train]))
     targets = jnp.asarray(np.float32([np.where(np.eye(10)[rows.targets], 0.99, 0.01) for rows in train]))
     weights = np.float32([rng.normal(0, inputs.shape[2] ** -0.5, (10, inputs.shape[2])) for rng in rngs])
-    for _ in range(point.training.epochs):
+    for _ in range(trial.training.epochs):
         weights = epoch(weights, inputs, targets, np.int32([rng.permutation(inputs.shape[1]) for rng in rngs]))
     return [
         (each["test"].inputs / 10 + 0.05) @ own.T

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from nofluke.config.code import installed_version
-from nofluke.training.workers import cores
+from nofluke.pipeline.workers.local import cores
+from nofluke.plan.code import installed_version
 
 
 def hardware() -> dict:

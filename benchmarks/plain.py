@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.stock import StockForecaster, StockTransformer, stock_lstm
-from nofluke.models.own_network import OwnNetwork
+from nofluke.models.user_network import UserNetwork
 from nofluke.training.learner import Job
 
 
@@ -16,9 +16,9 @@ def _batches(rows, training):
     return islice(chain.from_iterable(epochs), training.steps)
 
 
-def _fit(build, loss, point, replicates):
+def _fit(build, loss, trial, replicates):
     torch.set_num_threads(1)  # a second thread only slows models this small
-    training, predictions = point.training, []
+    training, predictions = trial.training, []
     for seed, splits in replicates.items():
         torch.manual_seed(seed)
         model = build()
@@ -33,34 +33,34 @@ def _fit(build, loss, point, replicates):
     return predictions
 
 
-def transformer(point, replicates):
-    return _fit(StockTransformer, torch.nn.functional.mse_loss, point, replicates)
+def transformer(trial, replicates):
+    return _fit(StockTransformer, torch.nn.functional.mse_loss, trial, replicates)
 
 
-def _builder(point, replicates, problem):
-    job = Job(problem, point.training, [], [next(iter(replicates.values()))["train"]])
-    return partial(OwnNetwork.model_validate(point.options).build, job)
+def _builder(trial, replicates, metadata):
+    job = Job(metadata, trial.training, [], [next(iter(replicates.values()))["train"]])
+    return partial(UserNetwork.model_validate(trial.options).build, job)
 
 
-def own_module(point, replicates, problem):
+def own_module(trial, replicates, metadata):
     def loss(outputs, targets):
-        if problem.classes:
+        if metadata.classes:
             return torch.nn.functional.cross_entropy(outputs.flatten(0, -2), targets.flatten())
         return torch.nn.functional.mse_loss(outputs[:, 0], targets)
 
-    outputs = _fit(_builder(point, replicates, problem), loss, point, replicates)
-    return [torch.tensor(each).softmax(-1).numpy() if problem.classes else each[:, 0] for each in outputs]
+    outputs = _fit(_builder(trial, replicates, metadata), loss, trial, replicates)
+    return [torch.tensor(each).softmax(-1).numpy() if metadata.classes else each[:, 0] for each in outputs]
 
 
-def own_keras(point, replicates, problem):
+def own_keras(trial, replicates, metadata):
     """On the torch backend, whose `train_step` is what nofluke records."""
     import keras
 
     torch.set_num_threads(1)
-    training, predictions = point.training, []
+    training, predictions = trial.training, []
     for seed, splits in replicates.items():
         keras.utils.set_random_seed(seed)
-        model = _builder(point, replicates, problem)()
+        model = _builder(trial, replicates, metadata)()
         model.compile(keras.optimizers.Adam(training.lr, epsilon=training.eps), "mse")
         inputs, targets = torch.tensor(splits["train"].inputs), torch.tensor(splits["train"].targets)
         for batch in _batches(len(inputs), training):
@@ -69,34 +69,34 @@ def own_keras(point, replicates, problem):
     return predictions
 
 
-def attention(point, replicates):
+def attention(trial, replicates):
     def relative(predicted, wanted):
         return (predicted - wanted).norm() / wanted.norm()
 
-    return _fit(lambda: StockForecaster(point.options["width"]), relative, point, replicates)
+    return _fit(lambda: StockForecaster(trial.options["width"]), relative, trial, replicates)
 
 
-def last_digit(point, replicates):
+def last_digit(trial, replicates):
     predictions = []
     for seed, splits in replicates.items():
         rng = np.random.default_rng(seed)
         inputs = (splits["train"].inputs / 10 + 0.05).astype(np.float32)
         targets = np.where(np.eye(10)[splits["train"].targets], 0.99, 0.01).astype(np.float32)
         weights = rng.normal(0, inputs.shape[1] ** -0.5, (10, inputs.shape[1])).astype(np.float32)
-        for _ in range(point.training.epochs):
+        for _ in range(trial.training.epochs):
             order = rng.permutation(len(inputs))
             for x, y in zip(inputs[order], targets[order], strict=True):
                 z = 1 / (1 + np.exp(-weights @ x))
-                weights -= 2 * point.training.lr * ((z - y) * z * (1 - z))[:, None] * x
+                weights -= 2 * trial.training.lr * ((z - y) * z * (1 - z))[:, None] * x
         predictions.append((splits["test"].inputs / 10 + 0.05) @ weights.T)
     return predictions
 
 
-def lstm(point, replicates):
+def lstm(trial, replicates):
     """Keras's `fit`, on whichever backend this process has."""
     import keras
 
-    training, predictions = point.training, []
+    training, predictions = trial.training, []
     for seed, splits in replicates.items():
         keras.utils.set_random_seed(seed)
         train = splits["train"]

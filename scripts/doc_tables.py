@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from nofluke.config.params import read_params
+from nofluke.pipeline.storage.results import read_results
 from nofluke.report import tables, words
 from nofluke.report.tables import Table
-from nofluke.scoring.intervals import Estimate
-from nofluke.scoring.result_files import read_results
+from nofluke.stats.intervals import Estimate
 
 ROOT = Path(__file__).parents[1]
 _MARKED = re.compile(r"(<!-- table: (\w+)(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)

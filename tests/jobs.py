@@ -3,8 +3,8 @@
 import torch
 
 from nofluke.config.recipe import Training
-from nofluke.rows import Seeds, seed_libraries
-from nofluke.tasks.task import sample_replicate
+from nofluke.data.seeds import Seeds, seed_libraries
+from nofluke.data.task import sample_replicate
 from nofluke.training.learner import Job
 
 
@@ -12,7 +12,7 @@ def job_for(task, replicates=(0, 1), **training):
     rows = [sample_replicate(task, 0, k, 8) for k in replicates]
     seeds = [Seeds(0, k) for k in replicates]
     return Job(
-        task.problem(), Training(**training), seeds, [each["train"] for each in rows], [each["test"] for each in rows]
+        task.metadata(), Training(**training), seeds, [each["train"] for each in rows], [each["test"] for each in rows]
     )
 
 

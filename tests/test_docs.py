@@ -11,10 +11,9 @@ from projects import ROOT, Project
 from ruamel.yaml import YAML
 
 from nofluke.cli import nofluke
-from nofluke.config.imports import load
 from nofluke.config.params import Claim, Compare, Study, Variant, to_yaml
 from nofluke.config.recipe import Prepare, Training
-from nofluke.planning.catalog import MODELS, TASKS
+from nofluke.plan.catalog import MODELS, TASKS
 from scripts import doc_tables
 
 each_page = pytest.mark.parametrize("page", doc_tables.pages(), ids=lambda page: page.name)
@@ -38,7 +37,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_references_name_every_key_and_flag():
-    blocks = [Study, Compare, Claim, Variant, Training, Prepare, *map(load, [*TASKS.values(), *MODELS.values()])]
+    blocks = [Study, Compare, Claim, Variant, Training, Prepare, *TASKS.values(), *(each() for each in MODELS.values())]
     keys = {*TASKS, *MODELS, *(key for block in blocks for key in block.model_fields)}
     assert keys - set(re.findall(r"`(\w+)`", (ROOT / "docs/params.md").read_text(encoding="utf-8"))) == set()
     flags = {
@@ -52,7 +51,7 @@ def test_the_references_name_every_key_and_flag():
     assert [flag for flag in flags if flag.startswith("--") and flag not in reference] == []
 
 
-@pytest.mark.parametrize("module", ["models.positions", "models.volume_preserving", "scoring.existing"])
+@pytest.mark.parametrize("module", ["models.positions", "studies.waves.volume_preserving", "stats.existing"])
 def test_examples_in_docstrings(module):
     outcome = doctest.testmod(import_module(f"nofluke.{module}"))
     assert (outcome.failed, outcome.attempted > 0) == (0, True)

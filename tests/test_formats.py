@@ -10,10 +10,10 @@ from sample_tables import shop
 
 import nofluke
 from nofluke.config.params import read_params
-from nofluke.planning.plan import make_plan
-from nofluke.scoring.result_files import read_results
-from nofluke.storage.datasets import Dataset, attach
-from nofluke.storage.files import DATA, FORMAT
+from nofluke.pipeline.storage.datasets import Dataset, attach
+from nofluke.pipeline.storage.files import DATA, FORMAT
+from nofluke.pipeline.storage.results import read_results
+from nofluke.plan.planner import make_plan
 
 
 @pytest.fixture(params=range(1, FORMAT))
@@ -61,7 +61,7 @@ def test_every_kind_of_model_predicts_as_it_did_when_it_was_stored(variant, ever
     monkeypatch.chdir(every_model)
     dataset = Dataset(DATA / read_params().variants[variant].study)
     test = attach(dataset.splits(1), dataset.table)["test"]
-    predicted = nofluke.load(variant, replicate=1).predict(test.inputs, test.mask)
+    predicted = nofluke.load(variant, replicate=1).predict(test.raw_inputs, test.mask)
     assert_allclose(predicted, PREDICTIONS[variant], rtol=1e-4, atol=1e-5)
 
 

@@ -1,19 +1,34 @@
 """Tells you whether one small model really beats another, and whether either beats guessing."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-# Looked up on first use, so that importing nofluke loads neither PyTorch nor SciPy.
-_PUBLIC = {
+from nofluke.errors import UserError
+
+if TYPE_CHECKING:
+    from nofluke.api import Replicate, load
+    from nofluke.models.positions import PositionalEncoding
+    from nofluke.stats.existing import verdict
+    from nofluke.studies.waves.volume_preserving import VolumePreservingAttention
+
+__all__ = ["PositionalEncoding", "Replicate", "UserError", "VolumePreservingAttention", "load", "verdict"]
+
+# Each is imported on first use, so that importing nofluke loads neither PyTorch nor SciPy.
+MODULES_OF_PUBLIC_NAMES = {
     "PositionalEncoding": "nofluke.models.positions",
-    "UserError": "nofluke.errors",
-    "VolumePreservingAttention": "nofluke.models.volume_preserving",
-    "load": "nofluke.project.trained",
-    "verdict": "nofluke.scoring.existing",
+    "Replicate": "nofluke.api",
+    "VolumePreservingAttention": "nofluke.studies.waves.volume_preserving",
+    "load": "nofluke.api",
+    "verdict": "nofluke.stats.existing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC:
+    from importlib import import_module
+
+    if name not in MODULES_OF_PUBLIC_NAMES:
         raise AttributeError(f"module 'nofluke' has no attribute {name!r}")
-    return getattr(import_module(_PUBLIC[name]), name)
+    return getattr(import_module(MODULES_OF_PUBLIC_NAMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

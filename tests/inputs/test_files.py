@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from nofluke.data.tables import cells
+from nofluke.data.tables.cells import find_column, read_cells
+from nofluke.data.tables.values import Locale, typed
 from nofluke.errors import UserError
-from nofluke.tables import cells
-from nofluke.tables.cells import find_column, read_cells
-from nofluke.tables.values import Spelling, typed
 
 CLEAN = """\
 day,city,weight,price
@@ -52,7 +52,7 @@ SAVED = {
 
 def read(folder, content, name="table.csv", **spelling):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return typed(read_cells(folder / name), Spelling(**spelling)).reset_index(drop=True)
+    return typed(read_cells(folder / name), Locale(**spelling)).reset_index(drop=True)
 
 
 @pytest.mark.parametrize("way", SAVED)

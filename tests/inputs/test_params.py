@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from nofluke.config.params import read_params
 from nofluke.errors import UserError
-from nofluke.planning.plan import make_plan
+from nofluke.plan.planner import make_plan
 
 PARAMS = """\
 studies:
@@ -76,7 +76,7 @@ def test_a_mistake_is_named(tmp_path, old, new, expected):
 
 def test_spelling_does_not_change_the_plan(tmp_path):
     plan = plan_of(tmp_path, PARAMS)
-    assert plan["s"].train[0].points[0].training.lr == 0.001
+    assert plan["s"].train[0].trials[0].training.lr == 0.001
     respelt = "# a comment\n" + PARAMS.replace("1e-3", "0.001").replace("50", "5e1")
     assert plan_of(tmp_path, respelt.replace("\n", "\r\n").encode("utf-8-sig")) == plan
 
@@ -89,9 +89,9 @@ def test_a_setting_touches_only_the_variants_that_heed_it(tmp_path):
 def test_a_studys_search_is_shared_and_all_variants_hold_out_the_same_rows(tmp_path):
     text = PARAMS.replace("replicates: 4", "tune: {lr: [0.1, 0.2]}").replace("2}}", "2}, tune: {width: [4, 8]}}")
     searched, linear = plan_of(tmp_path, text)["s"].train
-    tried = [(point.training.lr, point.options["width"]) for point in searched.points]
+    tried = [(trial.training.lr, trial.options["width"]) for trial in searched.trials]
     assert tried == [(0.1, 4), (0.1, 8), (0.2, 4), (0.2, 8)]
-    assert [point.hold_out for point in (searched.points[0], *linear.points)] == [0.2, 0.2]
+    assert [trial.hold_out for trial in (searched.trials[0], *linear.trials)] == [0.2, 0.2]
 
 
 def keys_of(block, prefix=""):
@@ -113,23 +113,26 @@ def test_any_edit_gives_a_plan_that_survives_its_file_or_a_clear_error(tmp_path_
     (project / "params.yaml").write_text(PARAMS)
     project.set(key, value)
     with suppress(UserError), chdir(project.path):
-        for unit in make_plan(read_params())["s"].units:
-            assert type(unit).model_validate_json(unit.encode()).encode() == unit.encode()
+        for spec in make_plan(read_params())["s"].specs:
+            assert type(spec).model_validate_json(spec.encode()).encode() == spec.encode()
 
 
 def test_a_units_code_is_what_it_uses_and_no_more(tmp_path):
     shutil.copytree(ROOT / "data", tmp_path / "data", ignore=shutil.ignore_patterns("generated"))
     plan = plan_of(tmp_path, (ROOT / "params.yaml").read_bytes())
-    units = {unit.name: unit for study in plan.values() for unit in study.train}
+    specs = {spec.name: spec for study in plan.values() for spec in study.train}
 
     def users(file):
-        return {name for name, unit in units.items() if file in unit.code.package}
+        return {name for name, spec in specs.items() if file in spec.code.package}
 
-    assert users("models/sigmoid_layer.py") == {name for name in units if name.startswith("digit")} - {"digit_best"}
-    assert users("models/fast_lstm.py") == {name for name, unit in units.items() if "keras" in unit.code.versions}
-    assert users("models/fast_lstm.py") == {"roots_lstm", "mixed_lstm"}
+    assert users("studies/last_digit/sigmoid_layer.py") == {name for name in specs if name[:5] == "digit"} - {
+        "digit_best"
+    }
+    assert {name for name, spec in specs.items() if "keras" in spec.code.versions} == {"roots_lstm", "mixed_lstm"}
+    assert users("studies/roots/seq2seq_lstm.py") == {"roots_lstm", "mixed_lstm"}
     assert users("models/polynomials.py") == {"roots_best", "roots_solver", "mixed_best", "mixed_solver"}
-    assert users("tasks/last_digit.py") == {"digit_rows"}
-    folders = {file.partition("/")[0] for unit in units.values() for file in unit.code.package}
-    assert not folders & {"scoring", "report", "tracking", "stages", "project", "cli"}
-    assert not {"dvc", "mlflow", "matplotlib"} & {name for unit in units.values() for name in unit.code.versions}
+    assert users("studies/waves/task.py") == set()
+    assert not users("compiler/program.py") & {"positional_linear", "roots_solver"}
+    folders = {file.partition("/")[0] for spec in specs.values() for file in spec.code.package}
+    assert not folders & {"stats", "report", "tracking", "cli"}
+    assert not {"dvc", "mlflow", "matplotlib"} & {name for spec in specs.values() for name in spec.code.versions}

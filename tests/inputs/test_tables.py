@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from sample_tables import shop
 
 from nofluke.config.recipe import Prepare
+from nofluke.data.preprocessing import Preprocessing
+from nofluke.data.rows import Rows, hold_out
+from nofluke.data.seeds import Seeds
+from nofluke.data.table_task import TableTask
+from nofluke.data.tables import splits
+from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
-from nofluke.rows import Rows, Seeds, hold_out
-from nofluke.storage.datasets import attach
-from nofluke.tables import splits
-from nofluke.tasks.table import TableTask
-from nofluke.tasks.task import sample_replicate
-from nofluke.training.preparation import Preparation
+from nofluke.pipeline.storage.datasets import attach
 
 
 def task_for(folder, table, **settings):
@@ -25,7 +26,7 @@ def task_for(folder, table, **settings):
 
 
 def test_each_column_gets_its_role(tmp_path):
-    contents = task_for(tmp_path, shop().assign(cents=lambda table: table["price"] * 100), drop=["noise"]).contents
+    contents = task_for(tmp_path, shop().assign(cents=lambda table: table["price"] * 100), drop=["noise"]).parsed
     assert {name: role for name, role, _ in contents.treatments()} == {
         **{"price": "target", "order_id": "identifier", "code": "identifier", "size": "number", "cents": "number"},
         **{"colour": "category", "day": "date", "planet": "constant", "review": "text", "noise": "dropped"},
@@ -37,7 +38,7 @@ def test_each_column_gets_its_role(tmp_path):
 def test_preparation_learns_from_training_rows_alone(tmp_path):
     task = task_for(tmp_path, shop())
     rows = attach(sample_replicate(task, 0, 0, 2), task.table())
-    preparation = Preparation.fit(Prepare(), task.problem(), rows["train"])
+    preparation = Preprocessing.fit(Prepare(), task.metadata(), rows["train"], Seeds(0, 0))
     train = preparation.rows(rows["train"])
     assert np.abs(train.inputs.mean(0)).max() < 1e-9
     assert train.targets.std() == pytest.approx(1)
@@ -62,8 +63,8 @@ def test_repeated_rows_and_groups_stay_on_one_side(tmp_path):
 
 def test_rows_that_repeat_by_chance_are_split_like_any_others(tmp_path):
     few_values = pd.DataFrame(np.random.default_rng(0).integers(3, size=(500, 3)), columns=["a", "b", "price"])
-    assert not task_for(tmp_path, few_values).contents.copies_together
-    assert task_for(tmp_path, pd.concat([shop()] * 4), drop=["code", "order_id"]).contents.copies_together
+    assert not task_for(tmp_path, few_values).parsed.copies_together
+    assert task_for(tmp_path, pd.concat([shop()] * 4), drop=["code", "order_id"]).parsed.copies_together
 
 
 def test_given_splits_count_the_files_rows(tmp_path):
@@ -74,12 +75,12 @@ def test_given_splits_count_the_files_rows(tmp_path):
     assert sample_replicate(task, 0, 0, 2)["test"].targets.tolist() == table["price"][[0, 5]].tolist()
     (tmp_path / "splits.json").write_text("[[0, 120]]")
     with pytest.raises(UserError, match="120 is not a row number from 0 to 119"):
-        task_for(tmp_path, table, splits=str(tmp_path / "splits.json")).problem()
+        task_for(tmp_path, table, splits=str(tmp_path / "splits.json")).metadata()
 
 
 def test_a_missing_target_lists_the_columns(tmp_path):
     with pytest.raises(UserError, match=r"unknown column 'cost'.*order_id, code, size"):
-        task_for(tmp_path, shop(), target="cost").problem()
+        task_for(tmp_path, shop(), target="cost").metadata()
 
 
 @given(

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from nofluke.data.function_task import FunctionTask
+from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
-from nofluke.models.companion_matrix import solve
 from nofluke.models.polynomials import sturm_recurrence
-from nofluke.tasks.function import FunctionTask
-from nofluke.tasks.roots import Roots, degrees, residuals
-from nofluke.tasks.task import sample_replicate
-from nofluke.tasks.teacher import Teacher
-from nofluke.tasks.waves import Waves
+from nofluke.studies.positional.task import Teacher
+from nofluke.studies.roots.companion_matrix import solve
+from nofluke.studies.roots.task import Roots, degrees, residuals
+from nofluke.studies.waves.task import Waves
 
 MIXED = Roots(max_degree=15, train_rows=88, test_rows=22)
 
@@ -36,7 +36,7 @@ def test_polynomials_agree_with_numpy():
     splits = sample_replicate(MIXED, 0, 0, 1)
     assert np.bincount(np.concatenate([degrees(rows.targets) for rows in splits.values()])).tolist()[5:] == [10] * 11
     rows = splits["test"]
-    guess = MIXED.guesses()["random_guess"](rows, rows, np.random.default_rng(0))
+    guess = MIXED.baselines()["random_guess"](rows, rows, np.random.default_rng(0))
     values = []
     for coefficients, target, guessed, degree in zip(
         rows.inputs, rows.targets, guess, degrees(rows.targets), strict=True

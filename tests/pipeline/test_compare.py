@@ -9,11 +9,11 @@ from projects import Project, stages
 from sample_tables import shop
 from sklearn.linear_model import LinearRegression
 
+from nofluke.cli.predict import predict
+from nofluke.data.tables.values import Locale
 from nofluke.errors import UserError
-from nofluke.project.predict import predict
-from nofluke.project.trained import load
-from nofluke.storage.datasets import Dataset
-from nofluke.tables.values import Spelling
+from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.trained import load
 
 TARGET = "<b>$\\cost$ ${x}</b>"  # markup to HTML, Matplotlib and DVC
 RAW = """\
@@ -69,11 +69,11 @@ def test_a_loaded_replicate_gives_its_scored_predictions(priced, variant, monkey
 
     monkeypatch.chdir(project.path)
     test[::-1][["noise", "size"]].rename(columns=str.upper).to_csv(tmp_path / "new.csv", index=False)
-    printed = pd.read_csv(io.StringIO(predict(variant, tmp_path / "new.csv", None, Spelling())))
+    printed = pd.read_csv(io.StringIO(predict(variant, tmp_path / "new.csv", None, Locale())))
     assert printed["prediction"].tolist() == pytest.approx(np.mean(each, axis=0)[::-1], rel=1e-5)
     test[["size"]].to_csv(tmp_path / "new.csv", index=False)
     with pytest.raises(UserError, match="lacks the column 'noise'"):
-        predict(variant, tmp_path / "new.csv", None, Spelling())
+        predict(variant, tmp_path / "new.csv", None, Locale())
 
 
 def test_raw_rows_reach_a_function_and_labels_stay_text(tmp_path):

@@ -72,8 +72,8 @@ def test_a_removed_study_leaves_no_trace(project):
 def test_editing_nofluke_itself(project):
     shutil.copytree(ROOT / "src", project / "src", ignore=shutil.ignore_patterns("__pycache__"))
     project.replace("src/nofluke/report/drawing.py", "#0072B2", "#0072B3")
-    project.replace("src/nofluke/models/sigmoid_layer.py", "std=length**-0.5", "std=3")
-    project.replace("src/nofluke/tasks/teacher.py", "tolerance: float = 0.1", "tolerance: float = 0.2")
+    project.replace("src/nofluke/studies/last_digit/sigmoid_layer.py", "std=length**-0.5", "std=3")
+    project.replace("src/nofluke/studies/positional/task.py", "tolerance: float = 0.1", "tolerance: float = 0.2")
     output = project.nofluke("run")
     assert stages(output, "train", "report") == {"train@scaled", "report@digits", "report@line"}
     assert "scaled against its committed scores" in output

@@ -9,19 +9,19 @@ from jobs import batches_of, job_for, method_of, start_of
 from keras import Input, Sequential, layers
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nofluke.models.own_network import OwnNetwork
-from nofluke.models.seq2seq_lstm import Seq2SeqLSTM
-from nofluke.rows import Problem, Rows
-from nofluke.tasks.last_digit import LastDigit
-from nofluke.tasks.roots import Roots
-from nofluke.tasks.teacher import Teacher
+from nofluke.data.rows import Rows, TaskMetadata
+from nofluke.models.user_network import UserNetwork
+from nofluke.studies.last_digit.task import LastDigit
+from nofluke.studies.positional.task import Teacher
+from nofluke.studies.roots.seq2seq_lstm import Seq2SeqLSTM
+from nofluke.studies.roots.task import Roots
 from nofluke.training.keras_trainable import KerasTrainable
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
 
 
 def own(function, **arguments):
-    return OwnNetwork(source=f"{__name__}:{function.__name__}", arguments=arguments)
+    return UserNetwork(source=f"{__name__}:{function.__name__}", arguments=arguments)
 
 
 def in_keras(learner, job, place, optimizer, loss):
@@ -118,7 +118,7 @@ def sigmoid_then_flatten():
 def test_a_sigmoid_before_a_last_reshaping_is_not_applied_twice():
     job = job_for(TEACHER, [0], lr=0.1, eps=1e-7, batch_size=10, epochs=3)
     train, test = ([Rows(each.inputs, (each.inputs[:, 0] > 0).astype(int))] for each in (*job.train, *job.validation))
-    job = replace(job, problem=Problem(labels=[0, 1]), train=train, validation=test)
+    job = replace(job, metadata=TaskMetadata(labels=[0, 1]), train=train, validation=test)
     expected = in_keras(own(sigmoid_then_flatten), job, 0, keras.optimizers.Adam(0.1), "binary_crossentropy")
     assert_allclose(own(sigmoid_then_flatten).fit(job).predict(test)[0][:, 1:], expected, atol=1e-5)
 

@@ -13,10 +13,10 @@ from torch import nn
 
 from nofluke.compiler.lower.operators import OPERATORS, lowering_of
 from nofluke.compiler.program import program_of
+from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.errors import TrainApart, UserError
-from nofluke.models.own_network import OwnNetwork
-from nofluke.rows import Problem, Rows
-from nofluke.tasks.teacher import Teacher
+from nofluke.models.user_network import UserNetwork
+from nofluke.studies.positional.task import Teacher
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
 CALLS = {"so far": 0}
@@ -303,7 +303,7 @@ PLAIN = {
 
 
 def own(model, **arguments):
-    return OwnNetwork(source=f"{__name__}:{model.__name__}", arguments=arguments)
+    return UserNetwork(source=f"{__name__}:{model.__name__}", arguments=arguments)
 
 
 def small_job(**training):
@@ -383,7 +383,7 @@ class Padded(nn.Module):
 def token_job():
     tokens = np.random.default_rng(0).integers(6, size=(3, 40, 5))
     rows = [Rows(each, np.float32(each.sum(1) / 10)) for each in tokens]
-    return replace(small_job(), problem=Problem(vocabulary=6), train=rows, validation=rows[::-1])
+    return replace(small_job(), metadata=TaskMetadata(vocabulary=6), train=rows, validation=rows[::-1])
 
 
 def test_the_padding_row_of_an_embedding_stays_zero_in_every_replicate():

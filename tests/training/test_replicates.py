@@ -10,15 +10,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nofluke.compiler.native import jit
 from nofluke.compiler.replay import ReplayMachine
+from nofluke.data.rows import Rows
+from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
-from nofluke.models.attention_forecaster import AttentionForecaster
 from nofluke.models.mlp import MLP
-from nofluke.models.sigmoid_layer import SigmoidLayer
 from nofluke.models.transformer import Transformer
-from nofluke.rows import Rows, Seeds
-from nofluke.tasks.last_digit import LastDigit
-from nofluke.tasks.teacher import Teacher
-from nofluke.tasks.waves import Waves
+from nofluke.studies.last_digit.sigmoid_layer import SigmoidLayer
+from nofluke.studies.last_digit.task import LastDigit
+from nofluke.studies.positional.task import Teacher
+from nofluke.studies.waves.forecaster import AttentionForecaster
+from nofluke.studies.waves.task import Waves
 from nofluke.training.batches import Batch
 from nofluke.training.levenberg_marquardt import Errors, rollouts
 from nofluke.training.row_functions import RowFunctions
@@ -136,7 +137,7 @@ def test_the_jacobian_of_a_rollout_is_that_of_finite_differences(compile):
     job = job_for(WAVES, [0], precision="float64", compile=compile)
     trainable, rows = (
         AttentionForecaster(width=3, init_scale=0.5).trainable(job, 0),
-        Batch.of(job.train[0], job.problem, job.training),
+        Batch.of(job.train[0], job.metadata, job.training),
     )
     functions = RowFunctions([trainable], rows)
     errors, flat = (

@@ -11,12 +11,12 @@ from torch.testing import assert_close
 
 from benchmarks.stock import StockForecaster, StockTransformer
 from nofluke import PositionalEncoding
-from nofluke.models.attention_forecaster import AttentionForecaster
+from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.models.mlp import MLP
 from nofluke.models.transformer import Transformer
-from nofluke.rows import Problem, Rows
-from nofluke.tasks.teacher import Teacher
-from nofluke.tasks.waves import Waves
+from nofluke.studies.positional.task import Teacher
+from nofluke.studies.waves.forecaster import AttentionForecaster
+from nofluke.studies.waves.task import Waves
 
 TEACHER = Teacher(train_rows=25, test_rows=7)
 
@@ -130,7 +130,7 @@ class Turning(PositionalEncoding):
 def token_model(positions, width, **options):
     tokens = np.random.default_rng(0).integers(5, size=(4, 7))
     rows = Rows(tokens, tokens, np.arange(7) < np.array([[7], [5], [3], [6]]))
-    job = replace(job_for(TEACHER, [0]), problem=Problem(labels=list(range(5)), vocabulary=5), train=[rows])
+    job = replace(job_for(TEACHER, [0]), metadata=TaskMetadata(labels=list(range(5)), vocabulary=5), train=[rows])
     model = start_of(Transformer(width=width, layers=1, head=[], encoding="none", **options), job).eval()
     model.positions = positions
     return model, torch.tensor(tokens), torch.tensor(rows.mask)

@@ -8,8 +8,8 @@ from torch.func import functional_call
 from torch.testing import assert_close
 
 from nofluke import VolumePreservingAttention
-from nofluke.models.attention_forecaster import AttentionForecaster
-from nofluke.tasks.waves import Waves
+from nofluke.studies.waves.forecaster import AttentionForecaster
+from nofluke.studies.waves.task import Waves
 
 CASES = json.loads((ROOT / "tests/data/attention_vectors.json").read_bytes())["cases"]
 each_length = pytest.mark.parametrize("steps", [2, 3, 5, 8])

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nofluke.cli.starting import dates_option, decimal_option
-from nofluke.project.location import enter_project
+from nofluke.pipeline.location import enter_project
 
 
 @click.command()
@@ -22,15 +22,15 @@ from nofluke.project.location import enter_project
 @click.option("--project", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
 @decimal_option
 @dates_option
-def predict(variant: str, file: Path, replicate: int | None, out: Path | None, project: Path, **spelling: Any) -> None:
+def predict(variant: str, file: Path, replicate: int | None, out: Path | None, project: Path, **locale: Any) -> None:
     """Apply a trained VARIANT to the rows of FILE."""
     if out and out.exists():
         raise click.BadParameter(f"{out} exists already", param_hint="--out")
     enter_project(project)
-    from nofluke.project.predict import predict
-    from nofluke.tables.values import Spelling
+    from nofluke.cli.predict import predict
+    from nofluke.data.tables.values import Locale
 
-    table = predict(variant, file, replicate, Spelling(**spelling))
+    table = predict(variant, file, replicate, Locale(**locale))
     if out:
         out.write_text(table, encoding="utf-8")
     else:
@@ -63,8 +63,8 @@ def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_
     if bool(file) == bool(experiment) or bool(experiment) != bool(group_by):
         raise click.UsageError("give either FILE, or --experiment with --group-by")
     from nofluke.report import tables, terminal, words
-    from nofluke.scoring.existing import verdict
-    from nofluke.scoring.results import VERDICT_COLUMNS
+    from nofluke.stats.existing import verdict
+    from nofluke.stats.results import VERDICT_COLUMNS
 
     scores: Any = file
     if experiment and group_by:

@@ -18,7 +18,7 @@ dates_option = click.option(
 @click.option("--from", "study", metavar="STUDY", default="starter", help="A shipped study or example, such as waves.")
 def init(folder: Path, study: str) -> None:
     """Write a small working project in DIR."""
-    from nofluke.project.create import init
+    from nofluke.pipeline.create import init
 
     init(folder, study)
 
@@ -52,7 +52,7 @@ def init(folder: Path, study: str) -> None:
 @dates_option
 def compare(drop: tuple[str, ...], **options: Any) -> None:
     """Compare a linear model, trees, an MLP and a Transformer on the table in FILE."""
-    from nofluke.project.compare import compare
+    from nofluke.cli.compare import compare
 
     compare(drop=list(drop), **options)
 

@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ def is_import_path(name: str) -> bool:
 
 
 def module_name(import_path: str) -> str:
-    source = import_path.rpartition(":")[0]
+    source = import_path.rpartition(":")[0] or import_path
     return ".".join(Path(source).with_suffix("").parts) if source.endswith(".py") else source
 
 
@@ -37,7 +37,7 @@ def load(import_path: str) -> Any:
             sys.path.insert(0, str(folder))
     if "keras" not in sys.modules:
         configure_keras()
-    with own_code(f"importing {source}"):
+    with user_code(f"importing {source}"):
         module = import_module(module_name(import_path))
     if file and Path(module.__file__ or "").resolve() != file.resolve():
         raise UserError(f"{source} has the name of another Python module, {module.__name__}: rename the file")
@@ -81,15 +81,15 @@ def named_files(options: Any) -> list[str]:
     return [options] if isinstance(options, str) and os.path.isfile(options) else []  # noqa: PTH113
 
 
-def own_modules() -> dict[str, Path]:
+def user_modules() -> dict[str, Path]:
     """The user's files that this process has imported."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     root = str(Path.cwd())
-    return {name: Path(file) for name, file in files.items() if str(file).startswith(root) and is_own(file)}  # type: ignore[arg-type]
+    return {name: Path(file) for name, file in files.items() if str(file).startswith(root) and is_users(file)}  # type: ignore[arg-type]
 
 
 @contextmanager
-def own_code(doing: str) -> Iterator[None]:
+def user_code(doing: str) -> Iterator[None]:
     """Report an exception by the lines of the user's own files that it passed through."""
     try:
         yield
@@ -97,12 +97,12 @@ def own_code(doing: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         passed = traceback.extract_tb(error.__traceback__)
-        frames = [frame for frame in passed if is_own(frame.filename)] or passed[-1:]
+        frames = [frame for frame in passed if is_users(frame.filename)] or passed[-1:]
         lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
         raise UserError(f"{doing} failed:\n{''.join(lines).rstrip()}") from error
 
 
-def is_own(filename: str) -> bool:
+def is_users(filename: str) -> bool:
     """Whether a file is the user's: in the project, and neither installed there nor part of nofluke."""
     path = Path(filename)
     return (
@@ -111,3 +111,6 @@ def is_own(filename: str) -> bool:
         and "site-packages" not in path.parts
         and path.suffix == ".py"
     )
+
+
+inside_project = chdir

@@ -1,6 +1,6 @@
 """A variant's `training` and `prepare` blocks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -42,3 +42,12 @@ class Prepare(Settings):
     features: str | None = None  # the import path of a function from inputs to inputs
     inputs: Literal["raw", "standard", "whiten"] | None = None
     targets: Literal["raw", "standard"] | None = None
+
+
+class DataConfig(Settings):
+    """A study's `data` block, resolved, with what else decides its rows."""
+
+    task: str
+    options: dict[str, Any]
+    replicates: int
+    seed: int

@@ -14,4 +14,4 @@ class LinearModel(Estimator):
     def estimator(self, job: Job) -> Any:
         from sklearn.linear_model import LinearRegression, LogisticRegression
 
-        return LogisticRegression(max_iter=1000) if job.problem.classes else LinearRegression()
+        return LogisticRegression(max_iter=1000) if job.metadata.classes else LinearRegression()

@@ -21,9 +21,9 @@ class MLP(Network):
 
 class MLPNetwork(Dense):
     def __init__(self, options: MLP, job: Job) -> None:
-        inputs = prod(job.input_shape) * (job.problem.vocabulary or 1)
+        inputs = prod(job.input_shape) * (job.metadata.vocabulary or 1)
         super().__init__([inputs, *options.hidden, prod(job.output_shape)], options.activation, options.dropout)
-        self.vocabulary, self.output_shape = job.problem.vocabulary, job.output_shape
+        self.vocabulary, self.output_shape = job.metadata.vocabulary, job.output_shape
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if self.vocabulary:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nofluke.rows import Array
+from nofluke.data.rows import Array
 
 
 def by_degree(coefficients: Array) -> Iterator[tuple[int, Array, Array]]:

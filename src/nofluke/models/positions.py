@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 class PositionalEncoding:
-    """Override any of the three methods. Each is asked for whatever length the rows have.
+    """Tells the built-in Transformer where each token stands. Override any of the three methods.
+
+    Each returns a tensor or None. Its arguments are `length`, the number of positions in the rows at hand,
+    and one of `width`, the size of a token; `head_width`, that size over the heads; or `heads`, their number.
 
     >>> class Alibi(PositionalEncoding):
     ...     def bias(self, length, heads):

@@ -72,15 +72,15 @@ class TransformerNetwork(nn.Module):
         self.heads, self.causal, self.positions = options.heads, options.causal, options.positional_encoding()
         self.position_dropout = nn.Dropout(self.positions.dropout)
         width, length = options.width, job.input_shape[0]
-        if len(job.input_shape) > (1 if job.problem.vocabulary else 2):
+        if len(job.input_shape) > (1 if job.metadata.vocabulary else 2):
             raise UserError(f"the transformer takes numbers, vectors or tokens in a row, not {job.input_shape}")
 
         # A row of numbers is read as a whole. A sequence is read at each position or by its average,
         # and so may have any length.
         self.readout = "whole"
-        if job.problem.vocabulary or len(job.input_shape) == 2:
+        if job.metadata.vocabulary or len(job.input_shape) == 2:
             self.readout = "each" if job.train[0].targets.shape[1:2] == (length,) else "average"
-            vocabulary = job.problem.vocabulary
+            vocabulary = job.metadata.vocabulary
             self.embedding = nn.Embedding(vocabulary, width) if vocabulary else nn.Linear(job.input_shape[1], width)
         else:
             length = min(length, options.max_tokens or length)

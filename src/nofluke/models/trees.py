@@ -21,5 +21,5 @@ class Trees(Estimator):
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         # Its own early stopping would split rows with no regard for groups or time.
-        kind = HistGradientBoostingClassifier if job.problem.classes else HistGradientBoostingRegressor
+        kind = HistGradientBoostingClassifier if job.metadata.classes else HistGradientBoostingRegressor
         return kind(**self.model_dump(), early_stopping=False)

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from nofluke.report import drawing, words
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
-from nofluke.scoring.intervals import Estimate
-from nofluke.scoring.results import Results, StudyResult, Trial
+from nofluke.stats.intervals import Estimate
+from nofluke.stats.results import Results, StudyResult, TrialResult
 
 _VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
 Line = list[tuple[Any, Estimate]]
@@ -118,7 +118,7 @@ def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Fig
     return drawing.legend(axes)
 
 
-def _trials(study: StudyResult, title: str, variants: dict[str, list[Trial]]) -> Figure:
+def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult]]) -> Figure:
     """Against the first setting, with a line for each combination of the others. A ring marks a choice."""
     lines: dict[str, Line] = defaultdict(list)
     chosen: Line = []

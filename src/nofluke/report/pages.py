@@ -8,7 +8,7 @@ import jinja2
 
 from nofluke.report import tables, words
 from nofluke.report.tables import markdown_text
-from nofluke.scoring.results import Results, StudyResult
+from nofluke.stats.results import Results, StudyResult
 
 
 def html(results: Results, pictures: dict[str, bytes]) -> str:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nofluke.report import words
-from nofluke.scoring.intervals import estimate
-from nofluke.scoring.results import Comparison, Results, StudyResult
+from nofluke.stats.intervals import estimate
+from nofluke.stats.results import Comparison, Results, StudyResult
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "×": r"$\times$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: f"\\{each}" for each in "&%$#_{}"}

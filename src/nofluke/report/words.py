@@ -6,9 +6,9 @@ from math import exp
 from typing import Any
 
 from nofluke.config.params import BASELINES
-from nofluke.rows import Design
-from nofluke.scoring.intervals import Effect, Estimate
-from nofluke.scoring.results import ClaimResult, Comparison, StudyResult, Trial
+from nofluke.data.rows import Design
+from nofluke.stats.intervals import Effect, Estimate
+from nofluke.stats.results import ClaimResult, Comparison, StudyResult, TrialResult
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
@@ -146,7 +146,7 @@ def _tuning(study: StudyResult) -> Iterator[str]:
         yield f"Tuning budgets differ, in trials: {', '.join(f'{name} {count}' for name, count in trials.items())}."
 
 
-def choice(trials: Sequence[Trial]) -> str:
+def choice(trials: Sequence[TrialResult]) -> str:
     chosen = sorted((trial for trial in trials if trial.chosen), key=lambda trial: -trial.chosen)
     if len(chosen) == 1:
         return setting(chosen[0].setting)

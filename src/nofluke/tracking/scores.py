@@ -6,13 +6,13 @@ import pandas as pd
 from mlflow import MlflowClient
 
 from nofluke.errors import UserError, unknown
-from nofluke.tracking.store import STORE, own_uri, reach, reporting_failure, tracking_uri
+from nofluke.tracking.store import STORE, reach, reporting_failure, tracking_uri, user_uri
 from nofluke.tracking.sync import all_runs
 
 
 def experiment_scores(name: str, metric: str, group_by: str, seed: str) -> pd.DataFrame:
     """A long table with a row for each run."""
-    if not own_uri() and not Path(STORE, "mlflow.db").is_file():
+    if not user_uri() and not Path(STORE, "mlflow.db").is_file():
         raise UserError("set MLFLOW_TRACKING_URI to the store that holds the experiment")
     with reporting_failure("read"):
         client: MlflowClient = reach(tracking_uri())

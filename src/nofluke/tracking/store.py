@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 from sqlalchemy import URL
 
 from nofluke.errors import TrackingError
-from nofluke.storage.files import write_text
+from nofluke.pipeline.storage.files import write_text
 
 STORE = Path("mlflow_store")
 _PATIENCE = 6  # seconds for a server's first answer
@@ -29,12 +29,12 @@ def project_root() -> Path:
     return root if Path.cwd().resolve().is_relative_to(root / ".dvc") else Path.cwd().resolve()
 
 
-def own_uri() -> str | None:
+def user_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 def tracking_uri() -> str:
-    return own_uri() or _sqlite(project_root() / STORE / "mlflow.db")
+    return user_uri() or _sqlite(project_root() / STORE / "mlflow.db")
 
 
 def artifact_location(experiment: str) -> str | None:
@@ -44,7 +44,7 @@ def artifact_location(experiment: str) -> str | None:
 
 
 def without_password(text: str) -> str:
-    secrets = [secret for found in _SECRETS.findall(own_uri() or "") for secret in found if secret]
+    secrets = [secret for found in _SECRETS.findall(user_uri() or "") for secret in found if secret]
     # A driver takes what follows a password's own @ for the host, and quotes that.
     for secret in [*secrets, *(each.partition("@")[2] for each in secrets)]:
         text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
@@ -59,7 +59,7 @@ def connect() -> Iterator[MlflowClient]:
         write_text(folder / ".gitignore", "*\n")
     advice = "The results are saved, and the next run will catch MLflow up."
     with FileLock(project_root() / STORE / "lock"), reporting_failure("write to", advice):
-        yield reach(tracking_uri()) if own_uri() else _open_local(project_root() / STORE)
+        yield reach(tracking_uri()) if user_uri() else _open_local(project_root() / STORE)
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from nofluke.pipeline.storage.files import REPORTS, RESULTS, digest
+from nofluke.pipeline.storage.git import commit_of, git
+from nofluke.pipeline.storage.timings import recorded_seconds
 from nofluke.report import words
-from nofluke.scoring.results import Results, rounded
-from nofluke.storage.files import REPORTS, RESULTS, digest
-from nofluke.storage.git import commit_of, git
-from nofluke.storage.timings import recorded_seconds
-from nofluke.tracking.store import artifact_location, own_uri, project_root
+from nofluke.stats.results import Results, rounded
+from nofluke.tracking.store import artifact_location, project_root, user_uri
 
 _KEY, _NAME, _REPORT = "nofluke.key", "nofluke.name", "nofluke.report"
 
@@ -28,7 +28,7 @@ def sync(client: MlflowClient, results: Results) -> str:
     runs = []
     for run in all_runs(client, experiment):
         # A store that is not the project's own may hold other projects' studies of the same name.
-        if _KEY not in run.data.tags or (own_uri() and run.data.tags["project"] != project_root().name):
+        if _KEY not in run.data.tags or (user_uri() and run.data.tags["project"] != project_root().name):
             continue
         if run.info.status == "FINISHED":
             runs.append(run)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nofluke.config.recipe import Training
-from nofluke.rows import Array, Problem, Rows
+from nofluke.data.rows import Array, Rows, TaskMetadata
 
 
 class Batch(NamedTuple):
@@ -17,14 +17,14 @@ class Batch(NamedTuple):
     scored: Tensor | None = None  # true at each target that counts, unless all do
 
     @classmethod
-    def of(cls, rows: Rows, problem: Problem, training: Training, device: str = "cpu") -> "Batch":
+    def of(cls, rows: Rows, metadata: TaskMetadata, training: Training, device: str = "cpu") -> "Batch":
         def tensor(values: Array, dtype: torch.dtype) -> Tensor:
             return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device, dtype)
 
-        real, scored = real_dtype(training), rows.scored(bool(problem.classes))
+        real, scored = real_dtype(training), rows.scored(bool(metadata.classes))
         return cls(
-            tensor(rows.inputs, torch.int64 if problem.vocabulary else real),
-            tensor(rows.targets, torch.int64 if problem.classes else real),
+            tensor(rows.inputs, torch.int64 if metadata.vocabulary else real),
+            tensor(rows.targets, torch.int64 if metadata.classes else real),
             None if rows.mask is None else tensor(rows.mask, torch.bool),
             None if scored.all() else tensor(scored, torch.bool),
         )

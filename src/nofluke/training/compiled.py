@@ -13,7 +13,8 @@ from nofluke.compiler.machine import Machine, Runner
 from nofluke.compiler.program import program_of
 from nofluke.compiler.record.recording import Recording
 from nofluke.compiler.record.snapshot import Snapshot
-from nofluke.rows import Array, Seeds
+from nofluke.data.rows import Array
+from nofluke.data.seeds import Seeds
 from nofluke.training.batches import Batch, Epoch, real_dtype
 from nofluke.training.loop import Trainer
 from nofluke.training.rehearsal import Rehearsal, make_machine

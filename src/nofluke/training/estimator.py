@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nofluke.data.rows import Array, Rows
+from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
-from nofluke.rows import Array, Rows, Seeds, seed_libraries
 from nofluke.training.learner import Fitted, Job, Learner
 
 
@@ -18,7 +19,7 @@ class Estimator(Learner):
         """A fresh one, unfitted."""
 
     def fit(self, job: Job) -> Fitted:
-        if not job.train[0].scored(bool(job.problem.classes)).all() or (job.problem.classes and job.output_shape[1:]):
+        if not job.train[0].scored(bool(job.metadata.classes)).all() or (job.metadata.classes and job.output_shape[1:]):
             raise UserError("a scikit-learn estimator needs one class, or a fixed set of numbers, for each row")
         fitted = []
         for rows, seeds in zip(job.train, job.seeds, strict=True):
@@ -51,15 +52,15 @@ def _predict(job: Job, estimator: Any, rows: Rows) -> Array:
     inputs = _flat(rows.inputs).astype(np.float64)
     finite = np.isfinite(inputs).all(axis=1)  # a rollout may have blown up
     inputs[~finite] = 0
-    if not job.problem.classes:
+    if not job.metadata.classes:
         predicted = np.array(estimator.predict(inputs), dtype=np.float64).reshape(-1, *job.output_shape)
         predicted[~finite] = np.nan
         return predicted
     if not hasattr(estimator, "predict_proba"):
-        chosen = np.asarray(estimator.predict(inputs))[:, None] == np.arange(job.problem.classes)
+        chosen = np.asarray(estimator.predict(inputs))[:, None] == np.arange(job.metadata.classes)
         if not chosen.any(axis=1).all():
             raise UserError(f"{type(estimator).__name__} predicts numbers, but this study's targets are classes")
         return chosen.astype(np.float32)
-    probabilities = np.zeros((len(rows), job.problem.classes))
+    probabilities = np.zeros((len(rows), job.metadata.classes))
     probabilities[:, estimator.classes_] = estimator.predict_proba(inputs)  # a rare class may be absent
     return probabilities

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.record.snapshot import Snapshot
+from nofluke.data.rows import Array, Rows
+from nofluke.data.seeds import seed_libraries
 from nofluke.errors import TrainApart
-from nofluke.rows import Array, Rows, seed_libraries
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.compiled import CompiledTrainer, Member
 from nofluke.training.learner import COMPILED, History, Job, plain_loop
@@ -61,7 +62,7 @@ class Group:
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
         job, found = self._job, dict[int, Tensor]()
         for places, trainer in self._trainers:
-            outputs = trainer.predict([Batch.of(rows[place], job.problem, job.training) for place in places])
+            outputs = trainer.predict([Batch.of(rows[place], job.metadata, job.training) for place in places])
             for place, own in zip(places, outputs, strict=True):
                 if own is not None and place not in self._reasons:
                     found[place] = own
@@ -175,4 +176,4 @@ class Group:
         return True
 
     def _batch(self, rows: Rows, device: str = "cpu") -> Batch:
-        return Batch.of(rows, self._job.problem, self._job.training, device)
+        return Batch.of(rows, self._job.metadata, self._job.training, device)

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Settings
-from nofluke.rows import Array, Problem, Rows, Seeds
+from nofluke.data.rows import Array, Rows, TaskMetadata
+from nofluke.data.seeds import Seeds
 
 Weights = dict[str, Array]
 # A user's class or function is given those of these that it asks for by name.
@@ -23,7 +24,7 @@ def plain_loop(reason: str) -> str:
 class Job:
     """A group of replicates to fit. Each list has an entry for each of them."""
 
-    problem: Problem
+    metadata: TaskMetadata
     training: Training
     seeds: list[Seeds]
     train: list[Rows]
@@ -38,7 +39,7 @@ class Job:
     @property
     def output_shape(self) -> tuple[int, ...]:
         """Of one row's prediction: its targets' shape, and an axis more for classes."""
-        return self.train[0].targets.shape[1:] + ((self.problem.classes,) if self.problem.classes else ())
+        return self.train[0].targets.shape[1:] + ((self.metadata.classes,) if self.metadata.classes else ())
 
 
 @dataclass(frozen=True)
@@ -58,27 +59,49 @@ class Fitted:
 
 
 class Learner(Settings):
-    """A model. Its fields are the keys of a variant's `options` block."""
+    """A kind of model. Its fields are the keys of a variant's `options` block.
+
+    A subclass implements `fit`, and is given a name in `nofluke.plan.catalog`. For a network, subclass
+    `Network` and implement `build`; for a scikit-learn estimator, `Estimator` and `estimator`.
+
+    Example:
+        class Mean(Learner):
+            def fit(self, job):
+                means = [rows.targets.mean(0) for rows in job.train]
+
+                def predict(sets):
+                    return [np.broadcast_to(mean, rows.targets.shape) for mean, rows in zip(means, sets)]
+
+                return Fitted(predict, model=lambda: means[0])
+    """
 
     # A learner that takes raw rows gets no preparation, and is never shown its own training rows to predict.
     takes_raw_rows: ClassVar[bool] = False
 
     @abstractmethod
-    def fit(self, job: Job) -> Fitted: ...
+    def fit(self, job: Job) -> Fitted:
+        """Train each of the job's replicates, with random numbers from its own seeds alone.
+
+        Args:
+            job: The recipe, and each replicate's seeds and preprocessed rows.
+
+        Returns:
+            A function that predicts for all of them, and the weights to store.
+        """
 
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
         """From what `fit` stored. A learner with no arrays to store fits again, so loading runs no pickle."""
         return self.fit(job)
 
-    def reads(self, training: Training) -> set[str]:
-        """The training settings that it heeds. A change to any other leaves it current."""
+    def uses(self, training: Training) -> set[str]:
+        """The training settings that it uses. A change to any other leaves it current."""
         return set()
 
     def check(self, training: Training, classes: bool) -> None:
         """Refuse, before anything runs, a recipe or a kind of target that cannot work."""
 
     def group(self, training: Training) -> int:
-        """How many replicates make one unit of work, unless the recipe says."""
+        """How many replicates make one work item, unless the recipe says."""
         return 1
 
     def option_names(self) -> list[str]:

@@ -17,7 +17,7 @@ _WINDOWS_A_ROUND = 1000  # rollouts are fewer as they are longer, so that each h
 def fit_least_squares(trainables: list[Trainable], job: Job) -> History:
     """Take the budget's iterations at each of the horizons in turn. Each replicate has its own damping."""
     training = job.training
-    rows = [Batch.of(each, job.problem, training) for each in job.train]
+    rows = [Batch.of(each, job.metadata, training) for each in job.train]
     flat = torch.stack([nn.utils.parameters_to_vector(each.parameters()).detach() for each in trainables])
     if rows[0].targets.numel() * flat.shape[1] > _MOST_ENTRIES or flat.shape[1] ** 2 > _MOST_ENTRIES:
         raise UserError("this job is too large for levenberg_marquardt: use adam")

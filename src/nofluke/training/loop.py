@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nofluke.config.recipe import Training
-from nofluke.rows import Array, Seeds
+from nofluke.data.rows import Array
+from nofluke.data.seeds import Seeds
 from nofluke.training.batches import Epoch
 from nofluke.training.optimizers import learning_rates
 

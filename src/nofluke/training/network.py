@@ -9,8 +9,8 @@ import torch
 
 from nofluke.config.imports import is_import_path
 from nofluke.config.recipe import Training
+from nofluke.data.seeds import seed_libraries
 from nofluke.errors import UserError
-from nofluke.rows import seed_libraries
 from nofluke.training.batches import Batch
 from nofluke.training.group import Group
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
@@ -25,9 +25,23 @@ MOST_PARAMETERS = 250_000_000
 
 
 class Network(Learner):
+    """A model that the plain loop trains, compiled where possible.
+
+    Example:
+        class Linear(Network):
+            bias: bool = True
+
+            def build(self, job):
+                return nn.Linear(job.input_shape[-1], prod(job.output_shape), self.bias)
+    """
+
     @abstractmethod
     def build(self, job: Job) -> Any:
-        """A fresh `torch.nn.Module` or Keras model for one replicate. The random generators have been seeded."""
+        """A fresh `torch.nn.Module` or Keras model for one replicate. The random generators have been seeded.
+
+        Args:
+            job: Gives the shapes of a row's inputs and outputs, and the task's metadata.
+        """
 
     def trainable_class(self) -> type[TorchTrainable]:
         return TorchTrainable
@@ -36,10 +50,10 @@ class Network(Learner):
         """With the initial weights of the replicate at that place in the job."""
         seed = job.seeds[place].integer("weights")
         example = Batch.of(
-            job.train[place].take(np.arange(2) % len(job.train[place])), job.problem, job.training, device
+            job.train[place].take(np.arange(2) % len(job.train[place])), job.metadata, job.training, device
         )
-        loss = loss_for(job.training.loss, bool(job.problem.classes))
-        recipe = (example, loss, job.training, job.problem.classes, device)
+        loss = loss_for(job.training.loss, bool(job.metadata.classes))
+        recipe = (example, loss, job.training, job.metadata.classes, device)
         seed_libraries(seed)
         model = self.build(job)
         if not any(base.__module__.startswith("keras.") for base in type(model).__mro__):
@@ -65,7 +79,7 @@ class Network(Learner):
             group.trainables[place].load(stored)
         return _fitted(group, History())
 
-    def reads(self, training: Training) -> set[str]:
+    def uses(self, training: Training) -> set[str]:
         if training.optimizer == _LEAST_SQUARES:
             return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
@@ -83,7 +97,7 @@ class Network(Learner):
         return list(filter(is_import_path, [training.loss or ""]))
 
     def _group(self, job: Job) -> Group:
-        return Group(job, partial(self.trainable, job), recipe=repr((self, job.training, job.problem)))
+        return Group(job, partial(self.trainable, job), recipe=repr((self, job.training, job.metadata)))
 
 
 def refuse_least_squares(training: Training) -> None:

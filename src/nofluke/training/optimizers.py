@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nofluke.config.recipe import Training
-from nofluke.rows import Array
+from nofluke.data.rows import Array
 
 
 def learning_rates(training: Training, steps: Array, budget: int) -> Array:

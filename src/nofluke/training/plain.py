@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from nofluke.rows import Array, Seeds, seed_libraries
+from nofluke.data.rows import Array
+from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.learner import Weights
 from nofluke.training.loop import Trainer

@@ -1,0 +1,91 @@
+"""`nofluke predict`: from a file of rows to CSV."""
+
+import re
+import sys
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nofluke.config.imports import user_code
+from nofluke.config.settings import located
+from nofluke.data.rows import Array
+from nofluke.data.tables.cells import find_column, read_cells
+from nofluke.data.tables.columns import USED
+from nofluke.data.tables.encoding import caseless
+from nofluke.data.tables.values import Locale, typed
+from nofluke.errors import UserError
+from nofluke.pipeline.trained import TrainedVariant
+
+
+def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> str:
+    """CSV with a row for each of the file's, from one replicate or else the average of those that did not diverge."""
+    trained, cells = TrainedVariant(variant), read_cells(file)
+    if blank := cells.attrs.get("blank"):
+        print(f"Empty rows get no prediction, as at line {', '.join(map(str, blank))}.", file=sys.stderr)
+    with located(file.name):
+        inputs = _inputs(trained, cells, locale)
+    chosen = [k for k in range(trained.study.replicates) if k not in trained.result.diverged]
+    if replicate is None and not chosen:
+        raise UserError(f"{variant} diverged in every replicate")
+    chosen = chosen if replicate is None else [replicate]
+    with user_code("predicting"):
+        average = sum(trained.replicate(k).predict(inputs).astype(np.float64) for k in chosen) / len(chosen)
+    table = pd.DataFrame(_columns(trained, np.asarray(average)))
+    return table.rename(columns=_as_text).map(_as_text).to_csv(index=False, float_format="%.7g", lineterminator="\n")
+
+
+def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any:
+    if trained.metadata.columns:
+        return _table(trained, cells, locale)
+    values = typed(cells, locale, dict.fromkeys(cells, "f"))
+    if values.isna().any(axis=None):
+        raise UserError(f"line {values.isna().any(axis=1).idxmax()} has an empty cell")
+    inputs, splits = trained.task.read_inputs(values.to_numpy()), trained.dataset.splits(0)
+    example, vocabulary = splits["train"].inputs, trained.metadata.vocabulary
+    if vocabulary and not np.isin(inputs, np.arange(vocabulary)).all():
+        raise UserError(f"the tokens must be whole numbers from 0 to {vocabulary - 1}")
+    lengths = {rows.inputs[0].size: rows.inputs.shape[1:] for rows in splits.values()}
+    if inputs.shape[1] not in lengths:
+        raise UserError(f"each row has {inputs.shape[1]} values, and this study's inputs have {example[0].size}")
+    return inputs.reshape(-1, *lengths[inputs.shape[1]]).astype(example.dtype)
+
+
+def _table(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> pd.DataFrame:
+    """The training columns, by name and in their order. One that no model reads may be left out."""
+    known, found = trained.dataset.table, {}
+    for name, column in trained.metadata.columns.items():
+        if column.role in USED or name in cells:
+            if name.casefold() not in cells.columns.str.casefold():
+                raise UserError(f"it lacks the column {name!r}. It has: {', '.join(cells.columns)}")
+            found[name] = find_column(cells, name)
+    cells = cells[list(found.values())].set_axis(list(found), axis=1)
+    kinds = {
+        name: known[name].dtype.kind.replace("i", "f") for name in found if trained.metadata.columns[name].role in USED
+    }
+    given = Locale(locale.decimal or trained.study.data["decimal"], locale.dates or trained.study.data["dates"])
+    table = typed(cells, given, kinds).reindex(columns=known.columns)
+    for name in (name for name, column in trained.metadata.columns.items() if column.role == "category"):
+        values = table[name].dropna()
+        if new := list(values[~caseless(values).isin(caseless(known[name].dropna()))].unique()[:5]):
+            print(f"Training never saw {', '.join(map(repr, new))} as {name}.", file=sys.stderr)
+    return table
+
+
+def _columns(trained: TrainedVariant, predicted: Array) -> dict[str, Any]:
+    if described := trained.task.describe_predictions(predicted):
+        return described
+    labels, extra = trained.metadata.labels, {}
+    if labels:
+        extra = {f"p_{label}": predicted[:, k] for k, label in enumerate(labels)} if predicted.ndim == 2 else {}
+        predicted = np.array(labels)[predicted.argmax(-1)]
+    values = predicted.reshape(len(predicted), prod(predicted.shape[1:])).T
+    names = ["prediction"] if len(values) == 1 else [f"prediction_{n + 1}" for n in range(len(values))]
+    return dict(zip(names, values, strict=True)) | extra
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a label that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) else cell

@@ -1,0 +1,1 @@
+"""Tasks, tables, splits and preprocessing."""

@@ -1,0 +1,78 @@
+"""A variant's encodings and scalings, fitted on one replicate's training rows alone."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nofluke.config.imports import load
+from nofluke.config.recipe import Prepare
+from nofluke.data.rows import Array, Rows, TaskMetadata
+from nofluke.data.seeds import Seeds, seed_libraries
+from nofluke.data.tables.encoding import encode, fit_encoding
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    recipe: Prepare
+    metadata: TaskMetadata
+    state: dict[str, Array]  # all that was fitted, and so all that is stored
+    seeds: Seeds
+
+    @classmethod
+    def fit(cls, recipe: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> "Preprocessing":
+        state: dict[str, Array] = {}
+        preparation, default = cls(recipe, metadata, state, seeds), "standard" if metadata.columns else "raw"
+        if metadata.columns:
+            encoding = json.dumps(fit_encoding(train.raw_inputs, metadata.columns))
+            state["columns"] = np.frombuffer(encoding.encode(), dtype=np.uint8)
+        if (recipe.inputs or default) != "raw" and not metadata.vocabulary:
+            inputs = preparation.inputs(train.raw_inputs)
+            state["input_mean"], state["input_scale"] = _moments(inputs)
+            if recipe.inputs == "whiten":
+                state["whitening"] = _whitening((inputs - state["input_mean"]) / state["input_scale"])
+        if (recipe.targets or default) != "raw" and not metadata.classes:
+            state["target_mean"], state["target_scale"] = _moments(train.targets)
+        return preparation
+
+    def inputs(self, inputs: Any) -> Array:
+        if "columns" in self.state:
+            inputs = encode(inputs, self.metadata.columns, json.loads(self.state["columns"].tobytes()))
+        if self.recipe.features:
+            features = load(self.recipe.features)
+            seed_libraries(self.seeds.integer("features"))
+            inputs = np.asarray(features(inputs))
+        if "input_mean" in self.state:
+            inputs = (inputs - self.state["input_mean"]) / self.state["input_scale"]
+        if "whitening" in self.state:
+            inputs = inputs @ self.state["whitening"]
+        return inputs
+
+    def rows(self, rows: Rows) -> Rows:
+        targets = (rows.targets - self.state["target_mean"]) / self.state["target_scale"] if self._scales else None
+        inputs = self.inputs(rows.raw_inputs)
+        return replace(Rows.of(inputs, rows.targets if targets is None else targets, rows.mask), blocks=rows.blocks)
+
+    def predictions(self, outputs: Array) -> Array:
+        """Back in the target's units."""
+        return outputs * self.state["target_scale"] + self.state["target_mean"] if self._scales else outputs
+
+    @property
+    def _scales(self) -> bool:
+        return "target_mean" in self.state
+
+
+def _moments(values: Array) -> tuple[Array, Array]:
+    """For each feature on the last axis, or for all values where a row is one number."""
+    axes = tuple(range(max(1, values.ndim - 1)))
+    mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
+    return np.asarray(mean), np.where(np.ptp(values, axes) > 0, deviation, 1.0)
+
+
+def _whitening(standard: Array) -> Array:
+    """The symmetric map that decorrelates features. It drops directions in which nothing varies."""
+    rows = standard.reshape(-1, standard.shape[-1])
+    variances, directions = np.linalg.eigh(rows.T @ rows / len(rows))
+    varies = variances > 1e-14 * variances.max()
+    return (directions[:, varies] / np.sqrt(variances[varies])) @ directions[:, varies].T

@@ -1,0 +1,101 @@
+"""What tasks hand to models."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nofluke.config.settings import Settings
+from nofluke.data.seeds import Seeds
+from nofluke.errors import UserError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Array = NDArray[Any]
+# How replicates differ: new rows, training alone, another split of one table, or a later origin in time.
+Design = Literal["fresh", "fixed", "resplit", "rolling"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    inputs: Array  # [rows, ...], or for a table the numbers of its rows
+    targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
+    mask: Array | None = None  # [rows, positions], false on padding
+    blocks: Array | None = None  # [rows]: validation takes whole blocks, the highest first
+    table: "DataFrame | None" = None
+
+    @classmethod
+    def of(cls, inputs: "Array | DataFrame", targets: Array, mask: Array | None = None) -> "Rows":
+        if isinstance(inputs, np.ndarray):
+            return cls(inputs, targets, mask)
+        return cls(np.arange(len(inputs)), targets, mask, table=inputs)
+
+    @property
+    def raw_inputs(self) -> "Array | DataFrame":
+        """As people's own code takes them."""
+        return self.inputs if self.table is None else self.table.take(self.inputs)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, chosen: Array) -> "Rows":
+        parts: dict[str, Any] = {name: part.take(chosen, axis=0) for name, part in self.arrays().items()}
+        return replace(self, **parts)
+
+    def scored(self, classes: bool) -> Array:
+        """True at each target that losses and metrics count."""
+        scored = self.targets >= 0 if classes else np.ones(self.targets.shape, dtype=bool)
+        if self.mask is not None and self.targets.shape[:2] == self.mask.shape:
+            scored &= np.expand_dims(self.mask, tuple(range(2, self.targets.ndim)))
+        return scored
+
+
+# "train", "test" and any further named test sets.
+Splits = dict[str, Rows]
+VALIDATION = "validation"  # the name of the training rows that a variant sets aside
+
+
+class Column(Settings):
+    role: Literal["number", "category", "date", "text", "identifier", "constant", "group"]
+    slots: int = 0  # categories or words that get an input of their own
+    gaps: bool = False
+
+
+class TaskMetadata(Settings):
+    """What a model or a metric may know about the data, besides the rows."""
+
+    design: Design = "fresh"
+    labels: list[Any] = []  # the classes; none for regression
+    vocabulary: int | None = None  # set when the inputs are integer tokens
+    rollouts: list[str] = []  # test sets on which predictions are fed back as inputs
+    target: str = "target"
+    columns: dict[str, Column] = {}  # a table's inputs
+
+    @property
+    def classes(self) -> int:
+        return len(self.labels)
+
+    @property
+    def overlapping(self) -> bool:
+        """Whether one replicate's training rows are another's test rows."""
+        return self.design in ("resplit", "rolling")
+
+
+def hold_out(rows: Rows, share: float, seeds: Seeds) -> tuple[Rows, Rows]:
+    """Split training rows into those to learn from and about `share` to validate on."""
+    blocks = seeds.rng("validation").permutation(len(rows)) if rows.blocks is None else rows.blocks
+    ordered = np.sort(blocks)
+    first_held = ordered[-max(1, round(share * len(rows)))]
+    held = blocks >= first_held if first_held > ordered[0] else blocks > first_held
+    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+
+
+def check_size(values: int, replicates: int = 1) -> None:
+    for count, most, scope in ((values, 250_000_000, "replicate"), (values * replicates, 5_000_000_000, "study")):
+        if count > most:
+            raise UserError(f"the rows would hold {count:,} values, which is over the limit of {most:,} for a {scope}")

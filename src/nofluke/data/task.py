@@ -1,0 +1,107 @@
+"""The interface of a task."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from nofluke.config.settings import Settings
+from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
+from nofluke.data.seeds import Seeds, seed_libraries
+
+# Predicts for the second rows, given the training rows, without learning from their inputs.
+Baseline = Callable[[Rows, Rows, np.random.Generator], Array]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`score(predicted, target)` gets numbers, or class probabilities on a last axis and class indices."""
+
+    score: Callable[..., Any]
+    higher_is_better: bool = False
+    scale: Literal["ratio", "difference"] = "ratio"  # how two scores are compared
+    floor: float = 1e-12  # below which a ratio sees no difference
+    constant: Literal["mean", "median"] = "mean"  # the best constant prediction
+
+
+class Task(Settings):
+    """A source of rows. Its fields are the keys of a study's `data` block.
+
+    A subclass implements `sample` and `standard_metrics`, and is given a name in `nofluke.plan.catalog`.
+
+    Example:
+        class Sum(Task):
+            rows: int = 100
+
+            def sample(self, rng, replicate, replicates):
+                train, test = rng.normal(size=(2, self.rows, 3))
+                return {"train": Rows(train, train.sum(1)), "test": Rows(test, test.sum(1))}
+
+            def standard_metrics(self):
+                return ["mse"]
+    """
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
+        """Draw one replicate's rows: "train", "test" and any further test sets.
+
+        Args:
+            rng: The replicate's own stream.
+            replicate: Its number, from 0.
+            replicates: How many the study has, for designs such as rolling origins.
+        """
+
+    @abstractmethod
+    def standard_metrics(self) -> list[str]:
+        """Names from `nofluke.stats.metrics`."""
+
+    def values(self) -> int:
+        """About how many numbers a replicate's rows hold, where that is known beforehand."""
+        return 0
+
+    def own_metrics(self) -> dict[str, Metric]:
+        return {}
+
+    def metadata(self) -> TaskMetadata:
+        return TaskMetadata()
+
+    def is_classification(self) -> bool:
+        """Known without reading any file."""
+        return bool(self.metadata().classes)
+
+    def test_sets(self) -> dict[str, dict[str, Any]]:
+        """The sets besides "train" and "test", each with the settings that tell it apart."""
+        return {}
+
+    def baselines(self) -> dict[str, Baseline]:
+        """Further baselines, or a `random_guess` of its own."""
+        return {}
+
+    def table(self) -> Any:
+        """A DataFrame that all replicates share. Where there is one, `sample` gives row numbers as inputs."""
+        return None
+
+    def read_inputs(self, cells: Array) -> Array:
+        """[rows, values] numbers from a file to predict for, as this task's rows would hold them."""
+        return cells
+
+    def describe_predictions(self, predicted: Array) -> dict[str, Array] | None:
+        """Named columns for predictions, where a plain listing of their values would not do."""
+        return None
+
+    def files(self) -> list[str]:
+        return []
+
+    def imports(self) -> list[str]:
+        """Code that it reaches by import path."""
+        return []
+
+
+def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> Splits:
+    """With one fixed split, every replicate gets the first one's rows."""
+    source = 0 if task.metadata().design == "fixed" else replicate
+    seeds = Seeds(seed, source)
+    seed_libraries(seeds.integer("data"))  # for a task that draws from the global generators
+    return task.sample(seeds.rng("data"), source, replicates)

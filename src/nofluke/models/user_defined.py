@@ -1,0 +1,40 @@
+"""What the learners for users' own classes and functions share."""
+
+from math import prod
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from nofluke.config.imports import accepted, load, named_files, option_names
+from nofluke.config.recipe import Training
+from nofluke.training.learner import Job, Learner
+
+
+class UserDefined(Learner):
+    source: str  # the import path
+    arguments: dict[str, Any]  # the variant's options
+
+    @model_validator(mode="after")
+    def _arguments_are_known(self) -> Self:
+        self.option_names()
+        return self
+
+    def option_names(self) -> list[str]:
+        return option_names(load(self.source), self.arguments)
+
+    def imports(self, training: Training) -> list[str]:
+        return [*super().imports(training), self.source]
+
+    def files(self) -> list[str]:
+        return named_files(self.arguments)
+
+    def build(self, job: Job) -> Any:
+        own = load(self.source)
+        shapes = accepted(
+            own,
+            inputs=job.input_shape[-1],
+            outputs=job.metadata.classes or prod(job.output_shape[-1:]),
+            input_shape=job.input_shape,
+            vocabulary=job.metadata.vocabulary,
+        )
+        return own(**shapes | self.arguments)

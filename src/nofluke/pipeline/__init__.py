@@ -1,0 +1,1 @@
+"""Run, check, create and use a project."""

@@ -1,0 +1,136 @@
+"""`nofluke check`: the gate for CI. It reads what is in git, and trains nothing."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from nofluke.config.params import read_params
+from nofluke.console import say
+from nofluke.errors import UserError
+from nofluke.pipeline.storage.dvc_files import locked_stages
+from nofluke.pipeline.storage.files import METRICS, RESULTS
+from nofluke.pipeline.storage.git import commit_of
+from nofluke.pipeline.storage.results import committed_results, read_results
+from nofluke.plan.planner import StudyPlan, make_plan
+from nofluke.report import tables, words
+from nofluke.report.pages import verdicts_markdown
+from nofluke.report.terminal import show
+from nofluke.stats.results import Comparison, StudyResult
+from nofluke.stats.revisions import changes
+
+
+class Exit(IntEnum):
+    """Bad input exits with 2. Where there are several faults, the first of these is given."""
+
+    STALE = 3
+    FAILED = 1
+    INCONCLUSIVE = 4
+
+
+@dataclass(frozen=True)
+class Fault:
+    exit: Exit
+    cause: str
+
+
+def check(study: str | None, base: str | None, require: str, summary: Path | None) -> int:
+    params = read_params()
+    chosen, plan, locked = params.studies_named(study), make_plan(params), locked_stages() or {}
+    if base is not None and not commit_of(base):
+        raise UserError(f"git knows no revision {base!r} here. A shallow clone has to fetch it first.")
+    faults, pages, changed = list[Fault](), list[str](), list[Comparison]()
+    compared = False
+    for name in chosen:
+        if stale := next(_staleness(plan[name], locked), None):
+            faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
+            continue
+        results = read_results(name)
+        faults += _unmet(results.study)
+        pages.append(verdicts_markdown(results.study))
+        was = committed_results(name, base) if base else None
+        if base and (new := results.study.variants.keys() - (was.study.variants if was else {})):
+            say(f"{name}: nothing at {base} to compare with for {words.listing(sorted(new))}.")
+        if base and was:
+            compared = True
+            changed += changes(results, was, base)
+            say(f"{name}: {words.SCOPES[results.study.design]}")
+    if study is None:
+        gone = [name.partition("@")[2] for name in locked if name.startswith("evaluate@")]
+        faults += [
+            Fault(Exit.STALE, f"{name} has results but is no longer a study") for name in gone if name not in plan
+        ]
+    if base and not compared:
+        faults.append(Fault(Exit.INCONCLUSIVE, f"there are no results to compare with those at {base}"))
+    elif base:
+        faults += _against_base(changed, base, require)
+        if changed:
+            show(tables.comparisons(changed))
+            pages.insert(0, f"## Changed variants\n\n{tables.comparisons(changed).markdown()}")
+
+    lines = [f"Failed: {fault.cause}" for fault in faults] or [f"Passed: {words.listing(chosen)}."]
+    for line in lines:
+        say(line)
+    if summary:
+        with summary.open("a", encoding="utf-8") as file:
+            file.write(
+                "\n".join(["# nofluke check\n", *(f"- {tables.markdown_text(line)}" for line in lines), "", *pages])
+            )
+    return next((code for code in Exit if any(fault.exit == code for fault in faults)), 0)
+
+
+def _staleness(study: StudyPlan, locked: dict[str, Any]) -> Iterator[str]:
+    """dvc.lock alone can tell, since it holds the hash of each spec that ran and of all that it wrote."""
+    for spec in (study.data, *study.train, study.evaluate, study.report):
+        if spec.address not in locked:
+            yield f"{spec.address} has never run"
+            return
+        read, written = ({each["path"]: each["md5"] for each in locked[spec.address][key]} for key in ("deps", "outs"))
+        if read.get(spec.path.as_posix()) != _md5(spec.encode()):
+            yield f"the settings, code, data or library versions of {spec.address} have changed"
+        for path, md5 in (read | written).items():
+            in_git = Path(path).is_relative_to(RESULTS) or Path(path).is_relative_to(METRICS)
+            if in_git and _hash_as_dvc(Path(path)) != md5:
+                yield f"{path} is missing or was edited"
+
+
+def _hash_as_dvc(path: Path) -> str | None:
+    """Line endings aside, since git may have changed them."""
+    if path.is_dir():
+        listing = [
+            {"md5": _hash_as_dvc(file), "relpath": file.name} for file in sorted(path.iterdir()) if file.name[0] != "."
+        ]
+        return f"{_md5(json.dumps(listing).encode())}.dir"
+    if not path.is_file():
+        return None
+    return _md5(path.read_bytes() if path.suffix == ".png" else path.read_bytes().replace(b"\r\n", b"\n"))
+
+
+def _md5(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def _unmet(study: StudyResult) -> Iterator[Fault]:
+    for each in study.claims:
+        if each.claim.required and each.outcome != "holds":
+            cause = f"the required claim {each.name} ({words.statement(each)}) is {each.outcome}"
+            yield Fault(Exit.FAILED, f"{study.name}: {cause}")
+    for name, variant in study.variants.items():
+        if variant.required and not study.beats_guessing(name):
+            yield Fault(Exit.FAILED, f"{study.name}: the required variant {name} does not beat guessing")
+
+
+def _against_base(changed: list[Comparison], base: str, require: str) -> Iterator[Fault]:
+    if not changed:
+        say(f"No variant's scores have changed since {base}.")
+        if require == "better":
+            yield Fault(Exit.FAILED, f"nothing is better than at {base}")
+    for each in changed:
+        if each.verdict == "better" or (require == "no_worse" and each.no_worse):
+            continue
+        unsettled = each.verdict in ("inconclusive", "no_verdict")
+        cause = f"{each.variant} is not shown to be {require.replace('_', ' ')} than at {base}"
+        yield Fault(Exit.INCONCLUSIVE if unsettled else Exit.FAILED, f"{cause}: {each.verdict}, {words.effect(each)}")

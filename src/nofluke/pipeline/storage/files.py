@@ -1,0 +1,95 @@
+"""Where things are kept, and how they are written whole or not at all."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from nofluke.data.rows import Array
+from nofluke.errors import UserError
+
+FORMAT = 2  # of everything stored; docs/architecture.md describes it
+
+DATA = Path("data/generated")
+RUNS = Path("runs")
+METRICS = Path("metrics")
+RESULTS = Path("results")
+REPORTS = Path("reports")
+SCRATCH = Path(".dvc/tmp/nofluke")  # neither an output nor in git
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A path to write a file or a folder at, which becomes `target` once all of it is there."""
+    draft = SCRATCH / "drafts" / "+".join(target.parts)
+    remove(draft)
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            remove(target)
+        shutil.move(draft, target)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def publish(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        write_text(draft, text)
+
+
+def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
+    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "np") as arrays:
+            yield arrays
+    except SafetensorError:
+        raise UserError(f"{path} has changed since it was written: `nofluke run` makes it again") from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"{path} is missing: `nofluke run` makes it")
+    return parse_versioned(path.read_text(encoding="utf-8"), str(path))
+
+
+def parse_versioned(text: str, source: str) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+        version = content["format"]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{source} is damaged: `nofluke run` makes it again") from None
+    if version not in range(1, FORMAT + 1):
+        raise UserError(f"{source} has format {version}, and this nofluke reads up to {FORMAT}: upgrade nofluke")
+    return content
+
+
+def digest(files: list[Path]) -> str:
+    total = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:16]

@@ -1,0 +1,20 @@
+"""What the terminal shows when a study is done."""
+
+from nofluke.console import say
+from nofluke.errors import UserError
+from nofluke.pipeline.storage.files import REPORTS, RESULTS
+from nofluke.pipeline.storage.results import committed_results, read_results
+from nofluke.report import terminal, words
+from nofluke.stats.revisions import changes
+
+
+def show_study(name: str) -> None:
+    results = read_results(name)
+    terminal.show_verdicts(results.study)
+    try:
+        base = committed_results(name, "HEAD")
+        for each in changes(results, base, "HEAD") if base else []:
+            say(f"{each.variant} against its committed scores: {each.verdict}, {words.effect(each)}", "bold")
+    except UserError as error:
+        say(f"Not compared with the committed scores. {error}", "dim")
+    say(f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n", "dim")

@@ -1,0 +1,83 @@
+"""Restore the replicates of a trained variant."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nofluke.config import imports
+from nofluke.config.params import Params, read_params
+from nofluke.data.rows import Array, Rows
+from nofluke.errors import UserError, unknown
+from nofluke.pipeline.storage.datasets import Dataset, attach
+from nofluke.pipeline.storage.files import DATA
+from nofluke.pipeline.storage.results import read_results
+from nofluke.pipeline.storage.runs import Run, run_folder
+from nofluke.pipeline.workers.work_items import PreprocessedModel, WorkItem
+from nofluke.plan.catalog import build_task
+from nofluke.plan.sources import Sources
+from nofluke.plan.variants import resolve_task, resolve_variant
+from nofluke.training.learner import Fitted
+
+_HOW_IT_RAN: Any = {"code": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}
+
+
+@dataclass(frozen=True)
+class TrainedReplicate:
+    model: PreprocessedModel
+    fitted: Fitted
+
+    def predict(self, inputs: Any, mask: Array | None = None) -> Array:
+        job = self.model.job
+        train, shape = job.train[0], job.train[0].targets.shape[1:]
+        if not job.metadata.columns:
+            inputs = np.asarray(inputs)
+            if shape[:1] == train.inputs.shape[1:2]:
+                shape = (inputs.shape[1], *shape[1:])  # a target at each position, whatever the length
+        rows = Rows.of(inputs, np.zeros((len(inputs), *shape), train.targets.dtype), mask)
+        return self.model.predict(self.fitted, [rows])[0]
+
+
+class TrainedVariant:
+    """Of the project in the working directory. It refuses weights that are older than the params or the code."""
+
+    def __init__(self, variant: str) -> None:
+        params = read_params()
+        usable = [name for name, each in params.variants.items() if not each.sweep]
+        if variant not in usable:
+            raise unknown("variant", variant, usable)
+        name = params.variants[variant].study
+        self.run, self.dataset = Run(run_folder(name, variant)), Dataset(DATA / name)
+        self.study, self.metadata = read_results(name).study, self.dataset.metadata
+        if changed := self._changed(params):
+            raise UserError(f"{changed} changed after {variant} was trained: `nofluke run {name}` brings it up to date")
+        self.result, self.task = self.study.variants[variant], build_task(self.dataset.about.data_config)
+
+    def replicate(self, replicate: int) -> TrainedReplicate:
+        if not 0 <= replicate < self.study.replicates:
+            raise UserError(f"there is no replicate {replicate}: they run from 0 to {self.study.replicates - 1}")
+        trial = self.result.trial(replicate)
+        splits = attach(self.dataset.splits(replicate), self.dataset.table)
+        item = WorkItem(self.run.about.spec, trial, self.metadata, {replicate: splits})
+        with imports.user_code(f"loading {item.spec.name}"):
+            model = PreprocessedModel(
+                item, item.trial.final_hold_out, [self.run.arrays(trial, replicate, "preparation")]
+            )
+            fitted = model.learner.restore(model.job, [self.run.arrays(trial, replicate, "weights")])
+        return TrainedReplicate(model, fitted)
+
+    def _changed(self, params: Params) -> str | None:
+        """A newer nofluke or library is no reason: stored weights open in every later release."""
+        spec = self.run.about.spec
+        study, scored = params.studies[spec.study], self.study.variants.get(spec.name)
+        if edited := spec.code.model_copy(update={"package": {}, "versions": {}}).changes():
+            return ", ".join(edited)
+        planned = resolve_variant(spec.name, params.variants[spec.name], study, Sources())
+        if planned.model_dump(exclude=_HOW_IT_RAN) != spec.model_dump(exclude=_HOW_IT_RAN):
+            return "its params"
+        if (
+            resolve_task(study.data, study)[1] != self.dataset.about.data_config
+            or self.dataset.about.digests != self.run.about.data
+        ):
+            return "its data"
+        return None if scored and scored.fingerprint == self.run.about.fingerprint else "its results"

@@ -1,0 +1,1 @@
+"""Where training runs: processes on this machine, or a Dask cluster."""

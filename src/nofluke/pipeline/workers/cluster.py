@@ -1,0 +1,71 @@
+"""Workers on a Dask cluster. Packets carry their rows and the user's source, so no disk is shared."""
+
+import importlib
+import os
+import sys
+import tempfile
+from concurrent.futures import Future
+from contextlib import chdir
+from pathlib import Path
+
+from nofluke.config.imports import user_modules
+from nofluke.console import say
+from nofluke.errors import UserError
+from nofluke.pipeline.workers.local import Workers, work
+from nofluke.pipeline.workers.work_items import Outcome, WorkItem
+from nofluke.plan.code import Code
+
+
+class ClusterWorkers(Workers):
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client, KilledWorker
+        except ImportError:
+            raise UserError("a cluster needs Dask: install nofluke with its `cluster` extra") from None
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot reach the Dask scheduler: {error}") from None
+        self.deaths = (KilledWorker, MemoryError)
+        self._executor = self._client.get_executor(pure=False)
+        self.count = 1
+        if not self._client.nthreads():
+            say("The Dask scheduler has no workers yet. Waiting for them.")
+
+    def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:
+        sources = {name: Path(name).read_bytes() for name in item.spec.code.project}
+        return self._executor.submit(_work_elsewhere, item, sources)
+
+    def progress(self) -> dict[int, float]:
+        self.count = max(1, len(self._client.nthreads()))  # workers come and go
+        return {}
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _work_elsewhere(item: WorkItem, sources: dict[str, bytes]) -> Outcome:
+    from distributed import get_worker
+
+    worker = get_worker()
+    if worker.state.nthreads != 1:
+        # Threads would share PyTorch's random state and the working directory.
+        raise UserError(f"Dask worker {worker.name} has {worker.state.nthreads} threads: use `--nthreads 1`")
+    _refuse_other_versions(item.spec.code, worker.name)
+    path = list(sys.path)
+    with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder, chdir(os.path.realpath(folder)):
+        for name, content in sources.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(content)
+        importlib.invalidate_caches()
+        try:
+            return work(item)
+        finally:
+            for name in user_modules():  # the next item may bring another version of the same file
+                del sys.modules[name]
+            sys.path[:] = path
+
+
+def _refuse_other_versions(code: Code, worker: object) -> None:
+    if changes := code.model_copy(update={"project": {}}).changes():
+        raise UserError(f"Dask worker {worker} differs from this machine in: {', '.join(changes)}")

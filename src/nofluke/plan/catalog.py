@@ -1,0 +1,97 @@
+"""The built-in tasks and models, under the names that params.yaml and the stored results use."""
+
+from collections.abc import Callable
+
+from nofluke.config.recipe import DataConfig
+from nofluke.data.function_task import FunctionTask
+from nofluke.data.table_task import TableTask
+from nofluke.data.task import Task
+from nofluke.models.gaussian_process import GaussianProcess
+from nofluke.models.linear import LinearModel
+from nofluke.models.trees import Trees
+from nofluke.models.user_estimator import UserEstimator
+from nofluke.models.user_function import UserFunction
+from nofluke.studies.last_digit.task import LastDigit
+from nofluke.studies.positional.task import PublishedTeacher, Teacher
+from nofluke.studies.roots.companion_matrix import CompanionMatrix
+from nofluke.studies.roots.task import Roots
+from nofluke.studies.waves.task import Waves
+from nofluke.training.learner import Learner
+
+TASKS: dict[str, type[Task]] = {
+    "teacher": Teacher,
+    "teacher_published": PublishedTeacher,
+    "last_digit": LastDigit,
+    "waves": Waves,
+    "roots": Roots,
+    "table": TableTask,
+}
+USER_TASK = "function"  # stands for a task that is named by its import path
+
+
+# A network is imported only when it is asked for, since PyTorch takes a second to load.
+def _transformer() -> type[Learner]:
+    from nofluke.models.transformer import Transformer
+
+    return Transformer
+
+
+def _mlp() -> type[Learner]:
+    from nofluke.models.mlp import MLP
+
+    return MLP
+
+
+def _sigmoid_layer() -> type[Learner]:
+    from nofluke.studies.last_digit.sigmoid_layer import SigmoidLayer
+
+    return SigmoidLayer
+
+
+def _attention_forecaster() -> type[Learner]:
+    from nofluke.studies.waves.forecaster import AttentionForecaster
+
+    return AttentionForecaster
+
+
+def _seq2seq_lstm() -> type[Learner]:
+    from nofluke.studies.roots.seq2seq_lstm import Seq2SeqLSTM
+
+    return Seq2SeqLSTM
+
+
+def _user_network() -> type[Learner]:
+    from nofluke.models.user_network import UserNetwork
+
+    return UserNetwork
+
+
+MODELS: dict[str, Callable[[], type[Learner]]] = {
+    "transformer": _transformer,
+    "mlp": _mlp,
+    "linear": lambda: LinearModel,
+    "trees": lambda: Trees,
+    "gaussian_process": lambda: GaussianProcess,
+    "sigmoid_layer": _sigmoid_layer,
+    "attention_forecaster": _attention_forecaster,
+    "seq2seq_lstm": _seq2seq_lstm,
+    "companion_matrix": lambda: CompanionMatrix,
+}
+# These stand for a model that is named by its import path.
+_USER_MODELS: dict[str, Callable[[], type[Learner]]] = {
+    "user_network": _user_network,
+    "user_estimator": lambda: UserEstimator,
+    "user_function": lambda: UserFunction,
+}
+
+
+def task_class(name: str) -> type[Task]:
+    return FunctionTask if name == USER_TASK else TASKS[name]
+
+
+def build_task(config: DataConfig) -> Task:
+    return task_class(config.task).model_validate(config.options)
+
+
+def build_learner(name: str, options: dict[str, object]) -> Learner:
+    return (MODELS | _USER_MODELS)[name]().model_validate(options)

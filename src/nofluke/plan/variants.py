@@ -1,0 +1,189 @@
+"""Resolve a variant into the recipes that its stage trains."""
+
+import inspect
+import json
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any
+
+from nofluke.config.imports import is_import_path, load, option_names, user_code
+from nofluke.config.params import Block, Grid, Study, Variant, merge_training
+from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
+from nofluke.config.settings import located
+from nofluke.data.rows import check_size
+from nofluke.data.task import Task
+from nofluke.errors import UserError, unknown
+from nofluke.plan.catalog import MODELS, TASKS, USER_TASK, build_learner, task_class
+from nofluke.plan.sources import Sources
+from nofluke.plan.specs import TrainSpec, Trial
+from nofluke.training.learner import SHAPE_ARGUMENTS, Learner
+
+MOST_TRIALS = 200
+_BLOCKS = ("training", "options", "prepare", "data")
+
+
+def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
+    options = dict(data)
+    name = options.pop("task", None)
+    if isinstance(name, str) and is_import_path(name):
+        catalog_name, options = USER_TASK, {**options, "function": name}
+    elif isinstance(name, str) and name in TASKS:
+        catalog_name = name
+    else:
+        raise unknown("task", name, [*TASKS, "file.py:function"])
+    _check_storable(options)
+    task = task_class(catalog_name).model_validate(options)
+    check_size(task.values(), study.replicates)
+    return task, DataConfig(task=catalog_name, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
+
+
+def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources) -> TrainSpec:
+    where = f"variants.{name}"
+    catalog_name, learner = _learner(variant, variant.options, where)
+    with located(f"{where}.training"):
+        training = Training.model_validate(merge_training(study.training, variant.training))
+        used_settings = learner.uses(training) | PLANNED
+        idle = [key for key in variant.own_training() if key not in used_settings]
+        if idle:
+            raise UserError(f"{idle[0]} would have no effect. This variant uses: {', '.join(sorted(used_settings))}")
+    if variant.sweep and variant.tune:
+        raise UserError(f"{where}: a variant has a `sweep` or a `tune`, not both")
+
+    kind = "sweep" if variant.sweep else "tune"
+    with located(f"{where}.{kind}"):
+        grid = _qualified(variant.sweep or variant.tune, learner, training, _BLOCKS if variant.sweep else _BLOCKS[:-1])
+        if not variant.sweep:
+            grid = _shared_search(study.tune, learner, training) | grid
+        if prod(map(len, grid.values())) > MOST_TRIALS:
+            raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_TRIALS}")
+
+    trials, imports, files = [], [type(learner).__module__, "nofluke.pipeline.workers.work_items"], [*variant.files]
+    for values in product(*grid.values()):
+        setting = dict(zip(grid, values, strict=True))
+        trial, used, read = _trial(setting, variant, study, f"{where}.{kind}" if setting else where)
+        trials.append(trial)
+        imports += used
+        files += read
+    return TrainSpec(
+        name=name,
+        study=variant.study,
+        learner=catalog_name,
+        replicates=study.replicates,
+        seed=study.seed,
+        init_seed=variant.init_seed,
+        trials=trials,
+        code=sources.fingerprint(imports, files),
+    )
+
+
+def _shared_search(grid: Grid, learner: Learner, training: Training) -> Grid:
+    """The part of a study's search that a learner has settings for."""
+    has = {f"training.{key}" for key in learner.uses(training)} | {f"options.{key}" for key in learner.option_names()}
+    has |= {f"prepare.{key}" for key in Prepare.model_fields}
+    return {full_name(key): values for key, values in grid.items() if full_name(key) in has}
+
+
+def full_name(key: str) -> str:
+    return key if "." in key else f"training.{key}" if key in Training.model_fields else f"options.{key}"
+
+
+def _qualified(grid: Grid, learner: Learner, training: Training, blocks: tuple[str, ...]) -> Grid:
+    for key, values in grid.items():
+        block, _, setting = full_name(key).partition(".")
+        if block not in blocks:
+            raise unknown("block", block, blocks)
+        if block == "training" and setting not in learner.uses(training):
+            raise unknown("training setting", setting, sorted(learner.uses(training)))
+        if any(values.count(value) > 1 for value in values):
+            raise UserError(f"{key} lists a value twice: {values}")
+    return {full_name(key): values for key, values in grid.items()}
+
+
+def _trial(setting: Block, variant: Variant, study: Study, where: str) -> tuple[Trial, list[str], list[str]]:
+    """One recipe, with the import paths and the files that it uses."""
+    changed: dict[str, Block] = {block: {} for block in _BLOCKS}
+    for key, value in setting.items():
+        block, _, name = key.partition(".")
+        changed[block][name] = value
+
+    _, learner = _learner(variant, variant.options | changed["options"], where)
+    with located(f"{where}.prepare"):
+        prepare = Prepare.model_validate(variant.prepare | changed["prepare"])
+        if learner.takes_raw_rows and prepare != Prepare():
+            raise UserError("a fit_predict function is given the raw rows, so this would have no effect")
+        if prepare.features:
+            load(prepare.features)
+    with located(f"{where}.training"):
+        merged = merge_training(merge_training(study.training, variant.training), changed["training"])
+        given = Training.model_validate(merged)
+        learner.check(given, classes=resolve_task(study.data, study)[0].is_classification())
+        imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
+    training = Training.model_validate(given.model_dump(include=learner.uses(given) - PLANNED))
+
+    config, files = None, learner.files()
+    if changed["data"]:
+        with located(f"{where}.data"):
+            task, config = resolve_task(study.data | changed["data"], study)
+        imports, files = [*imports, type(task).__module__, *task.imports()], [*files, *task.files(), *study.files]
+    tuned = bool(setting) and not variant.sweep
+    if given.refit and training.patience:
+        raise UserError(f"{where}.training: `refit` leaves no validation rows for `patience`")
+    # Without `refit`, all of a tuned study's variants set rows aside, so that all learn from the same.
+    validates = tuned or training.patience or (study.tune and not variant.sweep and not given.refit)
+    trial = Trial(
+        setting=setting,
+        options=learner.model_dump(),
+        training=training,
+        prepare=prepare,
+        group=given.group or learner.group(training),
+        hold_out=given.validation if validates else 0.0,
+        refit=tuned and given.refit,
+        data_config=config,
+    )
+    return trial, imports, files
+
+
+def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner]:
+    model = variant.model or ""
+    with located(f"{where}.model"):
+        if is_import_path(model):
+            catalog_name, options = _kind(load(model), options), {"source": model, "arguments": options}
+        elif model in MODELS:
+            catalog_name = model
+        else:
+            raise unknown("model", model, [*MODELS, "file.py:Name"])
+    with located(f"{where}.options"):
+        _check_storable(options)
+        return catalog_name, build_learner(catalog_name, options)
+
+
+def _check_storable(options: Block) -> None:
+    """A stage reads its spec from JSON, which would turn a key 0 into "0" and infinity into null."""
+    if json.loads(json.dumps(options, default=repr), parse_constant=repr) != options:
+        raise UserError(
+            "only text keys and plain, finite values can be passed on. "
+            "For others, name a function of your own that supplies them."
+        )
+
+
+def _kind(own: Any, options: Block) -> str:
+    """What sort of model a user's class or function gives."""
+    if isinstance(own, type):
+        made = own
+    elif not inspect.isroutine(own) and not isinstance(own, partial):
+        raise UserError("name a class or a function, not an instance, so that each replicate has a fresh one")
+    elif getattr(own, "__name__", "") == "fit_predict":
+        return "user_function"
+    elif set(arguments := option_names(own, options)) & set(SHAPE_ARGUMENTS):
+        return "user_network"
+    elif arguments[2:3] == ["seed"]:
+        return "user_function"
+    else:
+        with user_code("building the model"):
+            made = type(own(**options))
+    if {base.__module__.partition(".")[0] for base in made.__mro__} & {"torch", "keras"}:
+        return "user_network"
+    if hasattr(made, "fit") and hasattr(made, "predict"):
+        return "user_estimator"
+    raise UserError(f"{made.__name__} is no torch.nn.Module, Keras model or scikit-learn estimator")

@@ -1,1 +1,0 @@
-"""From params to units of work: every check that can be made before anything runs."""

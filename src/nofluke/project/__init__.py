@@ -1,1 +1,0 @@
-"""What is done to a project as a whole: create, run, check and use it."""

@@ -1,1 +1,0 @@
-"""Figures of the predictions themselves. Each task names the module that draws its own."""

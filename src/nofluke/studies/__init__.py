@@ -1,0 +1,1 @@
+"""The published studies. Each folder has a task, its models and its figures."""

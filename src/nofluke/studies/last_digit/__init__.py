@@ -1,0 +1,1 @@
+"""Can one layer of sigmoids name the last of ten digits?"""

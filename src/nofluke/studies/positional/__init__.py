@@ -1,0 +1,1 @@
+"""Positional encoding in a Transformer regressor. Its model is the general one in `nofluke.models`."""

@@ -1,0 +1,1 @@
+"""The roots of polynomials, from a sequence-to-sequence LSTM."""

@@ -1,0 +1,37 @@
+"""An encoder LSTM whose last output is repeated for a decoder LSTM, as a Keras model."""
+
+from typing import Any
+
+from nofluke.config.recipe import Training
+from nofluke.config.settings import Width
+from nofluke.errors import UserError
+from nofluke.training.learner import Job
+from nofluke.training.network import Network, refuse_least_squares
+
+
+class Seq2SeqLSTM(Network):
+    units: Width = 128
+
+    def check(self, training: Training, classes: bool) -> None:
+        super().check(training, classes)
+        refuse_least_squares(training)
+
+    def group(self, training: Training) -> int:
+        return super().group(training) if self.units <= 32 or training.device == "cuda" else 1
+
+    def build(self, job: Job) -> Any:
+        from keras import Input, Sequential, layers
+
+        if len(job.input_shape) > 2 or len(job.output_shape) != 2 or job.metadata.vocabulary:
+            raise UserError("seq2seq_lstm maps a sequence of numbers or vectors to a sequence of vectors")
+        steps, channels = job.output_shape
+        return Sequential(
+            [
+                Input(job.input_shape),
+                layers.Reshape((job.input_shape[0], -1)),
+                layers.LSTM(self.units),
+                layers.RepeatVector(steps),
+                layers.LSTM(self.units, return_sequences=True),
+                layers.Dense(channels),
+            ]
+        )

@@ -1,0 +1,1 @@
+"""Volume-preserving attention on sine and cosine."""
