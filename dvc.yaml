@@ -1,5 +1,6 @@
-# Studies and variants are set in params.yaml. `plan` turns them into one file for each unit of work,
+# Studies and variants are set in params.yaml. `plan` turns them into one file for each later stage,
 # with hashes of the code that it uses, so that a change reruns only what it affects.
+# Outputs persist so that DVC never deletes them: each stage replaces only the files that nofluke wrote.
 stages:
   plan:
     cmd: nofluke stage plan
@@ -10,7 +11,7 @@ stages:
     - src
     - data/teacher_240.csv
     outs:
-    - plan: {cache: false}
+    - plan: {cache: false, persist: true}
 
   data:
     foreach: ${studies}
@@ -19,7 +20,7 @@ stages:
       deps:
       - plan/data/${key}.json
       outs:
-      - data/generated/${key}
+      - data/generated/${key}: {persist: true}
 
   train:
     foreach: ${variants}
@@ -29,7 +30,7 @@ stages:
       - plan/train/${key}.json
       - data/generated/${item.study}
       outs:
-      - runs/${item.study}/${key}
+      - runs/${item.study}/${key}: {persist: true}
 
   evaluate:
     foreach: ${studies}
@@ -40,12 +41,12 @@ stages:
       - data/generated/${key}
       - runs/${key}
       metrics:
-      - metrics/${key}: {cache: false}
+      - metrics/${key}: {cache: false, persist: true}
       outs:
-      - results/${key}/study.json: {cache: false}
-      - results/${key}/scores.csv: {cache: false}
-      - results/${key}/verdicts.csv: {cache: false}
-      - results/${key}/curves.csv: {cache: false}
+      - results/${key}/study.json: {cache: false, persist: true}
+      - results/${key}/scores.csv: {cache: false, persist: true}
+      - results/${key}/verdicts.csv: {cache: false, persist: true}
+      - results/${key}/curves.csv: {cache: false, persist: true}
 
   report:
     foreach: ${studies}
@@ -58,10 +59,10 @@ stages:
       - results/${key}/curves.csv
       - runs/${key}
       plots:
-      - results/${key}/plots: {cache: false}
+      - results/${key}/plots: {cache: false, persist: true}
       outs:
-      - results/${key}/report.md: {cache: false}
-      - reports/${key}
+      - results/${key}/report.md: {cache: false, persist: true}
+      - reports/${key}: {persist: true}
 
   track:
     foreach: ${studies}
@@ -72,4 +73,4 @@ stages:
       - results/${key}/study.json
       - reports/${key}
       outs:
-      - mlflow_store/synced/${key}: {cache: false}
+      - mlflow_store/synced/${key}: {cache: false, persist: true}

@@ -34,8 +34,8 @@ class Bench:
         data = case.data or study.data
         sizes = {key: data[key] // case.fewer_rows for key in data.keys() & {"train_rows", "test_rows"}}
         study = study.model_copy(update={"data": data | sizes})
-        self.spec = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, Sources())
         self.task = resolve_task(study.data, study)[0]
+        self.spec = resolve_variant(case.variant, variant.model_copy(update=case.changed), study, self.task, Sources())
         self.timed = min(case.replicates, max(case.timed_replicates or case.replicates, self.cores))
         self.data = {k: sample_replicate(self.task, study.seed, k, case.replicates) for k in range(self.timed)}
 

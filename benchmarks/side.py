@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from nofluke.environment import collect_garbage_rarely, configure_keras
 from nofluke.errors import TrainApart
+from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.runs import key
 from nofluke.pipeline.workers.local import work
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem
@@ -41,6 +42,7 @@ def main(side: str, order: Path) -> None:
         import_module("keras")
     if side == "nofluke":
         build_learner(spec.learner, trial.options)
+        require_unchanged(spec.code)  # which parses the sources; a worker is handed their hashes when it starts
 
         def train(trial, replicates):
             numbers, stored = list(replicates), {}

@@ -30,7 +30,7 @@ def start_of(learner, job, place=0):
 
 def by_hand(model, job, place, optimizer=None, loss=None, after_backward=None, after_step=None):
     """The loop that defines a result, written out. Returns the outputs for the test rows."""
-    dtype, rows = next(model.parameters()).dtype, job.train[place]
+    dtype, rows = list(model.parameters())[-1].dtype, job.train[place]
 
     def tensor(values):
         return torch.tensor(values, dtype=dtype if values.dtype.kind == "f" else None)
@@ -39,6 +39,7 @@ def by_hand(model, job, place, optimizer=None, loss=None, after_backward=None, a
         return torch.nn.functional.mse_loss(outputs.view_as(targets), targets)
 
     optimizer = optimizer or torch.optim.Adam(model.parameters(), job.training.lr)
+    model.train()
     seed_libraries(job.seeds[place].integer("dropout"))
     for batch in batches_of(job, place, job.training.epochs):
         optimizer.zero_grad()

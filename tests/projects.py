@@ -20,7 +20,7 @@ from nofluke.pipeline.create import create
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 
-# These models need only NumPy, which keeps the pipeline's tests quick.
+# Only one of these models needs PyTorch, which keeps the pipeline's tests quick.
 PARAMS = """\
 studies:
   line:
@@ -98,9 +98,15 @@ class Project:
         self.call("git", "add", "--all")
         self.call("git", "commit", "--quiet", "--message", "results")
 
+    def params(self):
+        return YAML().load(self / "params.yaml")
+
+    def python_path(self, folder):
+        return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
     def set(self, key, value):
         """Set a dotted key of params.yaml, or with None remove it."""
-        params = block = YAML().load(self / "params.yaml")
+        params = block = self.params()
         *parents, last = key.split(".")
         for parent in parents:
             block = block.setdefault(parent, {})
@@ -143,7 +149,7 @@ class Project:
 
 def stages(output, *kinds):
     """The stages that really ran, of the given kinds or else of those that cost something."""
-    found = re.findall(r"Running stage '(.+?)'", output)
+    found = set(re.findall(r"Running stage '(.+?)'", output)) - set(re.findall(r"Restored '(.+?)'", output))
     return {name for name in found if name.partition("@")[0] in (kinds or ("data", "train", "evaluate"))}
 
 

@@ -1,6 +1,7 @@
 """What each format version stored still opens. A fixture is never regenerated: a new format adds another."""
 
 import shutil
+import tarfile
 
 import pytest
 import safetensors.numpy
@@ -16,7 +17,7 @@ from nofluke.pipeline.storage.results import read_results
 from nofluke.plan.planner import make_plan
 
 
-@pytest.fixture(params=range(1, FORMAT))
+@pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, tmp_path, monkeypatch):
     project = Project(shutil.copytree(ROOT / f"tests/data/format_{request.param}", tmp_path / "stored"))
     (project / "dvc.yaml").touch()
@@ -70,3 +71,22 @@ def test_a_stored_sweep_and_tuning_open(every_model, monkeypatch):
     study = read_results("numbers").study
     assert [trial.setting for trial in study.sweeps["swept"]] == [{"data.train_rows": 10}, {"data.train_rows": 20}]
     assert study.variants["tuned"].tuning
+
+
+def test_a_whole_project_in_format_1_is_a_base_and_keeps_its_mlflow_runs(tmp_path):
+    with tarfile.open(ROOT / "tests/data/format_1_project.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    project = Project(tmp_path)
+    project.call("git", "init")
+    project.commit()
+    before = project.runs("line")
+    project.nofluke("run")
+    assert "Passed" in project.nofluke("check", "--base", "HEAD")
+    for run in before.values():
+        assert project.mlflow().get_run(run.info.run_id).data.metrics == run.data.metrics
+        assert project.mlflow().get_run(run.info.run_id).info.lifecycle_stage == "active"
+    assert project.mlflow().list_artifacts(before["ridge"].info.run_id)
+
+    project.replace("model.py", "argmin", "argmax")
+    project.nofluke("run")
+    assert "nearest" in project.nofluke("check", "--base", "HEAD", status=1)

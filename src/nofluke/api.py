@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nofluke.config.imports import inside_project, user_code
+from nofluke.config.imports import user_code
 from nofluke.data.rows import Array
-from nofluke.pipeline.location import find_project
+from nofluke.pipeline.location import find_project, inside_project
 from nofluke.pipeline.trained import TrainedReplicate, TrainedVariant
 
 

@@ -169,6 +169,15 @@ FUNCTIONS = {
     "writing in place": (written_in_place, X, Y),
     "for each": (for_each, X, Y),
     "resampling": (lambda x: [F.interpolate(x, scale_factor=2), F.pixel_shuffle(x, 2), F.unfold(x, 2)], IMAGES),
+    "upsampling": (
+        lambda x: [
+            F.interpolate(x, scale_factor=1.5).exp(),
+            F.interpolate(x, (9, 11), mode="bilinear").exp(),
+            F.interpolate(x[0], scale_factor=2).exp(),
+            F.interpolate(x[0], 13, mode="linear", align_corners=True).exp(),
+        ],
+        IMAGES,
+    ),
     "attention": (
         lambda x, n: [
             F.scaled_dot_product_attention(x, x.sin(), x.cos(), is_causal=True, dropout_p=0.2),

@@ -136,3 +136,12 @@ def test_a_units_code_is_what_it_uses_and_no_more(tmp_path):
     folders = {file.partition("/")[0] for spec in specs.values() for file in spec.code.package}
     assert not folders & {"stats", "report", "tracking", "cli"}
     assert not {"dvc", "mlflow", "matplotlib"} & {name for spec in specs.values() for name in spec.code.versions}
+
+
+@pytest.mark.parametrize(
+    "level", ["&a{0} [*a{1}, *a{1}, *a{1}]", "&a{0} {{<<: [*a{1}, *a{1}, *a{1}]}}", "&a{0} [*a{0}]"]
+)
+def test_aliases_that_expand_without_bound_are_refused(tmp_path, level):
+    levels = ", ".join(["&a0 {x: 1}", *(level.format(n, n - 1) for n in range(1, 40))])
+    with pytest.raises(UserError, match=r"aliases in params\.yaml expand"):
+        plan_of(tmp_path, f"studies: [{levels}]".encode())

@@ -42,11 +42,11 @@ def test_preparation_learns_from_training_rows_alone(tmp_path):
     train = preparation.rows(rows["train"])
     assert np.abs(train.inputs.mean(0)).max() < 1e-9
     assert train.targets.std() == pytest.approx(1)
-    assert np.abs(preparation.inputs(rows["test"].inputs).mean(0)).max() > 0.01
+    assert np.abs(preparation.inputs(rows["test"].raw_inputs).mean(0)).max() > 0.01
 
-    row = rows["test"].inputs[:1]
+    row = rows["test"].raw_inputs[:1]
     empty, median = (
-        preparation.inputs(row.assign(size=value)) for value in (np.nan, rows["train"].inputs["size"].median())
+        preparation.inputs(row.assign(size=value)) for value in (np.nan, rows["train"].raw_inputs["size"].median())
     )
     assert (empty != median).sum() == 1  # the flag
     assert (preparation.inputs(row.assign(colour="mauve")) == preparation.inputs(row.assign(colour="teal"))).all()

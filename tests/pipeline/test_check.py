@@ -67,3 +67,28 @@ def test_against_a_base(project):
 
     run_with("studies.line.seed", 1)
     assert "the data differs" in check("no_worse", 2)
+
+
+def test_what_has_gone_since_the_base_is_named_and_fails_the_gate_if_it_was_required(project):
+    claims = {
+        name: {"variant": "ridge", "beats": "nearest", "required": name != "idle"}
+        for name in ("idle", "kept", "eased", "moved")
+    }
+    project.set("studies.line.claims", claims)
+    project.nofluke("run", "line")
+    project.commit()
+
+    for key in ("studies.line.claims.idle", "variants.scaled", "studies.digits"):
+        project.set(key, None)
+    project.nofluke("run")
+    output = project.nofluke("check", "--base", "HEAD")
+    assert "line: the claim idle has gone since HEAD." in output
+    assert "digits: the variant scaled has gone since HEAD." in output
+
+    project.set("studies.line.claims.eased.required", False)
+    project.set("studies.line.claims.moved.beats", "constant")
+    project.set("variants.ridge.required", False)
+    project.nofluke("run")
+    failures = [line for line in project.nofluke("check", "--base", "HEAD", status=1).splitlines() if "Failed" in line]
+    gone = ["the `required` of variant ridge", "the `required` of claim eased", "the required claim moved"]
+    assert failures == [f"Failed: line: {each} has gone since HEAD" for each in gone]

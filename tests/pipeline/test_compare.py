@@ -9,11 +9,11 @@ from projects import Project, stages
 from sample_tables import shop
 from sklearn.linear_model import LinearRegression
 
+from nofluke import load
 from nofluke.cli.predict import predict
 from nofluke.data.tables.values import Locale
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.trained import load
 
 TARGET = "<b>$\\cost$ ${x}</b>"  # markup to HTML, Matplotlib and DVC
 RAW = """\

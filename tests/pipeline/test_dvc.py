@@ -57,3 +57,12 @@ def test_a_stage_that_people_add_is_run_too(project):
             "  mine:\n    cmd: git hash-object results/line/scores.csv\n    deps: [results/line/scores.csv]\n"
         )
     assert stages(project.nofluke("run"), "mine") == {"mine"}
+
+
+def test_a_stage_of_the_users_may_be_named_like_the_plan_and_a_kill_may_empty_dvcs_locks(project):
+    with (project / "dvc.yaml").open("a") as pipeline:
+        pipeline.write("  plant_summary:\n    cmd: git --version\n    deps: [params.yaml]\n")
+    (project / ".dvc/tmp/rwlock").write_text("")
+    project.set("variants.ridge.options.penalty", 0.2)
+    project.nofluke("run")
+    assert "Passed" in project.nofluke("check")

@@ -30,7 +30,7 @@ def test_the_wheel_makes_a_working_project_inside_a_repository(tmp_path):
     project.path.mkdir(parents=True)
     (project / "Makefile").write_text("mine")
     assert "Kept your" in here.nofluke("init", project.path, env=installed)
-    assert "stacked by vmap" in project.nofluke("run", env=installed)
+    assert "compiled" in project.nofluke("run", env=installed)
     assert "Passed" in project.nofluke("check", env=installed)
     assert "up to date" in project.dvc("status")
     assert ((project / "Makefile").read_text(), (project / ".git").exists()) == ("mine", False)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -29,7 +30,10 @@ def start_held(project, *command):
     (project / "hold").touch()
     project.set("variants.scaled.training.lr", 0.5)
     project.set("variants.slow", {"study": "digits", "model": "slow.py:fit_predict"})
-    return running(project.start(*command, env={"NOFLUKE_WORKERS": "2"}, start_new_session=True))
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    return running(
+        project.start(*command, env={"NOFLUKE_WORKERS": "2"}, start_new_session=True, preexec_fn=heed_ctrl_c)
+    )
 
 
 def held_worker(project):

@@ -18,7 +18,7 @@ def test_each_variant_and_baseline_has_a_full_run(finished):
     assert run.data.metrics.items() >= finished.metrics("digits", "scaled").items()
     assert [each.step for each in client.get_metric_history(run.info.run_id, "loss_curve")] == [1, 2, 3]
     assert finished.runs("line")["nearest"].data.tags["verdict.ridge"] == "worse"
-    assert {each.path for each in client.list_artifacts(run.info.run_id)} == {"plots", "report.html", "scores.json"}
+    assert {each.path for each in client.list_artifacts(run.info.run_id)} == {"reports", "scores.json"}
     table = json.loads(Path(client.download_artifacts(run.info.run_id, "scores.json")).read_bytes())
     assert [row[1] for row in table["data"]] == [
         float(row["accuracy"]) for row in finished.table("results/digits/scores.csv")[:4]
@@ -39,7 +39,7 @@ def test_a_change_adds_one_run_and_a_moved_project_keeps_its_artifacts(project):
         == project.call("git", "rev-parse", "HEAD").strip()
     )
     assert runs["old: ridge"].info.artifact_uri.startswith(project.path.resolve().as_uri())
-    assert len(project.mlflow().list_artifacts(runs["old: ridge"].info.run_id)) == 3
+    assert len(project.mlflow().list_artifacts(runs["old: ridge"].info.run_id)) == 2
 
 
 def test_whatever_is_deleted_comes_back_without_training(project):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_imports_that_could_go_stale_or_be_mixed_up(project):
         (project / folder).mkdir()
         (project / f"{folder}/extra.py").write_text("BY = 0\n")
     project.replace("nearest.py", "    return", "    import sys; sys.path.insert(0, 'lib'); import extra\n    return")
-    assert "extra.py by a hidden route" in project.nofluke("run", "line", status=2)
+    assert "nearest reads lib/extra.py" in project.nofluke("run", "line", status=2)
     project.set("variants.nearest.files", ["lib"])
     project.nofluke("run", "line")
     (project / "lib/extra.py").write_text("BY = 1\n")
@@ -119,3 +120,40 @@ def test_a_default_run_connects_nowhere_and_writes_only_at_home(finished, tmp_pa
     assert "exited with 0" in log
     assert re.findall(r".*AF_INET.*", log) == []
     assert {path.relative_to(home).parts[0] for path in home.rglob("*") if path.is_file()} <= {".cache"}
+
+
+LOAD_BOTH = """
+import pickle, sys, numpy as np, nofluke
+first, second = (nofluke.load("own", project=each) for each in sys.argv[1:])
+print([each.predict(np.zeros((1, 6)))[0] for each in (first, second, first)])
+pickle.dumps(first.model)
+"""
+CONSTANT = """
+from algebra import VALUE
+
+
+class Constant:
+    def fit(self, inputs, targets):
+        pass
+
+    def predict(self, inputs):
+        from algebra import VALUE as AGAIN
+
+        return [(VALUE + AGAIN) / 2] * len(inputs)
+"""
+
+
+def test_two_projects_with_files_of_the_same_names_load_side_by_side(project, tmp_path):
+    projects = [project, project.copy(tmp_path / "other")]
+    for value, each in enumerate(projects):
+        (each / "model.py").write_text(CONSTANT)
+        each.replace("algebra.py", "def ", f"VALUE = {value}\n\n\ndef ")
+        each.set("variants.own", {"study": "line", "model": "model.py:Constant"})
+        each.nofluke("run", "line")
+    output = project.call(sys.executable, "-c", LOAD_BOTH, *(each.path for each in projects))
+    assert re.findall(r"\d\.\d", output) == ["0.0", "1.0", "0.0"]
+
+
+def test_a_letter_that_the_pipes_encoding_lacks_is_escaped(project):
+    project.set("studies.line.question", "Which λ?")
+    assert "Which \\u03bb?" in project.nofluke("run", "line", env={"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")

@@ -10,6 +10,7 @@ import torch
 from jobs import by_hand, job_for, method_of, start_of
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from nofluke.compiler.lower.operators import OPERATORS, lowering_of
 from nofluke.compiler.program import program_of
@@ -279,9 +280,105 @@ class WritesAGlobal(Base):
         return x - SHARED.copy_(x.mean(0))
 
 
+class WholeNumbersFirst(Base):
+    def setup(self):
+        self.order = nn.Parameter(torch.randperm(6), requires_grad=False)
+
+    def before(self, x):
+        return x[:, self.order]
+
+
+class FrozenStatistics(BatchNorm):
+    def train(self, mode=True):
+        super().train(mode).norm.eval()
+        return self
+
+
+class Pretrained(BatchNorm):
+    def __init__(self):
+        super().__init__()
+        self.eval()
+
+
+class ReadsWithoutDispatch(Base):
+    def setup(self):
+        self.angle, self.order, self.cuts = torch.rand(()), torch.randperm(6), torch.randint(1, 6, (1,))
+
+    def before(self, x):
+        x = x[:, list(self.order)] * torch.tensor([self.angle.cos(), 1, 1, 1, 1, self.angle])
+        return torch.cat(torch.tensor_split(x, self.cuts, 1)[::-1], 1)
+
+
+class ScaledByItsFirstBatch(Base):
+    def setup(self):
+        self.scale = None
+
+    def before(self, x):
+        self.scale = self.scale or x.std().item() * np.random.rand()
+        return x * self.scale
+
+
+class KeepsStatisticsInContainers(Base):
+    def setup(self):
+        self.seen = {"mean": [torch.zeros(6)]}
+        self.register_buffer("shared", torch.zeros(6))
+        self.first.register_buffer("shared", self.shared)
+
+    def before(self, x):
+        if self.training:
+            self.seen["mean"][0] = self.seen["mean"][0] / 2 + x.mean(0)
+            self.shared.lerp_(x.amax(0), 0.5)
+        return x - self.seen["mean"][0] + self.first.shared
+
+
+class ListsItsRows(Base):
+    def before(self, x):
+        return x * torch.tensor([(row > -9).sum() for row in x])[:, None]
+
+
+class StartsWithoutAWeight(Counter):
+    def setup(self):
+        self.gain, self.ready = nn.Parameter(torch.ones(6)), False
+
+    def before(self, x):
+        x, self.ready = x * self.gain if self.ready else x, True
+        return x
+
+
+class Complex(Base):
+    def setup(self):
+        self.poles = nn.Parameter(torch.randn(6, dtype=torch.complex64))
+
+    def before(self, x):
+        return (x * self.poles).abs()
+
+
+class Graph(Base):
+    def setup(self):
+        self.register_buffer("adjacency", torch.eye(6).roll(1, 0).to_sparse())
+
+    def before(self, x):
+        return (self.adjacency @ x.T).T
+
+
+class Forgiving(Base):
+    def before(self, x):
+        try:
+            return x.sort(1).values
+        except Exception:
+            return x
+
+
+class AttendsToNothing(Base):
+    def forward(self, x):
+        tokens, hidden = self.first(x).view(-1, 1, 4, 2), torch.tensor([0, 0, 0, -1e9])[:, None].expand(4, 4)
+        return self.last(nn.functional.scaled_dot_product_attention(tokens, tokens, tokens, hidden).flatten(1))
+
+
 COMPILED = [Base, Frozen, Lazy, Tied, GradientHook, MaxNorm, AssignedBuffer, SwappedBuffers, ThroughAList, BatchNorm]
 COMPILED += [BatchStatistics, RandomFeatures, StartsFromData, StartsFromDataByABuffer, ReadsASetting, SpectralNorm]
-COMPILED += [ScaledInEval, OwnBackward]
+COMPILED += [ScaledInEval, OwnBackward, WholeNumbersFirst, FrozenStatistics, Pretrained, ReadsWithoutDispatch]
+COMPILED += [ScaledByItsFirstBatch, KeepsStatisticsInContainers]
 PLAIN = {
     Counter: "it changes `calls`",
     CounterInABuffer: "reads a value that changes",
@@ -299,6 +396,12 @@ PLAIN = {
     OwnGenerator: "`torch.Generator`",
     Reseeding: "random seed",
     WritesAGlobal: "all replicates share",
+    ListsItsRows: "reads a value that changes",
+    StartsWithoutAWeight: "in some steps only",
+    Complex: "complex numbers",
+    Graph: "not an ordinary dense tensor",
+    Forgiving: "the operator `sort`",
+    AttendsToNothing: "fused kernels",
 }
 
 
@@ -342,7 +445,54 @@ def test_without_compiling_the_bits_are_those_of_a_loop_by_hand(model):
     assert_array_equal(own(model).fit(job).predict(job.validation), expected(model, job))
 
 
-@pytest.mark.parametrize("model", [AssignedBuffer, SwappedBuffers, BatchNorm, StartsFromData, Counter, Lazy, Tied])
+class Checkpointed(Base):
+    def __init__(self, saves_memory):
+        super().__init__()
+        self.saves_memory = saves_memory
+
+    def forward(self, x):
+        def block(x):
+            return nn.functional.dropout(self.first(x), 0.5, self.training).tanh()
+
+        return self.last(checkpoint(block, x, use_reentrant=False) if self.saves_memory else block(x))
+
+
+def test_checkpointing_draws_the_same_dropout_again():
+    job = small_job()
+    saving, plain = (own(Checkpointed, saves_memory=each).fit(job) for each in (True, False))
+    assert method_of(saving) == "compiled"
+    assert_allclose(saving.predict(job.validation), plain.predict(job.validation), atol=1e-6)
+
+
+@pytest.mark.parametrize("model", [BatchNorm, KeepsStatisticsInContainers])
+def test_early_stopping_goes_back_to_all_of_the_best_state(model):
+    compiled, plain = (own(model).fit(small_job(patience=1, lr=0.1, epochs=30, compile=each)) for each in (True, False))
+    assert (method_of(compiled), compiled.history.steps) == ("compiled", plain.history.steps)
+    assert_allclose(compiled.predict(small_job().validation), plain.predict(small_job().validation), atol=1e-4)
+
+
+def scripted():
+    return torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 1)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        AssignedBuffer,
+        SwappedBuffers,
+        BatchNorm,
+        StartsFromData,
+        Counter,
+        Lazy,
+        Tied,
+        KeepsStatisticsInContainers,
+        ScaledByItsFirstBatch,
+        Complex,
+        Graph,
+        scripted,
+    ],
+)
 def test_stored_weights_give_the_same_predictions(model):
     job = small_job()
     fitted = own(model).fit(job)

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import errno
+import io
 import sys
 
 import click
@@ -22,6 +23,8 @@ for command in (*starting.COMMANDS, *pipeline.COMMANDS, *results.COMMANDS):
 
 def main() -> None:
     collect_garbage_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack a letter of the user's text
     try:
         nofluke(prog_name="nofluke")
     except UserError as error:

@@ -34,7 +34,7 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
     if out:
         out.write_text(table, encoding="utf-8")
     else:
-        click.echo(table, nl=False)
+        click.echo(table.encode(), nl=False)  # UTF-8, as in a file, so that no label is lost
 
 
 @click.command()

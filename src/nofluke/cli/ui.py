@@ -4,20 +4,16 @@ from contextlib import suppress
 
 from nofluke.config.params import read_params
 from nofluke.console import say
-from nofluke.pipeline.storage.files import REPORTS, RESULTS
-from nofluke.pipeline.storage.results import read_results
+from nofluke.pipeline.stages.track import mirror
+from nofluke.pipeline.storage.files import RESULTS
 from nofluke.tracking.server import runs_link, serve
 from nofluke.tracking.store import connect, tracking_uri, without_password
-from nofluke.tracking.sync import sync
 
 
 def show_ui(port: int) -> None:
-    with connect() as client:
-        experiments = {
-            name: sync(client, read_results(name))
-            for name in read_params().studies
-            if (REPORTS / name).is_dir() and (RESULTS / name / "plots").is_dir()
-        }
+    with connect():  # the server needs a store even before any study has run
+        studies = [name for name in read_params().studies if (RESULTS / name / "study.json").is_file()]
+    experiments = {name: mirror(name) for name in studies}
     if tracking_uri().startswith("http"):
         _list(without_password(tracking_uri()).rstrip("/"), experiments)
         return

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the compiler needs. An upgrade of PyTorch starts here."""
+"""Every private name of PyTorch that nofluke needs. An upgrade of PyTorch starts here."""
 
 from collections.abc import Callable
 from functools import cache
@@ -24,8 +24,6 @@ class DispatchMode(TorchDispatchMode):
 @cache
 def written_positions(operator: Operator) -> tuple[int, ...]:
     """The positional arguments that an operator changes in place."""
-    if operator.overloadpacket.__name__ == "native_batch_norm":
-        return (3, 4)  # its schema leaves out the running statistics
     arguments = [each for each in operator._schema.arguments if not each.kwarg_only]
     return tuple(n for n, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write)
 
@@ -47,3 +45,8 @@ def decomposition(operator: Operator) -> Callable[..., Any] | None:
 
 def distributions_validate() -> bool:
     return Distribution._validate_args
+
+
+def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    """Unlike `named_buffers`, with those that are still None."""
+    return dict(module._buffers.items())

@@ -3,9 +3,10 @@
 import inspect
 import os
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from nofluke.environment import configure_keras
 from nofluke.errors import TrainApart, UserError, unknown
 
 PACKAGE = Path(__file__).parents[1]
+INSTALLED = (PACKAGE, *(Path(sysconfig.get_path(each)) for each in ("stdlib", "purelib", "platlib", "scripts")))
+_INSTALLED_PREFIXES = tuple(f"{each}{os.sep}" for each in INSTALLED)
 
 
 def is_import_path(name: str) -> bool:
@@ -22,7 +25,17 @@ def is_import_path(name: str) -> bool:
 
 def module_name(import_path: str) -> str:
     source = import_path.rpartition(":")[0] or import_path
-    return ".".join(Path(source).with_suffix("").parts) if source.endswith(".py") else source
+    if not source.endswith(".py"):
+        return source
+    file = Path(os.path.abspath(source))  # noqa: PTH100
+    return ".".join(file.relative_to(import_root(file)).with_suffix("").parts)
+
+
+def import_root(file: Path) -> Path:
+    """The folder that a file is imported from: the project's, or for a file outside it, the one above its package."""
+    if file.is_relative_to(Path.cwd()):
+        return Path.cwd()
+    return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
 
 
 def load(import_path: str) -> Any:
@@ -30,9 +43,9 @@ def load(import_path: str) -> Any:
     source, _, name = import_path.rpartition(":")
     if not source or not name:
         raise UserError(f"{import_path!r} is not an import path such as file.py:name or package.module:name")
-    file = _project_file(source) if source.endswith(".py") else None
+    file = _users_file(source) if source.endswith(".py") else None
     # The file's own folder too, so that it finds its neighbours as it would when run as a script.
-    for folder in [*([file.parent] if file else []), Path.cwd()]:
+    for folder in [*([file.parent, import_root(file)] if file else []), Path.cwd()]:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     if "keras" not in sys.modules:
@@ -47,17 +60,18 @@ def load(import_path: str) -> Any:
     return getattr(module, name)
 
 
-def _project_file(source: str) -> Path:
-    if Path(source).is_absolute() or ".." in Path(source).parts:
-        raise UserError(f"{source} is outside the project, where DVC cannot follow it: move it inside")
+def _users_file(source: str) -> Path:
     if not Path(source).is_file():
         raise UserError(f"there is no file {source} in {Path.cwd()}")
-    return Path.cwd() / source
+    return Path(os.path.abspath(source))  # noqa: PTH100
 
 
 def accepted(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
     """Those of the offered arguments that a user's function asks for by name."""
-    names = inspect.signature(function).parameters
+    try:
+        names = inspect.signature(function).parameters
+    except ValueError:  # it is compiled, as a traced module's `forward` is
+        return {}
     return {name: value for name, value in offered.items() if name in names}
 
 
@@ -82,10 +96,23 @@ def named_files(options: Any) -> list[str]:
 
 
 def user_modules() -> dict[str, Path]:
-    """The user's files that this process has imported."""
+    """The user's files that this process has imported, apart from its main script."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    root = str(Path.cwd())
-    return {name: Path(file) for name, file in files.items() if str(file).startswith(root) and is_users(file)}  # type: ignore[arg-type]
+    found = {name: Path(file) for name, file in files.items() if isinstance(file, str) and is_users(file)}
+    return {name: file for name, file in found.items() if name not in ("__main__", "__mp_main__")}
+
+
+def forget_user_modules() -> None:
+    """So that the next import runs them afresh. A package with compiled parts stays, as those load only once."""
+    packages = {name.partition(".")[0] for name in user_modules()} - {"nofluke"}
+    loaded = {name: module for name, module in sys.modules.items() if name.partition(".")[0] in packages}
+    compiled = {
+        name.partition(".")[0]
+        for name, module in loaded.items()
+        if str(getattr(module, "__file__", "")).endswith((".so", ".pyd"))
+    }
+    for name in (name for name in loaded if name.partition(".")[0] not in compiled):
+        del sys.modules[name]
 
 
 @contextmanager
@@ -103,14 +130,6 @@ def user_code(doing: str) -> Iterator[None]:
 
 
 def is_users(filename: str) -> bool:
-    """Whether a file is the user's: in the project, and neither installed there nor part of nofluke."""
-    path = Path(filename)
-    return (
-        path.is_relative_to(Path.cwd())
-        and not path.is_relative_to(PACKAGE)
-        and "site-packages" not in path.parts
-        and path.suffix == ".py"
-    )
-
-
-inside_project = chdir
+    """Whether a source file is the user's, wherever it lies: neither installed nor part of Python or nofluke."""
+    installed = filename.startswith(_INSTALLED_PREFIXES) or "site-packages" in filename or "dist-packages" in filename
+    return filename.endswith(".py") and not installed

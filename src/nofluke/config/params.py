@@ -13,6 +13,7 @@ from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
 from nofluke.errors import UserError, unknown
 
 PARAMS_FILE = Path("params.yaml")
+_MOST_VALUES = 200_000
 BASELINES = ("random_guess", "constant")
 
 
@@ -111,7 +112,10 @@ class Params(Settings):
 def read_params() -> Params:
     """Read `params.yaml` with DVC's own YAML library, so that both see the same values."""
     try:
-        given = YAML(typ="safe").load(PARAMS_FILE.read_text(encoding="utf-8"))
+        text = PARAMS_FILE.read_text(encoding="utf-8")
+        if "*" in text and _expanded_size(YAML(typ="safe").compose(text), {}) > _MOST_VALUES:
+            raise UserError(f"the aliases in {PARAMS_FILE} expand to more than {_MOST_VALUES:,} values")
+        given = YAML(typ="safe").load(text)
     except UnicodeDecodeError:
         raise UserError(f"{PARAMS_FILE} is not saved as UTF-8, which DVC needs") from None
     except YAMLError as error:
@@ -123,6 +127,16 @@ def read_params() -> Params:
     with located(str(PARAMS_FILE)):
         variants = {name: _completed(name, params) for name in params.variants}
     return params.model_copy(update={"variants": variants})
+
+
+def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
+    """With each alias counted as a copy. One that holds itself is too large."""
+    if id(node) not in sizes:
+        sizes[id(node)] = _MOST_VALUES
+        parts = node.value if node and isinstance(node.value, list) else []
+        children = [each for part in parts for each in (part if isinstance(part, tuple) else [part])]
+        sizes[id(node)] = 1 + sum(_expanded_size(each, sizes) for each in children)
+    return sizes[id(node)]
 
 
 def to_yaml(content: Any) -> str:

@@ -1,5 +1,6 @@
 """The base of every typed block of `params.yaml`, and the wording of its errors."""
 
+import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -57,7 +58,7 @@ def _describe(where: str, problem: Any) -> str:
     elif problem["type"] == "missing":
         message = "this key is required"
     elif problem["type"] in ("model_type", "dict_type"):
-        message = f"should be a block of keys and values, not {problem['input']!r}"
+        message = f"should be a block of keys and values, not {reprlib.repr(problem['input'])}"
     else:
-        message = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+        message = f"{problem['msg'].removeprefix('Input ')}, not {reprlib.repr(problem['input'])}"
     return f"{key}: {message}" if key else message

@@ -1,26 +1,23 @@
 """`nofluke check`: the gate for CI. It reads what is in git, and trains nothing."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 from nofluke.config.params import read_params
 from nofluke.console import say
 from nofluke.errors import UserError
+from nofluke.pipeline.staleness import why_results_are_stale
 from nofluke.pipeline.storage.dvc_files import locked_stages
-from nofluke.pipeline.storage.files import METRICS, RESULTS
 from nofluke.pipeline.storage.git import commit_of
-from nofluke.pipeline.storage.results import committed_results, read_results
-from nofluke.plan.planner import StudyPlan, make_plan
+from nofluke.pipeline.storage.results import committed_results, committed_studies, read_results
+from nofluke.plan.planner import make_plan
 from nofluke.report import tables, words
 from nofluke.report.pages import verdicts_markdown
 from nofluke.report.terminal import show
 from nofluke.stats.results import Comparison, StudyResult
-from nofluke.stats.revisions import changes
+from nofluke.stats.revisions import changes, losses
 
 
 class Exit(IntEnum):
@@ -45,7 +42,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     faults, pages, changed = list[Fault](), list[str](), list[Comparison]()
     compared = False
     for name in chosen:
-        if stale := next(_staleness(plan[name], locked), None):
+        if stale := why_results_are_stale(plan[name].specs[:-1], locked):
             faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
             continue
         results = read_results(name)
@@ -56,8 +53,12 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
             say(f"{name}: nothing at {base} to compare with for {words.listing(sorted(new))}.")
         if base and was:
             compared = True
+            faults += _report_losses(was.study, results.study, base)
             changed += changes(results, was, base)
             say(f"{name}: {words.SCOPES[results.study.design]}")
+    for name in committed_studies(base) if base and study is None else []:
+        if base and name not in plan and (was := committed_results(name, base)):
+            faults += _report_losses(was.study, None, base)
     if study is None:
         gone = [name.partition("@")[2] for name in locked if name.startswith("evaluate@")]
         faults += [
@@ -82,37 +83,6 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     return next((code for code in Exit if any(fault.exit == code for fault in faults)), 0)
 
 
-def _staleness(study: StudyPlan, locked: dict[str, Any]) -> Iterator[str]:
-    """dvc.lock alone can tell, since it holds the hash of each spec that ran and of all that it wrote."""
-    for spec in (study.data, *study.train, study.evaluate, study.report):
-        if spec.address not in locked:
-            yield f"{spec.address} has never run"
-            return
-        read, written = ({each["path"]: each["md5"] for each in locked[spec.address][key]} for key in ("deps", "outs"))
-        if read.get(spec.path.as_posix()) != _md5(spec.encode()):
-            yield f"the settings, code, data or library versions of {spec.address} have changed"
-        for path, md5 in (read | written).items():
-            in_git = Path(path).is_relative_to(RESULTS) or Path(path).is_relative_to(METRICS)
-            if in_git and _hash_as_dvc(Path(path)) != md5:
-                yield f"{path} is missing or was edited"
-
-
-def _hash_as_dvc(path: Path) -> str | None:
-    """Line endings aside, since git may have changed them."""
-    if path.is_dir():
-        listing = [
-            {"md5": _hash_as_dvc(file), "relpath": file.name} for file in sorted(path.iterdir()) if file.name[0] != "."
-        ]
-        return f"{_md5(json.dumps(listing).encode())}.dir"
-    if not path.is_file():
-        return None
-    return _md5(path.read_bytes() if path.suffix == ".png" else path.read_bytes().replace(b"\r\n", b"\n"))
-
-
-def _md5(content: bytes) -> str:
-    return hashlib.md5(content, usedforsecurity=False).hexdigest()
-
-
 def _unmet(study: StudyResult) -> Iterator[Fault]:
     for each in study.claims:
         if each.claim.required and each.outcome != "holds":
@@ -121,6 +91,14 @@ def _unmet(study: StudyResult) -> Iterator[Fault]:
     for name, variant in study.variants.items():
         if variant.required and not study.beats_guessing(name):
             yield Fault(Exit.FAILED, f"{study.name}: the required variant {name} does not beat guessing")
+
+
+def _report_losses(was: StudyResult, now: StudyResult | None, base: str) -> Iterator[Fault]:
+    for loss in losses(was, now):
+        if loss.required:
+            yield Fault(Exit.FAILED, f"{was.name}: {loss.what} has gone since {base}")
+        else:
+            say(f"{was.name}: {loss.what} has gone since {base}.")
 
 
 def _against_base(changed: list[Comparison], base: str, require: str) -> Iterator[Fault]:

@@ -12,6 +12,7 @@ from nofluke.config.params import to_yaml
 from nofluke.console import say
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.dvc import configure_dvc
+from nofluke.pipeline.storage.dvc_files import new_project_id
 from nofluke.pipeline.storage.files import DATA, METRICS, REPORTS, RESULTS, RUNS, write_text
 from nofluke.pipeline.storage.git import git
 
@@ -39,8 +40,9 @@ def init(folder: Path, study: str) -> None:
 def create(folder: Path, study: str, files: Files) -> None:
     pipeline = YAML().load(SHIPPED / "dvc.yaml")
     pipeline["stages"]["plan"]["deps"] = sorted(files.keys() - {"params.yaml"})
+    pipeline["stages"]["plan"]["meta"] = {"project": new_project_id()}
     files = {**files, "dvc.yaml": to_yaml(pipeline)}
-    # DVC deletes a stage's outputs before it runs, so those places have to be free as well.
+    # The places of the outputs have to be free as well.
     outputs = ["plan", "dvc.lock", *(str(each / study) for each in (DATA, RUNS, METRICS, RESULTS, REPORTS))]
     if (folder / "dvc.yaml").exists():
         raise UserError(

@@ -3,6 +3,7 @@
 It takes the steps of `dvc repro`, but splits them around the work, so that stages can overlap.
 """
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,9 @@ from dvc.utils.serialize import modify_yaml
 
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.dvc_files import LOCK_FILE
+from nofluke.pipeline.storage.files import SCRATCH
 from nofluke.pipeline.storage.git import git
+from nofluke.pipeline.storage.ownership import refuse_foreign, remove_own
 
 
 class Pipeline:
@@ -38,9 +41,12 @@ class Pipeline:
         stage = self._stages[address]
         if not _cacheable(stage):
             return False
-        stage.remove_outs()
+        outputs = [Path(each.def_path) for each in stage.outs]
+        refuse_foreign(outputs)
+        remove_own(*outputs)
         try:
-            self._repo.stage_cache.restore(stage)
+            with _in_run_cache(stage):
+                self._repo.stage_cache.restore(stage)
         except RunCacheNotFoundError:
             return False
         self.commit(address)
@@ -52,7 +58,8 @@ class Pipeline:
         stage.save(run_cache=False)
         stage.commit()
         if _cacheable(stage):
-            self._repo.stage_cache.save(stage)
+            with _in_run_cache(stage):
+                self._repo.stage_cache.save(stage)
         self._unrecorded.append(stage)
 
     def record(self) -> None:
@@ -79,6 +86,28 @@ def _cacheable(stage: Any) -> bool:
     return all(out.use_cache for out in stage.outs)
 
 
+@contextmanager
+def _in_run_cache(stage: Any) -> Iterator[None]:
+    """Outputs persist only so that DVC never deletes them, but that also bars them from its run cache."""
+    persistent = [each for each in stage.outs if each.persist]
+    for each in persistent:
+        each.persist = False
+    try:
+        yield
+    finally:
+        for each in persistent:
+            each.persist = True
+
+
+def _clear_damaged_locks(repo: Any) -> None:
+    """A kill can leave DVC's list of locked paths half written. We hold the repository's lock, so it is unused."""
+    listing = Path(repo.tmp_dir, "rwlock")
+    try:
+        json.loads(listing.read_bytes())
+    except (OSError, ValueError):
+        listing.unlink(missing_ok=True)
+
+
 def configure_dvc() -> None:
     """Tell DVC whether git is at hand. A folder that git ignores is as good as outside it."""
     without_git = git("rev-parse", "--git-dir") is None or git("check-ignore", "--quiet", "dvc.yaml") is not None
@@ -89,16 +118,20 @@ def configure_dvc() -> None:
 
 
 @contextmanager
-def open_pipeline() -> Iterator[Pipeline]:
+def open_pipeline(within_stage: bool = False) -> Iterator[Pipeline]:
+    """Within a stage, the DVC that called it holds the locks on its paths, and will write dvc.lock."""
     for name in ("dvc", "dvc_data", "dvc_objects"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         configure_dvc()
         with Repo() as repo, lock_repo(repo):
+            repo.tmp_dir = str(SCRATCH.resolve()) if within_stage else repo.tmp_dir
+            _clear_damaged_locks(repo)
             pipeline = Pipeline(repo)
             try:
                 yield pipeline
             finally:
-                pipeline.record()
+                if not within_stage:
+                    pipeline.record()
     except DvcException as error:
         raise UserError(f"DVC: {error}" + (f": {error.__cause__}" if error.__cause__ else "")) from None

@@ -1,8 +1,15 @@
-"""Find the project."""
+"""Find the project, and work inside it."""
 
 import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
+from nofluke.config.imports import user_modules
 from nofluke.errors import UserError
 
 
@@ -15,3 +22,42 @@ def find_project(start: Path) -> Path:
 
 def enter_project(start: Path = Path()) -> None:
     os.chdir(find_project(start))
+
+
+@dataclass
+class _Imported:
+    """What a project's code has added to this process."""
+
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+
+
+_imported: dict[Path, _Imported] = defaultdict(_Imported)
+
+
+@contextmanager
+def inside_project(project: Path) -> Iterator[None]:
+    """Work in a project's folder with its own modules, even where another project has files of the same names.
+
+    Afterwards its modules stay loaded, so that its models can be pickled, unless they displaced others.
+    """
+    own, path = _imported[project], list(sys.path)
+    others = {name.partition(".")[0] for each in _imported.values() if each is not own for name in each.modules}
+    local = {each.stem for each in project.iterdir()}
+    foreign = {name.partition(".")[0] for name, file in user_modules().items() if not file.is_relative_to(project)}
+    clashing = foreign & (others | local)
+    displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashing}
+    sys.modules.update(own.modules)
+    sys.path[:0] = dict.fromkeys([*own.path, str(project)])
+    before = set(sys.modules)
+    try:
+        with chdir(project):
+            yield
+    finally:
+        packages = {name.partition(".")[0] for name in user_modules().keys() - before}
+        own.modules |= {
+            name: sys.modules[name] for name in sys.modules.keys() - before if name.partition(".")[0] in packages
+        }
+        own.path = [each for each in sys.path if each not in path]
+        sys.modules.update(displaced)
+        sys.path[:] = path

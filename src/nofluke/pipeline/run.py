@@ -8,8 +8,8 @@ from nofluke.console import say
 from nofluke.errors import TrackingError
 from nofluke.pipeline.dvc import Pipeline, open_pipeline
 from nofluke.pipeline.exclusive import exclusive
+from nofluke.pipeline.stage import run_stage
 from nofluke.pipeline.stages import plan as plan_stage
-from nofluke.pipeline.stages import run_stage
 from nofluke.pipeline.stages.train import train_all
 from nofluke.pipeline.summary import show_study
 from nofluke.plan.planner import StudyPlan, specs_of

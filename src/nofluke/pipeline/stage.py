@@ -1,11 +1,36 @@
-"""`nofluke stage`: one stage, as `dvc repro` calls it."""
+"""Run one stage: for `nofluke run`, or as `dvc repro` calls it."""
 
 from nofluke.config.params import read_params
+from nofluke.console import say
 from nofluke.pipeline.exclusive import exclusive
-from nofluke.pipeline.stages import run_stage
-from nofluke.plan.specs import DataSpec, EvaluateSpec, ReportSpec, TrackSpec, TrainSpec
+from nofluke.plan.specs import DataSpec, EvaluateSpec, ReportSpec, StageSpec, TrackSpec, TrainSpec
 
 _SPECS = {spec.stage: spec for spec in (DataSpec, TrainSpec, EvaluateSpec, ReportSpec, TrackSpec)}
+
+
+def run_stage(spec: StageSpec) -> None:
+    """Each stage is imported when it runs, so that none pays for another's libraries."""
+    match spec:
+        case DataSpec():
+            from nofluke.pipeline.stages import data
+
+            data.run(spec)
+        case TrainSpec():
+            from nofluke.pipeline.stages import train
+
+            train.run(spec)
+        case EvaluateSpec():
+            from nofluke.pipeline.stages import evaluate
+
+            evaluate.run(spec)
+        case TrackSpec():
+            from nofluke.pipeline.stages import track
+
+            track.run(spec)
+        case ReportSpec():
+            from nofluke.pipeline.stages import report
+
+            report.run(spec)
 
 
 def run_for_dvc(kind: str, name: str) -> None:
@@ -19,8 +44,27 @@ def run_for_dvc(kind: str, name: str) -> None:
 
             write_plan(read_params())
         else:
+            from nofluke.pipeline.storage.outputs import outputs_of
+            from nofluke.pipeline.storage.ownership import refuse_foreign
+
+            spec = _SPECS[kind].read(name)
+            refuse_foreign(outputs_of(spec))
             if kind == "track":  # a study's last stage
                 from nofluke.pipeline.summary import show_study
 
                 show_study(name)
-            run_stage(_SPECS[kind].read(name))
+            (_train_or_restore if kind == "train" else run_stage)(spec)
+
+
+def _train_or_restore(spec: StageSpec) -> None:
+    """DVC keeps no run cache for outputs that it may not delete, so this stage keeps that up itself."""
+    from nofluke.pipeline.dvc import open_pipeline
+
+    with open_pipeline(within_stage=True) as pipeline:
+        forced = pipeline.is_current(spec.address)
+        if not forced and pipeline.restore(spec.address):
+            say(f"Restored '{spec.address}' from the run cache", "dim")
+            return
+    run_stage(spec)
+    with open_pipeline(within_stage=True) as pipeline:
+        pipeline.commit(spec.address)

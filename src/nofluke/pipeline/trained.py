@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 
 from nofluke.config import imports
-from nofluke.config.params import Params, read_params
+from nofluke.config.params import read_params
 from nofluke.data.rows import Array, Rows
 from nofluke.errors import UserError, unknown
+from nofluke.pipeline.staleness import why_weights_are_stale
 from nofluke.pipeline.storage.datasets import Dataset, attach
 from nofluke.pipeline.storage.files import DATA
 from nofluke.pipeline.storage.results import read_results
 from nofluke.pipeline.storage.runs import Run, run_folder
 from nofluke.pipeline.workers.work_items import PreprocessedModel, WorkItem
-from nofluke.plan.catalog import build_task
 from nofluke.plan.sources import Sources
 from nofluke.plan.variants import resolve_task, resolve_variant
 from nofluke.training.learner import Fitted
-
-_HOW_IT_RAN: Any = {"code": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,14 @@ class TrainedVariant:
         name = params.variants[variant].study
         self.run, self.dataset = Run(run_folder(name, variant)), Dataset(DATA / name)
         self.study, self.metadata = read_results(name).study, self.dataset.metadata
-        if changed := self._changed(params):
+        study, scored = params.studies[name], self.study.variants.get(variant)
+        task, data_config = resolve_task(study.data, study)
+        planned = resolve_variant(variant, params.variants[variant], study, task, Sources())
+        if changed := why_weights_are_stale(
+            self.run, planned, data_config, self.dataset, scored.fingerprint if scored else None
+        ):
             raise UserError(f"{changed} changed after {variant} was trained: `nofluke run {name}` brings it up to date")
-        self.result, self.task = self.study.variants[variant], build_task(self.dataset.about.data_config)
+        self.result, self.task = self.study.variants[variant], task
 
     def replicate(self, replicate: int) -> TrainedReplicate:
         if not 0 <= replicate < self.study.replicates:
@@ -65,19 +68,3 @@ class TrainedVariant:
             )
             fitted = model.learner.restore(model.job, [self.run.arrays(trial, replicate, "weights")])
         return TrainedReplicate(model, fitted)
-
-    def _changed(self, params: Params) -> str | None:
-        """A newer nofluke or library is no reason: stored weights open in every later release."""
-        spec = self.run.about.spec
-        study, scored = params.studies[spec.study], self.study.variants.get(spec.name)
-        if edited := spec.code.model_copy(update={"package": {}, "versions": {}}).changes():
-            return ", ".join(edited)
-        planned = resolve_variant(spec.name, params.variants[spec.name], study, Sources())
-        if planned.model_dump(exclude=_HOW_IT_RAN) != spec.model_dump(exclude=_HOW_IT_RAN):
-            return "its params"
-        if (
-            resolve_task(study.data, study)[1] != self.dataset.about.data_config
-            or self.dataset.about.digests != self.run.about.data
-        ):
-            return "its data"
-        return None if scored and scored.fingerprint == self.run.about.fingerprint else "its results"

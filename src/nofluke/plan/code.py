@@ -1,52 +1,94 @@
-"""The files and library versions that a stage spec was planned with."""
+"""The files and library versions that a stage was planned with, and how files are hashed."""
 
+import ast
 import hashlib
+import os
+from collections.abc import Iterator
+from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
+from typing import Any
 
-from nofluke.config.imports import PACKAGE
 from nofluke.config.settings import Settings
 from nofluke.errors import UserError
 
-_TEXT = {".py", ".csv", ".tsv", ".txt", ".json", ".html", ".md", ".tex"}
+# The syntax hash of each source that this process has parsed, by its content hash. Workers start with a copy.
+SYNTAX_HASHES: dict[str, str] = {}
 
 
 class Code(Settings):
-    package: dict[str, str]  # nofluke's files and their hashes
-    project: dict[str, str]  # the user's
+    package: dict[str, str]  # nofluke's files and their syntax hashes
+    project: dict[str, str]  # the user's files and their content hashes; a folder's name ends in a slash
     versions: dict[str, str]
-
-    def changes(self) -> list[str]:
-        """What is no longer as it was when it was fingerprinted."""
-        hashes = {PACKAGE / name: hashed for name, hashed in self.package.items()}
-        hashes |= {Path(name): hashed for name, hashed in self.project.items()}
-        edited = [str(path) for path, was in hashes.items() if not path.is_file() or file_hash(path) != was]
-        return edited + [
-            f"{name} ({installed_version(name)}, not {version})"
-            for name, version in self.versions.items()
-            if installed_version(name) != version
-        ]
 
     def import_torch(self) -> None:
         """If the code uses it at all. A function that imported it only when called would find it unseeded."""
         if "torch" in self.versions:
             import_module("torch")
 
-    def verify(self) -> None:
-        """DVC hashes a stage's dependencies only after it ends, so each stage checks at both ends."""
-        if changes := self.changes():
-            raise UserError(
-                f"changed since the plan was made: {', '.join(changes)}. "
-                "Nothing was saved from it; `nofluke run` plans afresh."
-            )
 
-
-def file_hash(path: Path) -> str:
-    """The same for a text file whatever its line endings."""
+def content_hash(path: Path) -> str:
+    """Of a folder, its files' names. Of a text file, the same whatever its line endings."""
+    if path.is_dir():
+        return short_hash("\n".join(each.relative_to(path).as_posix() for each in contents_of(path)).encode())
     content = path.read_bytes()
-    if path.suffix.lower() in _TEXT:
-        content = content.replace(b"\r\n", b"\n")
+    return short_hash(content if b"\0" in content[:8000] else content.replace(b"\r\n", b"\n"))  # git's test for text
+
+
+def syntax_hash(path: Path) -> str:
+    """The same whatever the comments, docstrings, formatting and imports for types."""
+    content = content_hash(path)
+    if content not in SYNTAX_HASHES:
+        SYNTAX_HASHES[content] = short_hash(repr(_plain(parse(path))).encode()) if path.suffix == ".py" else content
+    return SYNTAX_HASHES[content]
+
+
+def short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def contents_of(folder: Path) -> Iterator[Path]:
+    """Its files, and the folders that are linked into it, in a fixed order."""
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        inner = [Path(parent, name) for name in sorted(folders) if name not in ("__pycache__", ".git")]
+        inner = [each for each in inner if os.path.realpath(each) not in visited]
+        folders[:] = [each.name for each in inner]
+        yield from (each for each in inner if each.is_symlink())
+        yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file() and name != ".DS_Store")
+
+
+def parse(path: Path) -> ast.Module:
+    try:
+        return _parse(path.read_bytes())
+    except SyntaxError as error:
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}") from None
+
+
+@cache
+def _parse(source: bytes) -> ast.Module:
+    return ast.parse(source)
+
+
+def has_no_effect(node: object) -> bool:
+    """A docstring, or a block that only a type checker runs."""
+    match node:
+        case ast.Expr(value=ast.Constant(value=str())):
+            return True
+        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"), orelse=[]):
+            return True
+    return False
+
+
+def _plain(node: Any) -> Any:
+    """Empty fields are left out, since each version of Python adds some."""
+    if isinstance(node, list):
+        return [_plain(each) for each in node if not has_no_effect(each)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = [(name, _plain(value)) for name, value in ast.iter_fields(node)]
+    return type(node).__name__, [(name, value) for name, value in fields if value is not None and value != []]
 
 
 def installed_version(distribution: str) -> str:

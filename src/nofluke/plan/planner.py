@@ -49,14 +49,14 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
     with located(f"{where}.data"):
         task, config = resolve_task(study.data, study)
         task_code = [type(task).__module__, *task.imports()]
-        code = sources.fingerprint([*task_code, "nofluke.pipeline.stages.data:run"], [*task.files(), *study.files])
+        code = sources.fingerprint([*task_code, "nofluke.pipeline.stages.data"], [*task.files(), *study.files])
     data = DataSpec(name=name, data_config=config, code=code)
     with located(f"{where}.training"):
         Training.model_validate(study.training)
     with located(f"{where}.metrics"):
         scorer = Scorer(task, study.metrics)
 
-    train = [resolve_variant(each, variant, study, sources) for each, variant in variants.items()]
+    train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
     entries = {spec.name: _entry(spec, variants[spec.name]) for spec in train}
     metric, references = _check_comparisons(where, study, entries, task, scorer)
     searched = {key for spec in train for key in spec.trials[0].setting}
@@ -77,11 +77,13 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(
-            [*task_code, *scorer.imports, "nofluke.pipeline.stages.evaluate:run"],
-            [*named_files(study.metrics), *study.files],
+            [*task_code, *scorer.imports, "nofluke.pipeline.stages.evaluate"],
+            [*named_files(study.metrics), *task.files(), *study.files],
         ),
     )
-    report_code = sources.fingerprint(["nofluke.pipeline.stages.report:run"], [PACKAGE / "report/page.html"])
+    report_code = sources.fingerprint(
+        ["nofluke.pipeline.stages.report", type(task).__module__], [PACKAGE / "report/page.html"]
+    )
     return StudyPlan(
         data,
         train,

@@ -12,6 +12,7 @@ from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
 from nofluke.data.rows import check_size
+from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
 from nofluke.plan.catalog import MODELS, TASKS, USER_TASK, build_learner, task_class
@@ -38,7 +39,7 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
     return task, DataConfig(task=catalog_name, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
 
 
-def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources) -> TrainSpec:
+def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sources: Sources) -> TrainSpec:
     where = f"variants.{name}"
     catalog_name, learner = _learner(variant, variant.options, where)
     with located(f"{where}.training"):
@@ -58,13 +59,17 @@ def resolve_variant(name: str, variant: Variant, study: Study, sources: Sources)
         if prod(map(len, grid.values())) > MOST_TRIALS:
             raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_TRIALS}")
 
-    trials, imports, files = [], [type(learner).__module__, "nofluke.pipeline.workers.work_items"], [*variant.files]
+    trials, imports, files = [], [type(learner).__module__, "nofluke.pipeline.stages.train"], [*variant.files]
     for values in product(*grid.values()):
         setting = dict(zip(grid, values, strict=True))
-        trial, used, read = _trial(setting, variant, study, f"{where}.{kind}" if setting else where)
+        trial, used, read = _trial(setting, variant, study, task, f"{where}.{kind}" if setting else where)
         trials.append(trial)
         imports += used
         files += read
+    if isinstance(task, TableTask):
+        imports.append("pandas")  # which encodes the columns
+    if sources.fingerprint(imports).project.keys() & sources.fingerprint(task.imports()).project.keys():
+        files += [*task.files(), *study.files]  # the code that they share may read these when it is imported
     return TrainSpec(
         name=name,
         study=variant.study,
@@ -100,7 +105,9 @@ def _qualified(grid: Grid, learner: Learner, training: Training, blocks: tuple[s
     return {full_name(key): values for key, values in grid.items()}
 
 
-def _trial(setting: Block, variant: Variant, study: Study, where: str) -> tuple[Trial, list[str], list[str]]:
+def _trial(
+    setting: Block, variant: Variant, study: Study, task: Task, where: str
+) -> tuple[Trial, list[str], list[str]]:
     """One recipe, with the import paths and the files that it uses."""
     changed: dict[str, Block] = {block: {} for block in _BLOCKS}
     for key, value in setting.items():
@@ -117,7 +124,7 @@ def _trial(setting: Block, variant: Variant, study: Study, where: str) -> tuple[
     with located(f"{where}.training"):
         merged = merge_training(merge_training(study.training, variant.training), changed["training"])
         given = Training.model_validate(merged)
-        learner.check(given, classes=resolve_task(study.data, study)[0].is_classification())
+        learner.check(given, classes=task.is_classification())
         imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
     training = Training.model_validate(given.model_dump(include=learner.uses(given) - PLANNED))
 

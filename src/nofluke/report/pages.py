@@ -11,13 +11,15 @@ from nofluke.report.tables import markdown_text
 from nofluke.stats.results import Results, StudyResult
 
 
-def html(results: Results, pictures: dict[str, bytes]) -> str:
+def html(results: Results, pictures: dict[str, bytes], revision: str) -> str:
+    """`revision` names the result files that it shows."""
     study = results.study
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     return environment.from_string(files("nofluke.report").joinpath("page.html").read_text("utf-8")).render(
         study=study,
+        revision=revision,
         results=results,
         tables=tables,
         direction=words.direction(study),

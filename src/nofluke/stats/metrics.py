@@ -19,12 +19,16 @@ def mse(predicted: Array, target: Array) -> float:
 
 
 def r2(predicted: Array, target: Array) -> float:
-    return 1 - mse(predicted, target) / target.var() if np.ptp(target) else np.nan
+    from sklearn.metrics import r2_score
+
+    return r2_score(target.ravel(), predicted.ravel()) if np.ptp(target) else np.nan
 
 
 def balanced_accuracy(predicted: Array, target: Array) -> float:
-    right = predicted.argmax(-1) == target
-    return float(np.mean([right[target == each].mean() for each in np.unique(target)]))
+    """The mean recall of the classes that are present."""
+    from sklearn.metrics import recall_score
+
+    return recall_score(target.ravel(), predicted.argmax(-1).ravel(), labels=np.unique(target), average="macro")
 
 
 def log_loss(predicted: Array, target: Array) -> float:

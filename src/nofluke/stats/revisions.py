@@ -1,18 +1,21 @@
 """Compare each changed variant with itself at another revision."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from nofluke.config.params import BASELINES
 from nofluke.errors import UserError
 from nofluke.stats.intervals import compare
-from nofluke.stats.results import Comparison, Results
+from nofluke.stats.results import ClaimResult, Comparison, Results, StudyResult
 
 
 def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     """Paired on the replicates that both have. Refuses when the rows or the metric differ."""
     study, was = now.study, base.study
     metric, shared = study.metric, min(study.replicates, was.replicates)
-    if study.data_digests[:shared] != was.data_digests[:shared]:
+    if not _same_rows(now, base, shared):
         raise UserError(f"{study.name}: the data differs from that at {revision}, so the scores cannot be paired")
     if metric != was.metric:
         raise UserError(f"{study.name}: the main metric is {metric}, but at {revision} it was {was.metric}")
@@ -38,6 +41,41 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     return comparisons
 
 
+def _same_rows(now: Results, base: Results, shared: int) -> bool:
+    study, was = now.study, base.study
+    if study.format == was.format:
+        return study.data_digests[:shared] == was.data_digests[:shared]
+    # Format 1 hashed files, not values. The baselines, which are compared next, still show other targets or splits.
+    return (study.task, study.data, study.seed) == (was.task, was.data, was.seed)
+
+
 def _differs(now: Results, base: Results, name: str, shared: int) -> bool:
     ours, theirs = (each.scores[name][now.study.metric][:shared] for each in (now, base))
     return not np.allclose(ours, theirs, rtol=1e-5, atol=0, equal_nan=True)
+
+
+class Loss(NamedTuple):
+    what: str
+    required: bool
+
+
+def losses(was: StudyResult, now: StudyResult | None) -> Iterator[Loss]:
+    """Each variant, claim and requirement that a study no longer has. A claim that says something else is another."""
+    variants, claims = (now.variants, {each.name: each for each in now.claims}) if now else ({}, {})
+    for name, variant in was.variants.items():
+        if name not in variants and not variant.baseline:
+            yield Loss(f"the {'required ' * variant.required}variant {name}", variant.required)
+        elif variant.required and not variants[name].required:
+            yield Loss(f"the `required` of variant {name}", True)
+    for name in was.sweeps.keys() - ({*now.sweeps, *variants} if now else set()):
+        yield Loss(f"the sweep {name}", False)
+    for each in was.claims:
+        if each.name not in claims or _statement(claims[each.name]) != _statement(each):
+            yield Loss(f"the {'required ' * each.claim.required}claim {each.name}", each.claim.required)
+        elif each.claim.required and not claims[each.name].claim.required:
+            yield Loss(f"the `required` of claim {each.name}", True)
+
+
+def _statement(result: ClaimResult) -> tuple[object, ...]:
+    claim = result.claim
+    return claim.variant, claim.relation, claim.against, result.comparison.metric, claim.margin

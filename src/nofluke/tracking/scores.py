@@ -6,6 +6,7 @@ import pandas as pd
 from mlflow import MlflowClient
 
 from nofluke.errors import UserError, unknown
+from nofluke.tracking.schema import safe_to_read
 from nofluke.tracking.store import STORE, reach, reporting_failure, tracking_uri, user_uri
 from nofluke.tracking.sync import all_runs
 
@@ -14,8 +15,8 @@ def experiment_scores(name: str, metric: str, group_by: str, seed: str) -> pd.Da
     """A long table with a row for each run."""
     if not user_uri() and not Path(STORE, "mlflow.db").is_file():
         raise UserError("set MLFLOW_TRACKING_URI to the store that holds the experiment")
-    with reporting_failure("read"):
-        client: MlflowClient = reach(tracking_uri())
+    with reporting_failure("read"), safe_to_read(tracking_uri()) as uri:
+        client: MlflowClient = reach(uri)
         experiment = client.get_experiment_by_name(name)
         names = [] if experiment else [each.name for each in client.search_experiments()]
         runs = list(all_runs(client, experiment.experiment_id))[::-1] if experiment else []

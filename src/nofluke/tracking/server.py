@@ -23,12 +23,11 @@ def runs_link(server: str, experiment: str) -> str:
 @contextmanager
 def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """The server's address, once it answers. Port 0 takes a free one."""
-    with socket.socket() as probe:
-        try:
-            probe.bind((_HOST, port))
-        except OSError as error:
-            raise UserError(f"cannot use port {port}: {error.strerror}") from None
-        port = probe.getsockname()[1]
+    try:
+        with socket.create_server((_HOST, port)) as probe:  # like the server, it may reuse a port that has just closed
+            port = probe.getsockname()[1]
+    except OSError as error:
+        raise UserError(f"cannot use port {port}: {os.strerror(error.errno or 0)}") from None
     # The URI goes by the environment, since a command line would show its password to every user.
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-P", "-m", "mlflow", "server"]

@@ -13,12 +13,12 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from sqlalchemy import URL
 
 from nofluke.errors import TrackingError
-from nofluke.pipeline.storage.files import write_text
+from nofluke.tracking.schema import require_our_schema, sqlite_uri, upgrade
 
 STORE = Path("mlflow_store")
+_MADE_BY_US = "synced"  # a folder beside every database that nofluke created
 _PATIENCE = 6  # seconds for a server's first answer
 _SECRETS = re.compile(r"://(?:[^:/@]*:)?(.*)@|(?:password|pwd|token|secret)=([^&;]*)", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ def user_uri() -> str | None:
 
 
 def tracking_uri() -> str:
-    return user_uri() or _sqlite(project_root() / STORE / "mlflow.db")
+    return user_uri() or sqlite_uri(project_root() / STORE / "mlflow.db")
 
 
 def artifact_location(experiment: str) -> str | None:
@@ -56,7 +56,8 @@ def connect() -> Iterator[MlflowClient]:
     """One writer at a time."""
     for folder in {STORE, project_root() / STORE}:
         folder.mkdir(exist_ok=True)
-        write_text(folder / ".gitignore", "*\n")
+        if not any(folder.iterdir()):
+            (folder / ".gitignore").write_bytes(b"*\n")
     advice = "The results are saved, and the next run will catch MLflow up."
     with FileLock(project_root() / STORE / "lock"), reporting_failure("write to", advice):
         yield reach(tracking_uri()) if user_uri() else _open_local(project_root() / STORE)
@@ -83,6 +84,7 @@ def _attempt(uri: str) -> Future[MlflowClient]:
 
     def attempt() -> None:
         try:
+            require_our_schema(uri)
             client = MlflowClient(uri)
             client.search_experiments(max_results=1)
             reached.set_result(client)
@@ -99,8 +101,11 @@ def _open_local(folder: Path) -> MlflowClient:
     database = folder / "mlflow.db"
     if not database.is_file():
         _create(database)
+    elif not (folder / _MADE_BY_US).exists():
+        return reach(sqlite_uri(database))
+    upgrade(sqlite_uri(database))
     _follow_move(database, (folder / "artifacts").as_uri())
-    return MlflowClient(_sqlite(database))
+    return MlflowClient(sqlite_uri(database))
 
 
 def _create(database: Path) -> None:
@@ -110,7 +115,8 @@ def _create(database: Path) -> None:
     draft = database.with_suffix(".draft")
     for leftover in database.parent.glob("*.draft*"):
         leftover.unlink()
-    SqlAlchemyStore(_sqlite(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
+    SqlAlchemyStore(sqlite_uri(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
+    (database.parent / _MADE_BY_US).mkdir(exist_ok=True)
     draft.replace(database)
 
 
@@ -123,7 +129,3 @@ def _follow_move(database: Path, artifacts: str) -> None:
             return
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (was, artifacts))
-
-
-def _sqlite(database: Path) -> str:
-    return URL.create("sqlite", database=database.as_posix()).render_as_string()

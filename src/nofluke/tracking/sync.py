@@ -2,100 +2,116 @@
 
 import hashlib
 import json
-import os
 import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Param, Run
 
-from nofluke.pipeline.storage.files import REPORTS, RESULTS, digest
-from nofluke.pipeline.storage.git import commit_of, git
-from nofluke.pipeline.storage.timings import recorded_seconds
 from nofluke.report import words
 from nofluke.stats.results import Results, rounded
 from nofluke.tracking.store import artifact_location, project_root, user_uri
+from nofluke.tracking.tags import NAME, set_tags, written_tags
 
-_KEY, _NAME, _REPORT = "nofluke.key", "nofluke.name", "nofluke.report"
+_KEY, _PROJECT, _VARIANT, _PENDING = "nofluke.key", "nofluke.project", "nofluke.variant", "nofluke.pending"
 
 
-def sync(client: MlflowClient, results: Results) -> str:
-    """Returns the experiment's id."""
+class Origin(NamedTuple):
+    project: str | None  # its id
+    tags: dict[str, str]  # which a run gets when it is made
+    seconds: dict[str, float | None]  # that each variant took to train
+
+
+class Report(NamedTuple):
+    revision: str
+    page: Path | None  # unless the one at hand shows other results
+    plots: Path
+
+
+def sync(client: MlflowClient, results: Results, origin: Origin, report: Report) -> str:
+    """Returns the experiment's id. No run is ever deleted."""
     study = results.study
-    experiment = _experiment(client, study.name)
-    runs = []
-    for run in all_runs(client, experiment):
-        # A store that is not the project's own may hold other projects' studies of the same name.
-        if _KEY not in run.data.tags or (user_uri() and run.data.tags["project"] != project_root().name):
-            continue
-        if run.info.status == "FINISHED":
-            runs.append(run)
-        else:  # left by an interrupted sync
-            client.delete_run(run.info.run_id)
+    mirror = _Mirror(client, _experiment(client, study.name), results, origin)
+    runs = {variant: mirror.run_of(variant) for variant in study.variants}
+    link = _report_tags(client, runs[study.references[0]], report)
     # What a temporary DVC experiment finds does not replace the workspace's results.
     in_workspace = project_root() == Path.cwd().resolve()
-    mirror, current = _Mirror(client, experiment, results), set()
-    for variant in study.variants:
-        run_id = mirror.update(variant, [run for run in runs if run.data.tags["variant"] == variant], in_workspace)
-        current.add(run_id)
-    for run in runs if in_workspace else []:
-        if run.info.run_id not in current and run.data.tags["status"] == "current":
-            _tag(client, run, {"status": "superseded", "mlflow.runName": f"old: {run.data.tags[_NAME]}"})
-    return experiment
+    for variant, run in runs.items():
+        if in_workspace or "status" not in written_tags(run):
+            status = "current" if in_workspace else "experiment"
+            own = {"status": status, "mlflow.runName": run.data.tags.get(NAME, variant)}
+            set_tags(client, run, mirror.verdicts(variant) | link | own)
+    current = {run.info.run_id for run in runs.values()}
+    for run in mirror.own_runs if in_workspace else []:
+        if run.info.run_id not in current and (written := written_tags(run)).get("status") == "current":
+            set_tags(
+                client, run, written | {"status": "superseded", "mlflow.runName": f"old: {run.data.tags.get(NAME)}"}
+            )
+    return mirror.experiment
+
+
+def _report_tags(client: MlflowClient, host: Run, report: Report) -> dict[str, str]:
+    """A study's report is stored once, with its reference, and every run links to it."""
+    run_id, folder = host.info.run_id, f"reports/{report.revision}"
+    page = f"{folder}/report.html"
+    if page not in [each.path for each in client.list_artifacts(run_id, folder)]:
+        if not report.page:
+            return {}
+        client.log_artifacts(run_id, str(report.plots), f"{folder}/plots")
+        client.log_artifact(run_id, str(report.page), folder)
+    link = f"#/experiments/{host.info.experiment_id}/runs/{run_id}/artifacts/{page}"
+    return {"report": f"runs:/{run_id}/{page}", "mlflow.note.content": f"[The study's report]({link})"}
 
 
 class _Mirror:
-    def __init__(self, client: MlflowClient, experiment: str, results: Results) -> None:
+    def __init__(self, client: MlflowClient, experiment: str, results: Results, origin: Origin) -> None:
         self.client, self.experiment, self.results, self.study = client, experiment, results, results.study
-        self.report = REPORTS / self.study.name / "report.html"
-        self.report_digest = digest([self.report])
-        commit = commit_of("HEAD")
-        provenance = {
-            "mlflow.source.git.commit": commit,
-            "project": project_root().name,
-            "mlflow.source.name": "nofluke",
-            "git.dirty": commit and str(bool(git("status", "--porcelain", "--untracked-files=no", "."))).lower(),
-            "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
-        } | {f"version.{name}": version for name, version in self.study.versions.items()}
-        self.provenance = {name: value for name, value in provenance.items() if value}
+        self.origin = origin
+        ours = [run for run in all_runs(client, experiment) if _KEY in run.data.tags]
+        # A store that is not the project's own may hold other projects' studies of the same name.
+        self.own_runs = [run for run in ours if not user_uri() or run.data.tags.get(_PROJECT, "") == origin.project]
+        # Format 1 told projects apart by their folders alone, so such a run is taken over only if it is an exact match.
+        self._unclaimed = [
+            run for run in ours if _PROJECT not in run.data.tags and run.data.tags.get("project") == project_root().name
+        ]
 
-    def update(self, variant: str, earlier: list[Run], in_workspace: bool) -> str:
-        """The id of the run that holds the variant's results, which is made if there is none."""
+    def run_of(self, variant: str) -> Run:
+        """The run that holds the variant's results, which is made if there is none."""
         params = self._params(variant)
         scores = rounded({column: each.tolist() for column, each in self.results.scores[variant].items()})
         key = hashlib.sha256(json.dumps([params, scores], sort_keys=True).encode()).hexdigest()[:16]
-        run = next((each for each in earlier if each.data.tags[_KEY] == key), None)
-        if run and not in_workspace:
-            return run.info.run_id
-        if run is None:
-            name = _name(variant, params, earlier)
-            tags = {_KEY: key, _NAME: name, "variant": variant, **self.provenance}
-            run = self.client.create_run(self.experiment, run_name=name, tags=tags)
-            self.client.log_batch(
-                run.info.run_id, list(self._metrics(variant)), [Param(*each) for each in params.items()]
-            )
-            self.client.log_table(
-                run.info.run_id, {"replicate": list(range(self.study.replicates)), **scores}, "scores.json"
-            )
-        if run.data.tags.get(_REPORT) != self.report_digest:
-            self.client.log_artifact(run.info.run_id, str(self.report))
-            self.client.log_artifacts(run.info.run_id, str(RESULTS / self.study.name / "plots"), "plots")
-        verdicts = self._verdicts(variant)
-        for outdated in [
-            tag for tag in run.data.tags if tag.startswith(("verdict.", "claim.")) and tag not in verdicts
-        ]:
-            self.client.delete_tag(run.info.run_id, outdated)
-        status = "current" if in_workspace else "experiment"
-        _tag(
-            self.client,
-            run,
-            verdicts | {"status": status, "mlflow.runName": run.data.tags[_NAME], _REPORT: self.report_digest},
+        same = [each for each in (*self.own_runs, *self._unclaimed) if each.data.tags[_KEY] == key]
+        run = next((each for each in same if _variant_of(each) == variant), None) or self._create(variant, key, params)
+        run_id = run.info.run_id
+        if self.origin.project and _PROJECT not in run.data.tags:
+            self.client.set_tag(run_id, _PROJECT, self.origin.project)
+        if _PENDING in run.data.tags or not run.data.params:  # it is new, or a sync was interrupted
+            self.client.log_batch(run_id, list(self._metrics(variant)), [Param(*each) for each in params.items()])
+            if not self.client.list_artifacts(run_id):
+                self.client.log_table(
+                    run_id, {"replicate": list(range(self.study.replicates)), **scores}, "scores.json"
+                )
+            self.client.set_terminated(run_id)
+            if _PENDING in run.data.tags:
+                self.client.delete_tag(run_id, _PENDING)
+        return run
+
+    def _create(self, variant: str, key: str, params: dict[str, str]) -> Run:
+        name = _name(variant, params, [each for each in self.own_runs if _variant_of(each) == variant])
+        tags = {_KEY: key, NAME: name, _VARIANT: variant, _PROJECT: self.origin.project, _PENDING: "true"}
+        tags |= {
+            "variant": variant,
+            "project": project_root().name,
+            "mlflow.source.name": "nofluke",
+            **self.origin.tags,
+        }
+        tags |= {f"version.{library}": version for library, version in self.study.versions.items()}
+        return self.client.create_run(
+            self.experiment, run_name=name, tags={key: each for key, each in tags.items() if each}
         )
-        if run.info.status != "FINISHED":
-            self.client.set_terminated(run.info.run_id)
-        return run.info.run_id
 
     def _params(self, variant: str) -> dict[str, str]:
         study, own = self.study, self.study.variants[variant]
@@ -116,7 +132,7 @@ class _Mirror:
 
     def _metrics(self, variant: str) -> Iterator[Metric]:
         now, own = int(time.time() * 1000), self.study.variants[variant]
-        seconds = recorded_seconds(own.fingerprint)
+        seconds = self.origin.seconds[variant]
         values = self.study.flat_metrics(variant) | {"parameters": own.parameters, "train_seconds": seconds}
         yield from (Metric(name, value, now, 0) for name, value in values.items() if value is not None)
         if curve := self.results.curves.get(variant):
@@ -124,7 +140,7 @@ class _Mirror:
                 Metric("loss_curve", loss, now, epoch) for epoch, loss in zip(curve.epochs, curve.loss, strict=True)
             )
 
-    def _verdicts(self, variant: str) -> dict[str, str]:
+    def verdicts(self, variant: str) -> dict[str, str]:
         study = self.study
         return (
             {f"verdict.{each.against}": each.verdict for each in study.decisive if each.variant == variant}
@@ -140,11 +156,15 @@ class _Mirror:
         )
 
 
+def _variant_of(run: Run) -> str | None:
+    return run.data.tags.get(_VARIANT) or run.data.tags.get("variant") or run.data.tags.get(NAME, "").partition(" ")[0]
+
+
 def _name(variant: str, params: dict[str, str], earlier: list[Run]) -> str:
     """A rerun is named for what changed since the run that it replaces."""
     if not earlier:
         return variant
-    was = next((run for run in earlier if run.data.tags["status"] == "current"), earlier[0]).data.params
+    was = next((run for run in earlier if written_tags(run).get("status") == "current"), earlier[0]).data.params
     changed = {key: params.get(key, "unset") for key in {**was, **params} if params.get(key) != was.get(key)}
     shown = words.setting(dict(list(changed.items())[:3])) + (", ..." if len(changed) > 3 else "")
     return f"{variant} ({shown[:120] or 'code or data changed'})"
@@ -167,8 +187,3 @@ def all_runs(client: MlflowClient, experiment: str) -> Iterator[Run]:
     while page.token:
         page = client.search_runs([experiment], page_token=page.token)
         yield from page
-
-
-def _tag(client: MlflowClient, run: Run, tags: dict[str, str]) -> None:
-    if changed := [RunTag(name, value) for name, value in tags.items() if run.data.tags.get(name) != value]:
-        client.log_batch(run.info.run_id, tags=changed)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 
 import torch
@@ -16,9 +17,10 @@ from nofluke.training.batches import Batch, Epoch
 from nofluke.training.compiled import CompiledTrainer, Member
 from nofluke.training.learner import COMPILED, History, Job, plain_loop
 from nofluke.training.loop import Trainer, train
+from nofluke.training.losses import selects_targets
 from nofluke.training.optimizers import learning_rates
 from nofluke.training.plain import PlainTrainer
-from nofluke.training.rehearsal import Rehearsal
+from nofluke.training.rehearsal import Rehearsal, on_any_doubt
 from nofluke.training.trainable import Trainable
 
 Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
@@ -79,6 +81,8 @@ class Group:
         if training.precision == "bfloat16":
             raise CannotCompile("the compiler does not cover bfloat16")
         rows, seeds = self._batch(job.train[place]), job.seeds[place]
+        if rows.scored is not None and selects_targets(training.loss):
+            raise CannotCompile("its loss has no `mask` argument, and so gets another number of targets at each step")
         shapes = (rows.rows, rows.form())
         known = self._rehearsals.setdefault(shapes, [self._earlier[shapes]] if shapes in self._earlier else [])
         new = None if known else self._rehearse(place, rows, known)
@@ -102,17 +106,18 @@ class Group:
         return Member(trainable, seeds, rows, validation, snapshot, rehearsal, first_loss, [key, *snapshot.storages])
 
     def _rehearse(self, place: int, rows: Batch, known: list[Rehearsal]) -> Rehearsal:
+        @on_any_doubt()
         def attempt(warm_up: bool) -> Rehearsal:
-            spare = self._build(place, "cpu")
-            spare.start_training(recordable=True)
+            spare, _ = self._start(place, rows, warm_up)
             return Rehearsal(spare, rows, self._epoch(rows.rows), warm_up, len(self._job.seeds))
 
-        try:
-            rehearsal = attempt(warm_up=False)
-        except CannotCompile:
-            rehearsal = attempt(warm_up=True)
-        known.append(rehearsal)
-        return rehearsal
+        # A first attempt may only have filled a cache of this process, and that must not decide how a replicate trains.
+        for _ in range(2):
+            with suppress(CannotCompile):
+                known.append(attempt(warm_up=False))
+                return known[-1]
+        known.append(attempt(warm_up=True))
+        return known[-1]
 
     def _start(self, place: int, rows: Batch, warm_up: bool) -> tuple[Trainable, float | None]:
         training, seeds, epoch = self._job.training, self._job.seeds[place], self._epoch(rows.rows)

@@ -40,10 +40,12 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
 
 
 class KerasTrainable(Trainable):
+    has_serial_names = True
+
     def __init__(self, model: Any, example: Batch, loss: Loss, training: Training, classes: int, device: str) -> None:
         self._batch: Batch | None = None  # while the model is being called
         if not model.built:
-            model(example.inputs)
+            model(example.inputs, **accepted(model.call, training=False))
         # Numbered, since Keras names layers by how many the process has made.
         self._variables = {f"trained.{n}": each for n, each in enumerate(model.trainable_variables)}
         self._variables |= {f"kept.{n}": each for n, each in enumerate(model.non_trainable_variables)}
@@ -88,12 +90,16 @@ class KerasTrainable(Trainable):
         return [each.value for each in self.model.trainable_variables]
 
     def weights(self) -> Weights:
-        return {name: each.numpy().copy() for name, each in self._variables.items()}
+        buffers = {f"buffer.{n}": each.numpy(force=True).copy() for n, each in enumerate(self.model.buffers())}
+        return {name: each.numpy().copy() for name, each in self._variables.items()} | buffers
 
     def load(self, weights: Weights) -> None:
         with keras.device(self.device):
             for name, variable in self._variables.items():
                 variable.assign(weights[name])
+        for n, buffer in enumerate(self.model.buffers()):  # of PyTorch modules inside it
+            if f"buffer.{n}" in weights:
+                buffer.copy_(torch.tensor(weights[f"buffer.{n}"]))
 
     def _call(self, batch: Batch) -> Any:
         with self._calling(batch):

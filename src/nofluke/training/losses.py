@@ -51,6 +51,10 @@ def loss_for(name: str | None, classes: bool) -> Loss:
     return LOSSES[name]
 
 
+def selects_targets(name: str | None) -> bool:
+    return name is not None and is_import_path(name) and not accepted(load(name), mask=None)
+
+
 def _users_loss(function: Callable[..., Tensor]) -> Loss:
     """`function(predicted, target)` gets the scored targets, or with a `mask` argument whole rows."""
     takes_mask = bool(accepted(function, mask=None))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +15,23 @@ from nofluke.training.batches import Batch
 from nofluke.training.group import Group
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
 from nofluke.training.levenberg_marquardt import fit_least_squares
-from nofluke.training.losses import loss_for
+from nofluke.training.losses import Loss, loss_for
 from nofluke.training.trainable import TorchTrainable, Trainable
 
-_LEAST_SQUARES = "levenberg_marquardt"
+LEAST_SQUARES = "levenberg_marquardt"
 _ONLY_LEAST_SQUARES = {"horizons", "input_noise"}
 _EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "compile", "group"}
 MOST_PARAMETERS = 250_000_000
+
+
+class Recipe(NamedTuple):
+    """What a `Trainable` is made with, besides its model."""
+
+    example: Batch
+    loss: Loss
+    training: Training
+    classes: int
+    device: str
 
 
 class Network(Learner):
@@ -43,8 +53,8 @@ class Network(Learner):
             job: Gives the shapes of a row's inputs and outputs, and the task's metadata.
         """
 
-    def trainable_class(self) -> type[TorchTrainable]:
-        return TorchTrainable
+    def wrap(self, model: Any, job: Job, recipe: Recipe, seed: int) -> Trainable:
+        return TorchTrainable(model, *recipe)
 
     def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
         """With the initial weights of the replicate at that place in the job."""
@@ -53,21 +63,14 @@ class Network(Learner):
             job.train[place].take(np.arange(2) % len(job.train[place])), job.metadata, job.training, device
         )
         loss = loss_for(job.training.loss, bool(job.metadata.classes))
-        recipe = (example, loss, job.training, job.metadata.classes, device)
         seed_libraries(seed)
-        model = self.build(job)
-        if not any(base.__module__.startswith("keras.") for base in type(model).__mro__):
-            return self.trainable_class()(model, *recipe)
-        from nofluke.training.keras_trainable import KerasTrainable, keras_building
-
-        with keras_building(job.training, device, seed):  # again, now that Keras's own settings are known to matter
-            return KerasTrainable(self.build(job), *recipe)
+        return self.wrap(self.build(job), job, Recipe(example, loss, job.training, job.metadata.classes, device), seed)
 
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
             raise UserError(f"`device: cuda` needs a GPU, and PyTorch {torch.__version__} finds none here")
         group = self._group(job)
-        if job.training.optimizer != _LEAST_SQUARES:
+        if job.training.optimizer != LEAST_SQUARES:
             return _fitted(group, group.fit())
         group.trainables = {place: self.trainable(job, place) for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
@@ -80,15 +83,15 @@ class Network(Learner):
         return _fitted(group, History())
 
     def uses(self, training: Training) -> set[str]:
-        if training.optimizer == _LEAST_SQUARES:
+        if training.optimizer == LEAST_SQUARES:
             return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
         return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused
 
     def check(self, training: Training, classes: bool) -> None:
         loss_for(training.loss, classes)
-        if training.optimizer == _LEAST_SQUARES and classes:
-            raise UserError(f"{_LEAST_SQUARES} fits numbers, not classes")
+        if training.optimizer == LEAST_SQUARES and classes:
+            raise UserError(f"{LEAST_SQUARES} fits numbers, not classes")
 
     def group(self, training: Training) -> int:
         return 1024 if training.device == "cuda" else 16
@@ -98,11 +101,6 @@ class Network(Learner):
 
     def _group(self, job: Job) -> Group:
         return Group(job, partial(self.trainable, job), recipe=repr((self, job.training, job.metadata)))
-
-
-def refuse_least_squares(training: Training) -> None:
-    if training.optimizer == _LEAST_SQUARES:
-        raise UserError(f"{_LEAST_SQUARES} is for the built-in PyTorch networks")
 
 
 def check_parameters(count: int) -> None:

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nofluke.compiler.errors import CannotCompile
 from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
+from nofluke.training.batches import real_dtype
 
 
 def learning_rates(training: Training, steps: Array, budget: int) -> Array:
@@ -26,7 +28,10 @@ def make_optimizer(parameters: list[nn.Parameter], training: Training, recordabl
     common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}
     betas = (training.betas[0], training.betas[1])
     if recordable:
-        common |= {"lr": torch.tensor(training.lr, dtype=parameters[0].dtype), "fused": True}
+        parameters = [each for each in parameters if each.requires_grad]
+        if any(map(torch.is_complex, parameters)):
+            raise CannotCompile("the compiler does not cover complex numbers")
+        common |= {"lr": torch.tensor(training.lr, dtype=real_dtype(training)), "fused": True}
     optimizer: torch.optim.Optimizer
     if training.optimizer == "sgd":
         optimizer = torch.optim.SGD(parameters, momentum=training.momentum, **common)

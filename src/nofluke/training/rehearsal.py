@@ -1,6 +1,7 @@
 """Record a replicate's steps on a spare copy of its model, and check each against PyTorch's own result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from nofluke.compiler.program import Program, program_of
 from nofluke.compiler.record.recording import Recording, record
 from nofluke.compiler.record.snapshot import Snapshot, address
 from nofluke.compiler.replay import ReplayMachine
+from nofluke.errors import UserError
 from nofluke.training.batches import Batch, Epoch, real_dtype
 from nofluke.training.trainable import Trainable
 
@@ -25,23 +27,36 @@ def make_machine(states: Sequence[Sequence[Tensor]], program: Program, device: s
     return NativeMachine(states, lanes_for(program, group)) if device == "cpu" else ReplayMachine(states, device)
 
 
+@contextmanager
+def on_any_doubt() -> Iterator[None]:
+    """A real fault in the model will show itself again in the plain loop, at the user's own line."""
+    try:
+        yield
+    except (CannotCompile, UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise CannotCompile(f"recording it failed with: {str(error).strip().partition(chr(10))[0][:120]}") from error
+
+
 class Rehearsal:
-    """With `warm_up`, a first step has been taken by the plain loop, in which a model may set itself up."""
+    """With `warm_up`, the spare has taken the replicate's first step, in which a model may set itself up."""
 
     def __init__(self, spare: Trainable, rows: Batch, epoch: Epoch, warm_up: bool, group: int) -> None:
         self.spare, self.warm_up, self._group = spare, warm_up, group
         self._key = torch.tensor([1, 2], dtype=torch.int32)
+        self._updated = self._have_gradients() if warm_up else None
         size, last = epoch.batch_size, epoch.rows % epoch.batch_size
-        if warm_up:
-            spare.step(rows.take(slice(size)), _RATE)
-        self.main = self._record_step(rows.take(slice(size)))
+        first, second = rows.take(slice(size)), rows.take(torch.arange(rows.rows).flip(0)[:size])
+        self.main = self._record_step(first)
         self.program = program_of(self.main.trace)
-        again = self._record_step(rows.take(torch.arange(rows.rows).flip(0)[:size]))
+        again = self._record_step(second)
         if again.trace != self.main.trace:
             raise CannotCompile("two of its steps ran different operators")
         # One agreement is enough, since rounding now and then puts a value on the other side of a ReLU's kink.
         if not (self._agrees(self.main) or self._agrees(again)):
             raise CannotCompile(_DISAGREES)
+        if not (self._usual_kernels_agree(self.main, first) or self._usual_kernels_agree(again, second)):
+            raise CannotCompile("PyTorch's fused kernels give it other gradients than its simple ones do")
         self.steps = {size: self.main}
         if last:
             self.steps[last] = self._record_step(rows.take(slice(last)))
@@ -56,24 +71,22 @@ class Rehearsal:
         return all(each.applies_to(snapshot) for each in self.steps.values())
 
     def require_fit(self, snapshot: Snapshot) -> None:
-        """The model that the spare was a copy of may still differ in names, but not in its tensors."""
+        """Of the model that the spare is a copy of."""
         own, other = self.main.snapshot, snapshot
+        alike = own.layouts == other.layouts if self.spare.has_serial_names else own.values == other.values
         assumed = [each for recording in self.steps.values() for each in recording.assumed.items()]
-        if own.layouts != other.layouts or not all(torch.equal(other.storages[n - 1], was) for n, was in assumed):
-            raise CannotCompile("two models that were built from the same seed differ")
+        if not alike or not all(torch.equal(other.storages[n - 1], was) for n, was in assumed):
+            raise CannotCompile(f"`{own.difference(other) or 'a tensor'}` differs between two models from one seed")
         if any(address(own.storages[n - 1]) == address(other.storages[n - 1]) for n in self.changed if n):
             raise CannotCompile("it changes a tensor that all replicates share")
 
+    @on_any_doubt()
     def evaluation(self, state: Sequence[Tensor], rows: Batch, probabilities: bool) -> Recording:
         """Record the model's outputs for some rows, given a replicate's state."""
         model = self.spare.model
         if any(type(each).train is not nn.Module.train for each in model.modules()):
             raise CannotCompile("it has a `train` method of its own")
-        before = Snapshot(self.spare)
-        if before.difference(self.main.snapshot) is not None:
-            raise CannotCompile("it changes when it predicts")
-        for storage, values in zip(before.storages, state[1:], strict=True):
-            storage.copy_(values)
+        self._load(state)
         compute = self.spare.predictions if probabilities else self.spare.outputs
         model.eval()
         try:
@@ -91,11 +104,34 @@ class Rehearsal:
         return recording
 
     def _record_step(self, batch: Batch) -> Recording:
-        def step(rate: Tensor, *tensors: Tensor) -> list[Tensor]:
-            loss = self.spare.step(batch.with_tensors(tensors), rate[0])
-            return [loss, *(each.grad for each in self.spare.parameters() if each.grad is not None)]
+        inputs = [torch.tensor([_RATE], dtype=real_dtype(self.spare.training)), *batch.tensors()]
+        recording = self._record(lambda rate, *tensors: self._step(batch.with_tensors(tensors), rate[0]), inputs)
+        self._updated = self._updated or self._have_gradients()
+        if self._have_gradients() != self._updated:
+            raise CannotCompile("it updates some weights in some steps only")
+        return recording
 
-        return self._record(step, [torch.tensor([_RATE], dtype=real_dtype(self.spare.training)), *batch.tensors()])
+    def _step(self, batch: Batch, rate: Tensor | float) -> list[Tensor]:
+        loss = self.spare.step(batch, rate)
+        return [loss, *(each.grad for each in self.spare.parameters() if each.grad is not None)]
+
+    def _have_gradients(self) -> list[bool]:
+        return [each.grad is not None for each in self.spare.parameters()]
+
+    def _usual_kernels_agree(self, recording: Recording, batch: Batch) -> bool:
+        """Take the step again with nothing watching, as the plain loop would. Its random numbers would be others."""
+        if 0 in recording.changed:
+            return True
+        self._load(recording.state_before)
+        outputs = self._step(batch.take(torch.arange(batch.rows)), _RATE)
+        return are_close([each.numpy() for each in outputs], [each.numpy() for each in recording.outputs])
+
+    def _load(self, state: Sequence[Tensor]) -> None:
+        now = Snapshot(self.spare)
+        if now.difference(self.main.snapshot) is not None:
+            raise CannotCompile("it changes when it predicts")
+        for storage, values in zip(now.storages, state[1:], strict=True):
+            storage.copy_(values)
 
     def _record(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Recording:
         return record(function, inputs, self.spare, self._key, self.spare.seed_states)

@@ -1,11 +1,9 @@
 """One replicate's model, with its loss and optimiser. Its `step` defines what training means."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,12 +13,14 @@ from nofluke.errors import UserError
 from nofluke.training.batches import Batch, real_dtype
 from nofluke.training.learner import Weights
 from nofluke.training.losses import Loss
+from nofluke.training.module_state import load_module_state, module_state
 from nofluke.training.optimizers import make_optimizer, set_learning_rate
 
 _VALUES_A_PREDICTION = 2**16  # bounds the memory of predicting
 
 
 class Trainable(ABC):
+    has_serial_names = False  # whether two models from one seed still differ in their Python values
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
 
     def __init__(self, model: Any, loss: Loss, training: Training, classes: int, device: str) -> None:
@@ -87,9 +87,9 @@ class TorchTrainable(Trainable):
         super().__init__(model, loss, training, classes, device)
         if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
             self.evaluate(example, probabilities=False)  # lazy layers take their shapes from a first call
-            model.train()
 
     def start_training(self, recordable: bool) -> None:
+        self.model.train()
         self.optimizer = make_optimizer(list(self.model.parameters()), self.training, recordable)
 
     def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
@@ -114,30 +114,7 @@ class TorchTrainable(Trainable):
         return [each for each in self.model.parameters() if each.requires_grad]
 
     def weights(self) -> Weights:
-        weights = {}
-        for name, value in (*self.model.named_parameters(), *self.model.named_buffers(), *self._attributes()):
-            if isinstance(value, Tensor):
-                value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-            weights[name] = np.array(value)
-        return weights
+        return module_state(self.model)
 
     def load(self, weights: Weights) -> None:
-        for name, stored in weights.items():
-            path, _, attribute = name.rpartition(".")
-            owner, value = self.model.get_submodule(path), torch.tensor(stored)
-            current = getattr(owner, attribute, None)
-            if isinstance(current, nn.Parameter):
-                current.data = value.to(current)
-            elif isinstance(current, Tensor) or value.ndim:
-                setattr(owner, attribute, value.to(self.device))
-            else:
-                setattr(owner, attribute, stored.item())
-
-    def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """What users' modules keep outside their parameters and buffers, such as a flag that they have started."""
-        for path, module in self.model.named_modules():
-            if not type(module).__module__.startswith(("torch.", "nofluke.")):
-                for name, value in vars(module).items():
-                    number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-                    if name != "training" and (number or (type(value) is Tensor and not value.is_sparse)):
-                        yield f"{path}.{name}".removeprefix("."), value
+        load_module_state(self.model, weights, self.device)

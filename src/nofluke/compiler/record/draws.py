@@ -5,12 +5,14 @@ replicate's draws then depend on its key alone, on any machine.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.record.snapshot import whole_storage
 
 # Multipliers with low bias, from Chris Wellons's hash prospector.
@@ -24,6 +26,30 @@ class Draws:
     def __init__(self, key: Tensor) -> None:
         self._key, self._drawn = key, 0
         self._salts: Tensor | None = None
+        self._first_state = self._latest_state = torch.get_rng_state()
+        self._counters = {_identity(self._first_state): 0}
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Around each random operator. PyTorch's generator is moved on too, and its state stands for the counter.
+
+        Code that winds the generator back, as checkpointing does, then gets the same numbers again.
+        """
+        state = torch.get_rng_state()
+        if _identity(state) not in self._counters:
+            raise CannotCompile("it sets PyTorch's random seed")
+        self._drawn = self._counters[_identity(state)]
+        yield
+        torch.set_rng_state(state)
+        torch.rand(())
+        if _identity(state := torch.get_rng_state()) not in self._counters:
+            self._counters[_identity(state)], self._latest_state = self._drawn, state
+
+    def finish(self) -> None:
+        """Leave PyTorch's generator as it was."""
+        if not torch.equal(torch.get_rng_state(), self._latest_state):
+            raise CannotCompile("it sets PyTorch's random seed")
+        torch.set_rng_state(self._first_state)
 
     def bits(self, like: Tensor) -> Tensor:
         if self._salts is None:
@@ -46,6 +72,10 @@ class Draws:
         if isinstance(p, Tensor) or p == 1:
             return self.uniform(like) < p
         return self.bits(like) < int(p * 2**32) - 2**31
+
+
+def _identity(state: Tensor) -> bytes:
+    return state.numpy().tobytes()
 
 
 def _mix(x: Tensor) -> Tensor:

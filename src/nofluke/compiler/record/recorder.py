@@ -34,13 +34,14 @@ class Recorder(DispatchMode):
         self.read: set[int] = set()  # storages whose values reached Python
         self.written: set[int] = set()
         self.used_own_generator = False
+        self.refusal: CannotCompile | None = None
+        self.draws = Draws(key)
         self._numbers: dict[int, int] = {}  # by address, as are the next two
         self._varying: set[int] = set()
         self._made: set[int] = set()
         self._alive: list[object] = []  # so that no address is used twice
         self._bytes = 0
         self._decomposing: list[Operator] = []
-        self._draws, self._generator_state = Draws(key), torch.get_rng_state()
         for tensor in (*state, *inputs):
             self._varying.add(address(tensor))
             self._add_storage(tensor, None)
@@ -60,7 +61,13 @@ class Recorder(DispatchMode):
             self.read.add(self._numbers[address(tensor)])
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        try:
+            return self._dispatch(func, func.overloadpacket.__name__, args, kwargs or {})
+        except CannotCompile as refusal:
+            self.refusal = self.refusal or refusal  # the model's code may catch it, or wrap it in another
+            raise
+
+    def _dispatch(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if name == "_efficientzerotensor":  # which has no memory
             func, name = torch.ops.aten.zeros.default, "zeros"
         if name == "lift_fresh":
@@ -75,6 +82,8 @@ class Recorder(DispatchMode):
 
         tensors = list(_tensors((*args, *kwargs.values())))
         written = list(_tensors([*(args[n] for n in written_positions(func)), kwargs.get("out")]))
+        if name == "native_batch_norm" and args[5]:  # in training; its schema leaves out the running statistics
+            written = list(_tensors(args[3:5]))
         if any(address(each) not in self._made and address(each) not in self._varying for each in written):
             raise CannotCompile("it changes a tensor that is no part of the model")
         if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._varying for each in tensors):
@@ -134,16 +143,14 @@ class Recorder(DispatchMode):
     def _draw(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if name not in DISTRIBUTIONS:
             raise CannotCompile(f"the compiler does not cover the random operator `{name}`")
-        if not torch.equal(torch.get_rng_state(), self._generator_state):
-            raise CannotCompile("it sets PyTorch's random seed")
         self.used_own_generator |= kwargs.get("generator") is not None
-        result = args[0]
-        if not name.endswith("_"):
-            result = func(*args, **kwargs).zero_()  # for its shape and type
-            torch.set_rng_state(self._generator_state)
-            self._keep(result)
-        with self:
-            return result.copy_(DISTRIBUTIONS[name](self._draws, result, *args))
+        with self.draws.drawing():
+            result = args[0]
+            if not name.endswith("_"):
+                result = func(*args, **kwargs).zero_()  # for its shape and type
+                self._keep(result)
+            with self:
+                return result.copy_(DISTRIBUTIONS[name](self.draws, result, *args))
 
     def _described(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -169,12 +176,14 @@ class Recorder(DispatchMode):
             raise CannotCompile("a step is too large to gain from compiling")
 
 
-def reading(method: Callable[..., Any], recorder: Recorder) -> Callable[..., Any]:
-    """Wrap a method of tensors that hands their values to Python without dispatching an operator."""
+def reading(function: Callable[..., Any], position: int, recorder: Recorder) -> Callable[..., Any]:
+    """Wrap a function that reads the values of one of its arguments without dispatching an operator."""
 
-    def read(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        recorder.note_read(tensor)
-        return method(tensor, *args, **kwargs)
+    def read(*args: Any, **kwargs: Any) -> Any:
+        for each in (*args[position : position + 1], *kwargs.values()):
+            if isinstance(each, Tensor):
+                recorder.note_read(each)
+        return function(*args, **kwargs)
 
     return read
 

@@ -18,7 +18,8 @@ from nofluke.compiler.record.recorder import Recorder, reading
 from nofluke.compiler.record.snapshot import Snapshot, address
 from nofluke.compiler.trace import Trace, storages_in
 
-_READING_METHODS = ("numpy", "tolist", "__dlpack__", "data_ptr")
+# `torch.tensor([x, y])` and indexing by a list of tensors use the conversions.
+_READING_METHODS = ("numpy", "tolist", "__dlpack__", "data_ptr", "__float__", "__int__", "__index__", "__bool__")
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,13 @@ def record(
     recorder = Recorder(state, inputs, key)
     homes = [each.detach() for each in before.tensors]
     seeds = {recorder.reference(each).storage for each in seed_states}
-    with _simple_kernels(), ExitStack() as patches:
-        for name in _READING_METHODS:
-            patches.enter_context(patch.object(Tensor, name, reading(getattr(Tensor, name), recorder)))
-        patches.enter_context(patch.object(torch.nn.functional, "one_hot", _one_hot))
-        with recorder:
+    try:
+        with _simple_kernels(), _watching_reads(recorder), recorder:
             outputs = [each.detach() for each in function(*inputs)]
+    finally:
+        if recorder.refusal:
+            raise recorder.refusal
+    recorder.draws.finish()
 
     after = Snapshot(root)
     if (attribute := before.difference(after)) is not None:
@@ -105,6 +107,16 @@ def _sources(trace: Trace, storages: set[int]) -> set[int]:
     return found
 
 
+@contextmanager
+def _watching_reads(recorder: Recorder) -> Iterator[None]:
+    readers: list[tuple[Any, str, int]] = [(Tensor, name, 0) for name in _READING_METHODS]
+    with ExitStack() as patches:
+        for owner, name, position in (*readers, (Tensor, "tensor_split", 1), (torch, "tensor_split", 1)):
+            patches.enter_context(patch.object(owner, name, reading(getattr(owner, name), position, recorder)))
+        patches.enter_context(patch.object(torch.nn.functional, "one_hot", _one_hot))
+        yield
+
+
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """PyTorch's own reads the values, to check their range. A compiled scatter checks that by itself."""
     count = num_classes if num_classes > 0 else int(tensor.max()) + 1
@@ -116,7 +128,6 @@ def _generator_states() -> dict[str, Any]:
     return {
         "random": random.getstate(),
         "numpy.random": (numpy_state[1].tobytes(), *numpy_state[2:]),
-        "torch": torch.get_rng_state().numpy().tobytes(),
     }
 
 
@@ -129,7 +140,7 @@ def _simple_kernels() -> Iterator[None]:
     torch.backends.mha.set_fastpath_enabled(False)
     torch.distributions.Distribution.set_default_validate_args(False)  # which would read every argument
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
             yield
     finally:
         torch.backends.mkldnn.enabled = mkldnn

@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from nofluke.compiler.errors import CannotCompile
 
 _ATOMS = {type(None), bool, int, str, bytes, range, torch.dtype, torch.device, torch.Size}
 _INSTALLED = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
-_IGNORED = (BuiltinFunctionType, CodeType, logging.Logger)
+_IGNORED = (BuiltinFunctionType, CodeType, logging.Logger, RemovableHandle)
 
 Children = list[tuple[str, Any]]
 
@@ -69,7 +70,7 @@ class Snapshot:
     def _open(self, name: str, value: Any) -> tuple[Any, Children]:
         if isinstance(value, Tensor):
             hooks = [each for each in gc.get_referents(value) if isinstance(each, dict) and each]
-            return self._add_tensor(name, value), [(name, each) for each in hooks]
+            return self._add_tensor(name, value), [(f"{name}'s hooks", each) for each in hooks]
         if isinstance(value, dict):
             return _open_mapping(name, value)
         if isinstance(value, list | set | frozenset):
@@ -102,7 +103,8 @@ def whole_storage(tensor: Tensor) -> Tensor:
 
 def _open_mapping(name: str, mapping: dict[Any, Any]) -> tuple[Any, Children]:
     children = [(key if type(key) is str else name, each) for key, each in dict.items(mapping)]
-    return None, [(name, key) for key in mapping if type(key) is not str] + children
+    keys = [] if "hooks" in name else [key for key in mapping if type(key) is not str]  # a hook's is a serial number
+    return None, [(name, key) for key in keys] + children
 
 
 def _open_code(name: str, code: Any) -> tuple[Any, Children]:
@@ -114,7 +116,7 @@ def _open_code(name: str, code: Any) -> tuple[Any, Children]:
             children += [(key, code.__globals__[key]) for key in _names(code.__code__) if key in code.__globals__]
         return code.__code__, children
     if not _is_users(code.__module__ if isinstance(code, type) else code.__name__):
-        return code, []
+        return repr(code), []
     members = [(key, each) for key, each in vars(code).items() if key[:2] != "__" or isinstance(each, FunctionType)]
     return code.__name__, [*members, (name, getattr(code, "__bases__", ()))]
 

@@ -4,12 +4,12 @@ import csv
 import io
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
+import clevercsv
 import pandas as pd
 
 from nofluke.data.tables.layout import Line, find_table
@@ -20,7 +20,7 @@ MOST_CELLS = 20_000_000
 MOST_COLUMNS = 2_000
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_DELIMITERS = ("\t", ";", ",", "|", " ")  # in order of preference: a comma may also be a decimal mark
+_DELIMITERS = ["\t", ";", ",", "|", " "]
 _SAMPLE = 200
 
 
@@ -111,9 +111,8 @@ def _delimited(path: Path) -> tuple[list[Line], str]:
     if decoded is None or "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook, or named .parquet")
     head = "".join(line for line in islice(io.StringIO(text[: 2**20], None), _SAMPLE) if not line.startswith("# "))
-    delimiter = max(_DELIMITERS, key=lambda each: _regularity(head, each))
-    if not _regularity(head, delimiter):
-        delimiter = ";" if re.search(r"\d,\d", head) else ","  # a single column
+    dialect = clevercsv.Detector().detect(head, delimiters=_DELIMITERS)
+    delimiter = (dialect and dialect.delimiter) or (";" if re.search(r"\d,\d", head) else ",")  # or a single column
     _check_size(path, "cells", text.count(delimiter) if delimiter != " " else len(text) // 16, MOST_CELLS)
     try:
         return list(_lines(text, delimiter)), delimiter
@@ -128,14 +127,3 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
     aligned = (line.expandtabs().strip() + "\n" for line in lines)
     reader = csv.reader(aligned if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True)
     return ((reader.line_num, cells) for cells in reader)
-
-
-def _regularity(head: str, delimiter: str) -> float:
-    """The share of lines that a delimiter cuts into the same number of cells, if that is most of them."""
-    try:
-        widths = Counter(len(cells) for _, cells in _lines(head, delimiter) if any(cells))
-    except csv.Error:
-        return 0
-    width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-    # Spaces are also found inside cells and in titles, so they must do clearly better.
-    return count / widths.total() * (0.7 if delimiter == " " else 1) if width > 1 else 0

@@ -5,6 +5,8 @@ import numpy as np
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.pipeline.evaluator import Evaluator
+from nofluke.pipeline.observation import observed
+from nofluke.pipeline.staleness import require_unchanged, why_run_is_stale
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import DATA, FORMAT
 from nofluke.pipeline.storage.results import write_results
@@ -23,9 +25,10 @@ _CURVE_POINTS = 100
 
 
 def run(spec: EvaluateSpec) -> None:
-    spec.code.verify()
-    results = _Evaluation(spec).results()
-    spec.code.verify()
+    require_unchanged(spec.code)
+    with observed(spec.code, f"the scoring of {spec.name}", f"studies.{spec.name}"):
+        results = _Evaluation(spec).results()
+    require_unchanged(spec.code)
     write_results(results)
 
 
@@ -83,8 +86,7 @@ class _Evaluation:
 
     def _current_run(self, name: str) -> Run:
         found = Run(run_folder(self.spec.name, name))
-        trained = (found.about.fingerprint, found.about.data)
-        if trained != (self.spec.variants[name].fingerprint, self.dataset.about.digests):
+        if why_run_is_stale(found, self.spec.variants[name].fingerprint, self.dataset):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")
         return found
 

@@ -6,9 +6,11 @@ from functools import cache
 import matplotlib.style
 import numpy as np
 
+from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.files import DATA, REPORTS, RESULTS, publish, replacing, write_text
-from nofluke.pipeline.storage.results import read_results
+from nofluke.pipeline.storage.files import DATA, REPORTS, RESULTS, write_text
+from nofluke.pipeline.storage.ownership import write_output, writing
+from nofluke.pipeline.storage.results import read_results, results_digest
 from nofluke.pipeline.storage.runs import Run, run_folder
 from nofluke.plan.catalog import build_task
 from nofluke.plan.specs import ReportSpec
@@ -25,14 +27,14 @@ _FIGURES = {"last_digit": last_digit.figures, "roots": roots.figures, "waves": w
 
 
 def run(spec: ReportSpec) -> None:
-    spec.code.verify()
+    require_unchanged(spec.code)
     results = read_results(spec.name)
     artifacts = _artifacts(results.study)
     own_figures = _FIGURES.get(results.study.task, predictions.figures)
     pictures = {}
     with (
-        replacing(REPORTS / spec.name) as report,
-        replacing(RESULTS / spec.name / "plots") as plots,
+        writing(REPORTS / spec.name) as report,
+        writing(RESULTS / spec.name / "plots") as plots,
         matplotlib.style.context(["default", STYLE]),  # not the user's own matplotlibrc
         warnings.catch_warnings(),
         np.errstate(all="ignore"),
@@ -45,10 +47,10 @@ def run(spec: ReportSpec) -> None:
                 figure.savefig(plots / f"{name}.png")
                 figure.savefig(report / f"{name}.svg", metadata={"Date": None})
                 pictures[name] = (report / f"{name}.svg").read_bytes()
-        write_text(report / "report.html", pages.html(results, pictures))
+        write_text(report / "report.html", pages.html(results, pictures, results_digest(spec.name)))
         write_text(report / "table.tex", tables.summary(results.study).latex())
-        spec.code.verify()
-    publish(RESULTS / spec.name / "report.md", pages.markdown(results, pictures))
+        require_unchanged(spec.code)
+    write_output(RESULTS / spec.name / "report.md", pages.markdown(results, pictures))
 
 
 def _artifacts(study: StudyResult) -> Artifacts:

@@ -1,14 +1,40 @@
 """`track@<study>`: bring MLflow into line with the files."""
 
-from nofluke.pipeline.storage.files import publish
-from nofluke.pipeline.storage.results import read_results
+import os
+
+from nofluke.pipeline.storage.dvc_files import project_id
+from nofluke.pipeline.storage.files import REPORTS, RESULTS, digest, publish
+from nofluke.pipeline.storage.git import commit_of, git
+from nofluke.pipeline.storage.results import read_results, results_digest
+from nofluke.pipeline.storage.timings import recorded_seconds
 from nofluke.plan.specs import TrackSpec
 from nofluke.tracking.store import STORE, connect
-from nofluke.tracking.sync import sync
+from nofluke.tracking.sync import Origin, Report, sync
 
 
 def run(spec: TrackSpec) -> None:
-    with connect() as client:
-        sync(client, read_results(spec.name))
+    mirror(spec.name)
     # The stage's output lies in the store's folder, so that deleting the store makes DVC sync again.
     publish(STORE / "synced" / spec.name, spec.evaluation)
+
+
+def mirror(name: str) -> str:
+    """Returns the id of the study's experiment."""
+    results, commit = read_results(name), commit_of("HEAD")
+    tags = {
+        "mlflow.source.git.commit": commit,
+        "git.dirty": commit and str(bool(git("status", "--porcelain", "--untracked-files=no", "."))).lower(),
+        "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
+    }
+    seconds = {variant: recorded_seconds(each.fingerprint) for variant, each in results.study.variants.items()}
+    origin = Origin(project_id(), {key: value for key, value in tags.items() if value}, seconds)
+    with connect() as client:
+        return sync(client, results, origin, _report(name))
+
+
+def _report(name: str) -> Report:
+    """git restores the results but not the page, which may therefore show another revision's."""
+    page, plots = REPORTS / name / "report.html", RESULTS / name / "plots"
+    revision = results_digest(name)
+    shows_these = page.is_file() and f'content="{revision}"' in page.read_text("utf-8")
+    return Report(f"{revision[:8]}{digest(sorted(plots.glob('*.png')))[:4]}", page if shows_these else None, plots)

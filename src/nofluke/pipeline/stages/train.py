@@ -1,18 +1,21 @@
-"""`train@<variant>`: deal the variant's items to workers, and store what comes back."""
+"""`train@<variant>`: deal the variant's work items to workers, and store what comes back."""
 
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import count, groupby, islice
 
 from nofluke.data.rows import Splits
 from nofluke.data.task import Task, sample_replicate
 from nofluke.errors import TrainApart, UserError
+from nofluke.pipeline.observation import observed
+from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset, attach
-from nofluke.pipeline.storage.files import DATA, replacing, write_text
+from nofluke.pipeline.storage.files import DATA, write_text
+from nofluke.pipeline.storage.ownership import writing
 from nofluke.pipeline.storage.runs import Cost, RunRecord, run_folder
 from nofluke.pipeline.storage.timings import record_seconds
 from nofluke.pipeline.workers.cluster import ClusterWorkers
@@ -109,12 +112,13 @@ class _Variant:
         self._outcomes: list[list[Outcome]] = [[] for _ in spec.trials]
         self._verify()
         self._saving = cleanup.enter_context(ExitStack())
-        self._draft = self._saving.enter_context(replacing(run_folder(spec.study, spec.name)))
+        self._draft = self._saving.enter_context(writing(run_folder(spec.study, spec.name)))
         self._draft.mkdir()
 
     def items(self) -> Iterator[WorkItem]:
         for index, trial in enumerate(self.spec.trials):
-            task = build_task(trial.data_config) if trial.data_config else None
+            with self._observed() if trial.data_config else nullcontext():
+                task = build_task(trial.data_config) if trial.data_config else None
             if task and task.imports():
                 self.spec.code.import_torch()
             group: dict[int, Splits] = {}
@@ -128,9 +132,14 @@ class _Variant:
         """Each replicate's: the study's own, or those of the task that a sweep has changed."""
         for k in range(self.spec.replicates):
             if task:
-                yield attach(sample_replicate(task, self.spec.seed, k, self.spec.replicates), task.table())
+                with self._observed():
+                    splits = attach(sample_replicate(task, self.spec.seed, k, self.spec.replicates), task.table())
+                yield splits
             else:
                 yield attach(self.dataset.splits(k), self.dataset.table)
+
+    def _observed(self) -> AbstractContextManager[None]:
+        return observed(self.spec.code, f"the task of {self.spec.name}", f"studies.{self.spec.study}")
 
     def store(self, item: WorkItem, outcome: Outcome) -> bool:
         """Whether that was the last."""
@@ -161,7 +170,7 @@ class _Variant:
         return sum(outcome.seconds for trial in self._outcomes for outcome in trial)
 
     def _verify(self) -> None:
-        self.spec.code.verify()
+        require_unchanged(self.spec.code)
         self.dataset.verify()
 
 

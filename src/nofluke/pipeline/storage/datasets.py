@@ -1,5 +1,7 @@
 """A study's generated data: a file of arrays for each replicate, and any table that they share."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -30,6 +32,7 @@ class Dataset:
         self.folder = folder
         self.about = DataRecord.model_validate(upgraded_data(read_versioned(folder / "about.json")))
         self.metadata = self.about.metadata
+        self._verified: list[tuple[str, int, int]] = []
 
     @classmethod
     def write(
@@ -61,15 +64,18 @@ class Dataset:
 
     @cached_property
     def table(self) -> Any:
-        if not (self.folder / "table.parquet").is_file():
-            return None
-        import pandas as pd
-
-        return pd.read_parquet(self.folder / "table.parquet")
+        table = _read_table(self.folder)
+        return None if table is None else table.to_pandas()
 
     def verify(self) -> None:
-        if _digests(self.folder, len(self.about.digests)) != self.about.digests:
+        """The values are hashed again only if a file has been touched since the last call."""
+        stamps = [(each.name, each.stat().st_size, each.stat().st_ctime_ns) for each in sorted(self.folder.iterdir())]
+        if (
+            stamps != self._verified
+            and _digests(self.folder, len(self.about.digests), self.about.format) != self.about.digests
+        ):
             raise UserError(f"{self.folder} changed after it was generated: `nofluke run` makes it again")
+        self._verified = stamps
 
 
 def attach(splits: Splits, table: Any) -> Splits:
@@ -85,6 +91,44 @@ def _file(folder: Path, replicate: int) -> Path:
     return folder / f"replicate_{replicate}.safetensors"
 
 
-def _digests(folder: Path, replicates: int) -> list[str]:
-    table = [file for file in [folder / "table.parquet"] if file.is_file()]
-    return [digest([_file(folder, replicate), *table]) for replicate in range(replicates)]
+def _read_table(folder: Path) -> Any:
+    if not (folder / "table.parquet").is_file():
+        return None
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(folder / "table.parquet")
+    except pyarrow.ArrowException:
+        raise UserError(f"{folder} changed after it was generated: `nofluke run` makes it again") from None
+
+
+def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list[str]:
+    """Of each replicate's values, since a file's bytes also depend on the libraries that wrote it."""
+    if stored_format == 1:
+        table_file = [file for file in [folder / "table.parquet"] if file.is_file()]
+        return [digest([_file(folder, replicate), *table_file]) for replicate in range(replicates)]
+    shared, digests = _table_values(_read_table(folder)), []
+    for replicate in range(replicates):
+        total = shared.copy()
+        with open_arrays(_file(folder, replicate)) as stored:
+            for name in sorted(stored.keys()):
+                values = stored.get_tensor(name)
+                total.update(repr((name, values.dtype.name, values.shape)).encode() + values.tobytes())
+        digests.append(total.hexdigest()[:16])
+    return digests
+
+
+def _table_values(table: Any) -> Any:
+    total = hashlib.sha256()
+    for name in table.column_names if table is not None else []:
+        values = table[name].to_numpy()
+        if values.dtype.kind == "O":
+            content = json.dumps(values.tolist()).encode()
+        elif values.dtype.kind == "M":
+            content = values.astype("datetime64[us]").tobytes()
+        else:
+            content = (
+                np.where(np.isnan(values), np.nan, values).tobytes() if values.dtype.kind == "f" else values.tobytes()
+            )
+        total.update(json.dumps(name).encode() + content)
+    return total

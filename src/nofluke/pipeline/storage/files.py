@@ -26,17 +26,13 @@ SCRATCH = Path(".dvc/tmp/nofluke")  # neither an output nor in git
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """A path to write a file or a folder at, which becomes `target` once all of it is there."""
+def drafting(target: Path) -> Iterator[Path]:
+    """A scratch path to write a file or a folder at, before it is moved to `target`."""
     draft = SCRATCH / "drafts" / "+".join(target.parts)
     remove(draft)
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_dir():
-            remove(target)
-        shutil.move(draft, target)
     finally:
         remove(draft)
 
@@ -53,8 +49,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def publish(target: Path, text: str) -> None:
-    with replacing(target) as draft:
+    """Replace one of nofluke's or DVC's own files at a stroke. Stages write their outputs through `ownership`."""
+    with drafting(target) as draft:
         write_text(draft, text)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft, target)
 
 
 def encode_arrays(arrays: Mapping[str, Array]) -> bytes:

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import METRICS, RESULTS, parse_versioned, publish, replacing, write_text
+from nofluke.pipeline.storage.files import METRICS, RESULTS, parse_versioned, write_text
 from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.migrations import upgraded_study
+from nofluke.pipeline.storage.outputs import RESULT_FILES
+from nofluke.pipeline.storage.ownership import write_output, writing
+from nofluke.plan.code import content_hash, short_hash
 from nofluke.stats.results import VERDICT_COLUMNS, Curve, Results, StudyResult, rounded
 
 
 def write_results(results: Results) -> None:
     study, folder = results.study, RESULTS / results.study.name
-    with replacing(METRICS / study.name) as draft:
+    with writing(METRICS / study.name) as draft:
         draft.mkdir()
         for name in study.variants:
             write_text(draft / f"{name}.json", _json(study.flat_metrics(name)))
@@ -34,10 +37,10 @@ def write_results(results: Results) -> None:
         for name, each in results.curves.items()
         for row in zip(each.epochs, each.loss, each.low, each.high, strict=True)
     ]
-    publish(folder / "scores.csv", _csv(["variant", "replicate", *study.scales], scores))
-    publish(folder / "verdicts.csv", _csv(VERDICT_COLUMNS, verdicts))
-    publish(folder / "curves.csv", _csv(["variant", "epoch", "loss", "low", "high"], curves))
-    publish(folder / "study.json", _json(study.model_dump(exclude_defaults=True)))
+    write_output(folder / "scores.csv", _csv(["variant", "replicate", *study.scales], scores))
+    write_output(folder / "verdicts.csv", _csv(VERDICT_COLUMNS, verdicts))
+    write_output(folder / "curves.csv", _csv(["variant", "epoch", "loss", "low", "high"], curves))
+    write_output(folder / "study.json", _json(study.model_dump(exclude_defaults=True)))
 
 
 def read_results(name: str, project: Path = Path()) -> Results:
@@ -48,9 +51,19 @@ def read_results(name: str, project: Path = Path()) -> Results:
 def committed_results(name: str, revision: str) -> Results | None:
     """None if there is no such revision, or it has no results for that study."""
     folder = f"{commit_of(revision)}:./{RESULTS.as_posix()}/{name}"
-    if git("cat-file", "-e", f"{folder}/study.json") is None:
+    if '"format"' not in (git("show", f"{folder}/study.json") or ""):
         return None
     return _parse(lambda file: git("show", f"{folder}/{file}") or "", f"{RESULTS / name} at {revision}")
+
+
+def committed_studies(revision: str) -> list[str]:
+    listing = git("ls-tree", "-z", "--name-only", f"{commit_of(revision)}", f"{RESULTS.as_posix()}/") or ""
+    return [Path(each).name for each in listing.split("\0") if each]
+
+
+def results_digest(name: str) -> str:
+    """Tells one revision's results from another's."""
+    return short_hash("".join(content_hash(RESULTS / name / each) for each in RESULT_FILES).encode())
 
 
 def _parse(text_of: Callable[[str], str], source: str) -> Results:

@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. Packets carry their rows and the user's source, so no disk is shared."""
+"""Workers on a Dask cluster. Work items carry their rows and the user's source, so no disk is shared."""
 
 import importlib
 import os
@@ -8,9 +8,10 @@ from concurrent.futures import Future
 from contextlib import chdir
 from pathlib import Path
 
-from nofluke.config.imports import user_modules
+from nofluke.config.imports import forget_user_modules, import_root
 from nofluke.console import say
 from nofluke.errors import UserError
+from nofluke.pipeline.staleness import changed_code
 from nofluke.pipeline.workers.local import Workers, work
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem
 from nofluke.plan.code import Code
@@ -33,8 +34,11 @@ class ClusterWorkers(Workers):
             say("The Dask scheduler has no workers yet. Waiting for them.")
 
     def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:
-        sources = {name: Path(name).read_bytes() for name in item.spec.code.project}
-        return self._executor.submit(_work_elsewhere, item, sources)
+        files = [Path(name) for name in item.spec.code.project if Path(name).is_file() and not Path(name).is_absolute()]
+        roots = {os.path.relpath(import_root(each.resolve())) for each in files if each.suffix == ".py"}
+        return self._executor.submit(
+            _work_elsewhere, item, {each.as_posix(): each.read_bytes() for each in files}, sorted(roots)
+        )
 
     def progress(self) -> dict[int, float]:
         self.count = max(1, len(self._client.nthreads()))  # workers come and go
@@ -44,7 +48,7 @@ class ClusterWorkers(Workers):
         self._client.close()
 
 
-def _work_elsewhere(item: WorkItem, sources: dict[str, bytes]) -> Outcome:
+def _work_elsewhere(item: WorkItem, sources: dict[str, bytes], roots: list[str]) -> Outcome:
     from distributed import get_worker
 
     worker = get_worker()
@@ -52,20 +56,23 @@ def _work_elsewhere(item: WorkItem, sources: dict[str, bytes]) -> Outcome:
         # Threads would share PyTorch's random state and the working directory.
         raise UserError(f"Dask worker {worker.name} has {worker.state.nthreads} threads: use `--nthreads 1`")
     _refuse_other_versions(item.spec.code, worker.name)
-    path = list(sys.path)
-    with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder, chdir(os.path.realpath(folder)):
-        for name, content in sources.items():
-            Path(name).parent.mkdir(parents=True, exist_ok=True)
-            Path(name).write_bytes(content)
-        importlib.invalidate_caches()
-        try:
-            return work(item)
-        finally:
-            for name in user_modules():  # the next item may bring another version of the same file
-                del sys.modules[name]
-            sys.path[:] = path
+    path, depth = list(sys.path), max((Path(name).parts.count("..") for name in sources), default=0)
+    with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder:
+        project = Path(folder, *["project"] * depth).resolve()  # deep enough that every `..` stays inside
+        project.mkdir(parents=True, exist_ok=True)
+        with chdir(project):
+            for name, content in sources.items():
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
+                Path(name).write_bytes(content)
+            sys.path[:0] = [str(Path(each).resolve()) for each in roots]
+            importlib.invalidate_caches()
+            try:
+                return work(item)
+            finally:
+                forget_user_modules()  # the next item may bring another version of the same file
+                sys.path[:] = path
 
 
 def _refuse_other_versions(code: Code, worker: object) -> None:
-    if changes := code.model_copy(update={"project": {}}).changes():
+    if changes := changed_code(code.model_copy(update={"project": {}})):
         raise UserError(f"Dask worker {worker} differs from this machine in: {', '.join(changes)}")

@@ -1,29 +1,31 @@
 """Worker processes on this machine: one thread each, and none outlives its run."""
 
-import multiprocessing
 import os
 import signal
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from multiprocessing.queues import SimpleQueue
-from pathlib import Path
 from typing import Any
 
+import loky
 import psutil
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from nofluke.config.imports import user_modules
 from nofluke.environment import ALLOCATOR, collect_garbage_rarely
 from nofluke.errors import UserError
+from nofluke.pipeline.observation import observed
 from nofluke.pipeline.processes import exit_with
+from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, train_item
 from nofluke.plan.catalog import build_learner
+from nofluke.plan.code import SYNTAX_HASHES
 
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
 
 
@@ -48,17 +50,18 @@ def cores() -> int:
         if not given.isdecimal() or not int(given):
             raise UserError(f"NOFLUKE_WORKERS should be a whole number above 0, not {given!r}")
         return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return loky.cpu_count()  # which heeds the process's affinity and a container's quota
 
 
 class LocalWorkers(Workers):
     def __init__(self, count: int) -> None:
-        # Spawned on every system, so that all run the same path. Each starts when first needed.
-        context = multiprocessing.get_context("spawn")
-        os.environ.update(ALLOCATOR)
-        self.count = min(count, 61) if sys.platform == "win32" else count  # the most that Windows waits on
+        context = loky.backend.get_context("loky")
+        self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
-        self._executor = ProcessPoolExecutor(self.count, context, _start_worker, (self._reports,))
+        start = (self._reports, os.getpid(), SYNTAX_HASHES)
+        self._executor = loky.ProcessPoolExecutor(
+            self.count, context=context, initializer=_start_worker, initargs=start, env=ALLOCATOR | _ONE_THREAD
+        )
 
     def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:
         return self._executor.submit(_work_and_report, ticket, item)
@@ -72,35 +75,30 @@ class LocalWorkers(Workers):
 
     def close(self) -> None:
         # Whatever still runs is no longer wanted, and an idle worker would spend a second unloading PyTorch.
-        for worker in list((self._executor._processes or {}).values()):
-            worker.kill()
-        self._executor.shutdown(cancel_futures=True)
+        self._executor.shutdown(kill_workers=True)
 
 
 def work(item: WorkItem, progress: Callable[[float], None] = lambda share: None) -> Outcome:
     """Train on one thread, since the number of threads changes rounding."""
-    build_learner(item.spec.learner, item.trial.options)  # imports what is to be limited
-    item.spec.code.verify()
-    item.spec.code.import_torch()
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
-    before = user_modules()
-    with threadpool_limits(1):
-        outcome = train_item(item, progress)
-    imported = {file.resolve() for name, file in user_modules().items() if name not in before}
-    if unseen := imported - {Path(name).resolve() for name in item.spec.code.project}:
-        raise UserError(f"{item.spec.name} imports {min(unseen)} by a hidden route: list it in the variant's `files`")
-    return outcome
+    spec = item.spec
+    require_unchanged(spec.code)
+    spec.code.import_torch()
+    with observed(spec.code, spec.name, f"variants.{spec.name}"):
+        build_learner(spec.learner, item.trial.options)  # imports what is to be limited
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)
+        with threadpool_limits(1):
+            return train_item(item, progress)
 
 
-def _start_worker(reports: Any) -> None:
+def _start_worker(reports: Any, parent: int, syntax_hashes: dict[str, str]) -> None:
     global _reports
     _reports = reports
     collect_garbage_rarely()
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    exit_with(psutil.Process(multiprocessing.parent_process().pid))  # type: ignore[union-attr]
+    SYNTAX_HASHES.update(syntax_hashes)
+    exit_with(psutil.Process(parent))
 
 
 def _work_and_report(ticket: int, item: WorkItem) -> Outcome:

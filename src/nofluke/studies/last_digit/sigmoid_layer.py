@@ -11,8 +11,8 @@ from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
 from nofluke.training.learner import Fitted, Job
-from nofluke.training.network import Network
-from nofluke.training.trainable import TorchTrainable
+from nofluke.training.network import Network, Recipe
+from nofluke.training.trainable import TorchTrainable, Trainable
 
 Encoding = Literal["raw", "scaled", "categorical"]
 _WRONG_TASK = "sigmoid_layer is for the last_digit task"
@@ -35,8 +35,8 @@ class SigmoidLayer(Network):
             raise UserError(_WRONG_TASK)
         return SigmoidNetwork(job.input_shape[0], self.encoding)
 
-    def trainable_class(self) -> type[TorchTrainable]:
-        return _DigitTrainable
+    def wrap(self, model: nn.Module, job: Job, recipe: Recipe, seed: int) -> Trainable:
+        return _DigitTrainable(model, *recipe)
 
     def fit(self, job: Job) -> Fitted:
         one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})

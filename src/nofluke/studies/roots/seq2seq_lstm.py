@@ -5,16 +5,12 @@ from typing import Any
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Width
 from nofluke.errors import UserError
+from nofluke.training.keras_network import AnyNetwork
 from nofluke.training.learner import Job
-from nofluke.training.network import Network, refuse_least_squares
 
 
-class Seq2SeqLSTM(Network):
+class Seq2SeqLSTM(AnyNetwork):
     units: Width = 128
-
-    def check(self, training: Training, classes: bool) -> None:
-        super().check(training, classes)
-        refuse_least_squares(training)
 
     def group(self, training: Training) -> int:
         return super().group(training) if self.units <= 32 or training.device == "cuda" else 1

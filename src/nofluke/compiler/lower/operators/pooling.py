@@ -1,7 +1,8 @@
-"""Pooling over the last two axes. PyTorch runs its 1-D pooling through these too."""
+"""Pooling and resampling over the last two axes. PyTorch runs its 1-D pooling through these too."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -101,14 +102,30 @@ def _avg_pool_backward(grad: View, x: View, *options: Any) -> View:
     return pooling.spread((grad * weights).unsqueeze(-1, 2))
 
 
-def _resample(x: View, sizes: Sequence[int], backward: bool = False) -> View:
-    """Adaptive averaging, as a product with a constant matrix along each axis."""
-    for axis, size in zip(_WINDOW, sizes, strict=True):
-        long, short = (size, x.shape[axis]) if backward else (x.shape[axis], size)
-        matrix = functional.adaptive_avg_pool1d(torch.eye(long, dtype=x.dtype), short)
-        weights = x.graph.constant(matrix.T if backward else matrix)
+def _resample(x: View, matrices: Sequence[torch.Tensor]) -> View:
+    """Multiply each of the last axes by a constant matrix."""
+    for axis, matrix in enumerate(matrices, -len(matrices)):
+        weights = x.graph.constant(matrix.to(x.dtype))
         x = x.graph.contract(x.movedim(axis, -1).unsqueeze(-1), weights, [-2]).squeeze([-2]).movedim(-1, axis)
     return x
+
+
+def _adaptive_averages(x: View, sizes: Sequence[int]) -> list[torch.Tensor]:
+    identities = [torch.eye(n, dtype=x.dtype) for n in x.shape[-2:]]
+    return [functional.adaptive_avg_pool1d(each, size) for each, size in zip(identities, sizes, strict=True)]
+
+
+def _upsample_backward(
+    linear: bool, grad: View, output_size: Sequence[int], input_size: Sequence[int], *options: Any
+) -> View:
+    """Each axis's matrix is what PyTorch's own kernel makes of the identity."""
+    upsample = torch.ops.aten.upsample_linear1d if linear else torch.ops.aten.upsample_nearest1d
+    corners, scales = options[: int(linear)], (*options[int(linear) :], None, None)
+    matrices = [
+        upsample(torch.eye(short, dtype=grad.dtype)[None], [long], *corners, scale)[0].T
+        for short, long, scale in zip(input_size[2:], output_size, scales, strict=False)
+    ]
+    return _resample(grad, matrices)
 
 
 def _even_windows(x: View, sizes: Sequence[int]) -> list[int]:
@@ -125,6 +142,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "avg_pool2d": _avg_pool,
     "avg_pool2d_backward": _avg_pool_backward,
-    "_adaptive_avg_pool2d": _resample,
-    "_adaptive_avg_pool2d_backward": lambda grad, x: _resample(grad, x.shape[-2:], backward=True),
+    "_adaptive_avg_pool2d": lambda x, sizes: _resample(x, _adaptive_averages(x, sizes)),
+    "_adaptive_avg_pool2d_backward": lambda grad, x: _resample(
+        grad, [each.T for each in _adaptive_averages(x, grad.shape[-2:])]
+    ),
+    "upsample_nearest1d_backward": partial(_upsample_backward, False),
+    "upsample_nearest2d_backward": partial(_upsample_backward, False),
+    "upsample_linear1d_backward": partial(_upsample_backward, True),
+    "upsample_bilinear2d_backward": partial(_upsample_backward, True),
 }
