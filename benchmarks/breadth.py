@@ -109,14 +109,9 @@ def many_variants(scratch):
 
 
 def all_cores(scratch):
-    folder, change = project(scratch, "compiling", "waves")
-    params = YAML(typ="safe").load(folder / "params.yaml")
-    brief = params["studies"]["waves"]["training"] | {"epochs": 1, "compile": True}
-    change({"waves_best": {"study": "waves", "model": "linear"}}, training=brief)
-    call(folder, "nofluke run")  # fills the cache of compiled steps
     for cores in (2, 1):
         folder, _ = project(scratch, f"waves_{cores}", "waves")
-        call(folder, "nofluke run", f"run: the waves study, compiled before, on {cores} of the cores", cores=cores)
+        call(folder, "nofluke run", f"run: the waves study, on {cores} of the cores", cores=cores)
     for cores in (2, 1):
         folder, change = project(scratch, f"roots_{cores}", "roots", keep="roots_lstm")
         change(replicates=4)

@@ -4,7 +4,10 @@ import json
 import os
 import re
 from pathlib import Path
+from statistics import geometric_mean
 
+from benchmarks.cases import ORDINARY
+from benchmarks.cases import PUBLISHED as RECIPES
 from nofluke.config.params import read_params
 from nofluke.pipeline.storage.results import read_results
 from nofluke.report import tables, words
@@ -102,16 +105,28 @@ def speed() -> Table:
             for state in ("cold", "warm")
         ]
         for (case, peer), row in found.items()
-        if peer == "plain"
+        if peer == "plain" and case in RECIPES
     ]
     return Table(
         ["Case", "Replicates", "Over plain, cold", "Over plain, warm", "Over JAX, cold", "Over JAX, warm"], rows
     )
 
 
+def ordinary() -> Table:
+    found = [row for row in _json("benchmarks/results.json") if row["case"] in ORDINARY]
+    rows = [
+        [row["case"], *(f"{row[side]['cold_seconds']:.3g}" for side in ("nofluke", "other"))]
+        + [f"{row['cold_ratio']:.3g}×", str(row["nofluke"]["peak_mb"])]
+        for row in found
+    ]
+    mean = geometric_mean(row["cold_ratio"] for row in found)
+    header = ["Model", "nofluke, s", "Plain loop, s", "Ratio", "Our peak MB"]
+    return Table(header, [*rows, ["Geometric mean", "", "", f"{mean:.3g}×", ""]])
+
+
 def seconds() -> Table:
     sides = {}
-    for row in _json("benchmarks/results.json"):
+    for row in (row for row in _json("benchmarks/results.json") if row["case"] in RECIPES):
         sides |= {(row["case"], "nofluke"): row["nofluke"], (row["case"], row["peer"]): row["other"]}
     rows = [
         [
@@ -147,7 +162,7 @@ def breadth() -> Table:
 
 TABLES = {
     each.__name__: each
-    for each in (metrics, verdicts, tuning, claims, best, same_twice, calibration, speed, seconds, breadth)
+    for each in (metrics, verdicts, tuning, claims, best, same_twice, calibration, speed, ordinary, seconds, breadth)
 }
 
 

@@ -1,1 +1,1 @@
-"""Typed params, and the units of work that they resolve to."""
+"""The schema of params.yaml, and the import paths that it may hold."""

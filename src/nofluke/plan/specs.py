@@ -1,4 +1,4 @@
-"""Units of work: everything that one stage's outputs depend on, resolved into one small file."""
+"""Stage specs: everything that one stage's outputs depend on, resolved into one small file."""
 
 import hashlib
 from pathlib import Path

@@ -27,7 +27,7 @@ def fit_encoding(train: "DataFrame", columns: dict[str, Column]) -> Encoding:
 
 
 def encode(rows: "DataFrame", columns: dict[str, Column], encoding: Encoding) -> Array:
-    """The width depends on `columns` alone, so that replicates can be stacked."""
+    """The width depends on `columns` alone, so that all replicates have the same model."""
     features = [each for name in encoding for each in _features(rows[name], columns[name], encoding[name])]
     return np.stack(features, axis=1, dtype=np.float64)
 
