@@ -115,8 +115,12 @@ def speed() -> Table:
 def ordinary() -> Table:
     found = [row for row in _json("benchmarks/results.json") if row["case"] in ORDINARY]
     rows = [
-        [row["case"], *(f"{row[side]['cold_seconds']:.3g}" for side in ("nofluke", "other"))]
-        + [f"{row['cold_ratio']:.3g}×", str(row["nofluke"]["peak_mb"])]
+        [
+            row["case"],
+            *(f"{row[side]['cold_seconds']:.3g}" for side in ("nofluke", "other")),
+            f"{row['cold_ratio']:.3g}×",
+            str(row["nofluke"]["peak_mb"]),
+        ]
         for row in found
     ]
     mean = geometric_mean(row["cold_ratio"] for row in found)

@@ -10,9 +10,10 @@ from projects import ROOT, Project
 from sample_tables import shop
 
 import nofluke
+from nofluke.config.folders import DATA
 from nofluke.config.params import read_params
 from nofluke.pipeline.storage.datasets import Dataset, attach
-from nofluke.pipeline.storage.files import DATA, FORMAT
+from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.results import read_results
 from nofluke.plan.planner import make_plan
 

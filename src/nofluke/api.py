@@ -29,7 +29,7 @@ class Replicate:
             inputs: A DataFrame with the table's columns, or an array like the task's inputs.
         """
         with inside_project(self._project):
-            return self._trained.model.preprocessing[0].inputs(inputs)
+            return self._trained.prepare(inputs)
 
     def predict(self, inputs: Any, mask: Array | None = None) -> Array:
         """Predict numbers in the target's units, or a probability for each class.
@@ -51,7 +51,7 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
         project: The project's folder, or any folder inside it.
 
     Raises:
-        UserError: If the variant's params, code or data have changed since it was trained.
+        UserError: If the variant's params or code have changed since it was trained.
 
     Example:
         trained = nofluke.load("mlp", project="houses")

@@ -141,7 +141,9 @@ def test_every_file_of_ours_that_runs_in_a_stage_is_in_its_fingerprint(tmp_path)
     for address, (files, fingerprinted) in ran.items():
         ours = {each.removeprefix(f"{PACKAGE}/") for each in files if each.startswith(f"{PACKAGE}/")}
         assert f"pipeline/stages/{address.partition('@')[0]}.py" in ours
-        assert ours - {*fingerprinted, *INERT_FILES, "pipeline/stage.py"} == set(), address
+        # The observer uses imports.py in every stage, but it reaches a number only by loading a user's code.
+        observer = ["config/imports.py"] * address.startswith("data@")
+        assert ours - {*fingerprinted, *INERT_FILES, *observer, "pipeline/stage.py"} == set(), address
 
 
 def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_stage_does_not(finished, tmp_path):
@@ -221,3 +223,9 @@ def test_plain_dvc_sees_a_new_file_in_a_listed_folder_and_in_one_that_is_linked_
         (project / name).write_text("22")
         project.dvc("repro", "plan")
         assert (project / "plan/train/nearest.json").read_bytes() != before, name
+
+
+def test_a_file_of_the_users_beside_our_runs_is_named_too(project):
+    (project / "runs/pretrained.txt").write_text("1")
+    project.replace("nearest.py", "    return", "    open('runs/pretrained.txt').read()\n    return")
+    assert "nearest reads runs/pretrained.txt" in project.nofluke("run", "line", status=2)

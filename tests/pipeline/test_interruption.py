@@ -113,8 +113,8 @@ def test_a_write_that_fails_leaves_nothing_half_written(project):
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21))
 
-    before = project.results()
+    folders = ("metrics", "results", "data/generated")
+    before = project.results(folders)
     project.set("studies.digits.data.test_rows", 50_000)
     assert "no room left" in project.nofluke("run", status=2, preexec_fn=little_room)
-    assert not (project / "data/generated/digits").exists()
-    assert project.results() == before
+    assert project.results(folders) == before

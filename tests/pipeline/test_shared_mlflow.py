@@ -90,8 +90,9 @@ def test_a_database_of_an_older_mlflow_is_read_but_never_migrated(project):
             [("old", 5), ("old", 5.2), ("old", 5.1), ("new", 1), ("new", 1.1), ("new", 1.2)]
         ):
             connection.execute(
-                "INSERT INTO runs (run_uuid, name, status, start_time, lifecycle_stage, experiment_id, artifact_uri) "
-                "VALUES (?, 'run', 'FINISHED', 1, 'active', 1, '')",
+                "INSERT INTO runs (run_uuid, name, status, start_time, lifecycle_stage, experiment_id, "
+                "artifact_uri, user_id) "
+                "VALUES (?, 'run', 'FINISHED', 1, 'active', 1, '', 'test')",
                 [str(n)],
             )
             connection.execute("INSERT INTO params (key, value, run_uuid) VALUES ('model', ?, ?)", [model, str(n)])
@@ -103,7 +104,7 @@ def test_a_database_of_an_older_mlflow_is_read_but_never_migrated(project):
     assert database.read_bytes() == before
 
 
-MIRROR = "from nofluke.pipeline.stages import track\nwith track.connect() as client: track.mirror(client, 'line')"
+MIRROR = "from nofluke.pipeline.stages import track\ntrack.mirror('line')"
 
 
 def test_a_report_is_stored_once_and_never_given_to_another_revisions_runs(project):

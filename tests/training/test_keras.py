@@ -5,6 +5,7 @@ from dataclasses import replace
 import keras
 import numpy as np
 import pytest
+import torch
 from jobs import batches_of, job_for, method_of, start_of
 from keras import Input, Sequential, layers
 from numpy.testing import assert_allclose, assert_array_equal
@@ -139,7 +140,10 @@ def test_a_classifier_with_random_layers_is_compiled_and_repeatable():
     assert probabilities[np.arange(50), test.targets].mean() > 0.9
     assert_array_equal(pair.predict(jobs[0].validation)[1], probabilities)
     assert_allclose(alone.model().predict(test.inputs, verbose=0), probabilities, atol=1e-5)
-    assert_allclose(own(classifier).restore(jobs[1], alone.weights).predict([test])[0], probabilities, atol=1e-6)
+    for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        with mode():
+            restored = own(classifier).restore(jobs[1], alone.weights)
+            assert_allclose(restored.predict([test])[0], probabilities, atol=1e-6)
 
 
 class Averaging(keras.Model):

@@ -508,6 +508,10 @@ def test_a_wrong_lowering_is_caught_by_the_check(monkeypatch, request):
     assert method_of(own(Base).fit(small_job(epochs=1))) == "plain loop: a compiled step did not give PyTorch's result"
 
 
+def lazy_batch_norm():
+    return nn.Sequential(nn.LazyLinear(4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+
+
 def test_batch_norm_with_unequal_splits_and_a_last_batch_of_one_row():
     job = small_job()
     job.train[1], job.train[2] = job.train[1].take(np.arange(14)), job.train[2].take(np.arange(21))
@@ -519,6 +523,7 @@ def test_batch_norm_with_unequal_splits_and_a_last_batch_of_one_row():
     plain = own(BatchStatistics).fit(replace(job, training=job.training.model_copy(update={"compile": False})))
     assert_allclose(fitted.predict(job.validation), plain.predict(job.validation), atol=1e-5)
     assert own(Base).fit(job).history.steps == [15, 10, 15]
+    assert own(lazy_batch_norm).fit(job).history.steps == [15, 10, 10]
 
 
 class Padded(nn.Module):

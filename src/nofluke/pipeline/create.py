@@ -7,13 +7,14 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.params import to_yaml
 from nofluke.console import say
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.dvc import configure_dvc
 from nofluke.pipeline.storage.dvc_files import new_project_id
-from nofluke.pipeline.storage.files import DATA, METRICS, REPORTS, RESULTS, RUNS, write_text
+from nofluke.pipeline.storage.files import write_text
 from nofluke.pipeline.storage.git import git
 
 # A wheel carries copies of the repository's own pipeline, studies and examples.

@@ -17,9 +17,9 @@ from dvc.stage.cache import RunCacheNotFoundError
 from dvc.stage.serialize import to_lockfile
 from dvc.utils.serialize import modify_yaml
 
+from nofluke.config.folders import SCRATCH
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.dvc_files import LOCK_FILE
-from nofluke.pipeline.storage.files import SCRATCH
 from nofluke.pipeline.storage.git import git
 from nofluke.pipeline.storage.ownership import refuse_foreign, remove_own
 
@@ -43,9 +43,11 @@ class Pipeline:
             return False
         outputs = [Path(each.def_path) for each in stage.outs]
         refuse_foreign(outputs)
-        remove_own(*outputs)
         try:
             with _in_run_cache(stage):
+                stage.save_deps()
+                self._repo.stage_cache.restore(stage, dry=True)  # the last good outputs stay unless this finds others
+                remove_own(*outputs)
                 self._repo.stage_cache.restore(stage)
         except RunCacheNotFoundError:
             return False
@@ -125,7 +127,8 @@ def open_pipeline(within_stage: bool = False) -> Iterator[Pipeline]:
     try:
         configure_dvc()
         with Repo() as repo, lock_repo(repo):
-            repo.tmp_dir = str(SCRATCH.resolve()) if within_stage else repo.tmp_dir
+            if within_stage:
+                repo.tmp_dir = str(SCRATCH.resolve())
             _clear_damaged_locks(repo)
             pipeline = Pipeline(repo)
             try:

@@ -8,9 +8,10 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from nofluke.config.folders import SCRATCH
 from nofluke.errors import UserError
 from nofluke.pipeline.processes import exit_with
-from nofluke.pipeline.storage.files import SCRATCH, remove
+from nofluke.pipeline.storage.files import remove
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "cmd", "nofluke"}
 

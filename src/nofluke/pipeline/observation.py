@@ -7,7 +7,7 @@ process opens by itself.
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,10 +15,10 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
+from nofluke.config.folders import SCRATCH
 from nofluke.config.imports import INSTALLED, forget_user_modules
 from nofluke.environment import CACHE
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import DATA, RUNS, SCRATCH
 from nofluke.plan.code import Code
 
 _SYSTEM = ["/proc", "/sys", "/dev", "/etc", "/run", "/lib", "/System", "/Library", os.environ.get("SYSTEMROOT", "/dev")]
@@ -38,8 +38,8 @@ _log = _Log()
 
 
 @contextmanager
-def observed(code: Code, who: str, where: str) -> Iterator[None]:
-    """`where` is the place in the params to list a file under."""
+def observed(code: Code, who: str, where: str, inputs: Sequence[Path] = ()) -> Iterator[None]:
+    """`where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it."""
     _install_hook()
     tracked = {os.path.realpath(name) for name in code.project}
     if tracked != _log.passed:
@@ -51,6 +51,7 @@ def observed(code: Code, who: str, where: str) -> Iterator[None]:
     finally:
         _log.active = False
     files = {Path(os.path.realpath(_source_of(name))) for name in _log.read - _log.written}
+    files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
     unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each, started))
     if unseen:
         names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
@@ -79,7 +80,7 @@ def _source_of(name: str) -> str:
 
 
 def _is_input(path: Path, started: float) -> bool:
-    """As opposed to a part of Python or the system, a library's cache, an output of ours, or a scratch file."""
+    """As opposed to a part of Python or the system, a library's cache, or a scratch file."""
     if any(part.endswith((".dist-info", ".egg-info", "site-packages", "dist-packages")) for part in path.parts):
         return False
     folders = _ignored_folders(Path.cwd())
@@ -92,4 +93,4 @@ def _is_input(path: Path, started: float) -> bool:
 
 @cache
 def _ignored_folders(project: Path) -> set[Path]:
-    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE.parent, DATA, RUNS, SCRATCH)}
+    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE.parent, SCRATCH)}

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from nofluke.config.folders import METRICS, RESULTS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.files import METRICS, RESULTS
 from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.code import Code, content_hash, installed_version, short_hash, syntax_hash
 from nofluke.plan.specs import StageSpec, TrainSpec

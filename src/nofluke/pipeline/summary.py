@@ -1,8 +1,8 @@
 """What the terminal shows when a study is done."""
 
+from nofluke.config.folders import REPORTS, RESULTS
 from nofluke.console import say
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import REPORTS, RESULTS
 from nofluke.pipeline.storage.results import committed_results, read_results
 from nofluke.report import terminal, words
 from nofluke.stats.revisions import changes

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nofluke.config import imports
+from nofluke.config.folders import DATA
 from nofluke.config.params import read_params
 from nofluke.data.rows import Array, Rows
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.staleness import why_weights_are_stale
 from nofluke.pipeline.storage.datasets import Dataset, attach
-from nofluke.pipeline.storage.files import DATA
 from nofluke.pipeline.storage.results import read_results
 from nofluke.pipeline.storage.runs import Run, run_folder
 from nofluke.pipeline.workers.work_items import PreprocessedModel, WorkItem
@@ -28,12 +28,20 @@ class TrainedReplicate:
     def predict(self, inputs: Any, mask: Array | None = None) -> Array:
         job = self.model.job
         train, shape = job.train[0], job.train[0].targets.shape[1:]
-        if not job.metadata.columns:
-            inputs = np.asarray(inputs)
-            if shape[:1] == train.inputs.shape[1:2]:
-                shape = (inputs.shape[1], *shape[1:])  # a target at each position, whatever the length
+        inputs = self._as_in_training(inputs)
+        if not job.metadata.columns and shape[:1] == train.inputs.shape[1:2]:
+            shape = (inputs.shape[1], *shape[1:])  # a target at each position, whatever the length
         rows = Rows.of(inputs, np.zeros((len(inputs), *shape), train.targets.dtype), mask)
         return self.model.predict(self.fitted, [rows])[0]
+
+    def prepare(self, inputs: Any) -> Array:
+        return self.model.preprocessing[0].inputs(self._as_in_training(inputs))
+
+    def _as_in_training(self, inputs: Any) -> Any:
+        if self.model.job.metadata.columns:
+            return inputs
+        inputs = np.asarray(inputs)
+        return inputs[:, None] if inputs.ndim == 1 else inputs
 
 
 class TrainedVariant:
@@ -48,6 +56,8 @@ class TrainedVariant:
         self.run, self.dataset = Run(run_folder(name, variant)), Dataset(DATA / name)
         self.study, self.metadata = read_results(name).study, self.dataset.metadata
         study, scored = params.studies[name], self.study.variants.get(variant)
+        if "replicates" not in study.model_fields_set:  # another default is no change to the params
+            study = study.model_copy(update={"replicates": self.study.replicates})
         task, data_config = resolve_task(study.data, study)
         planned = resolve_variant(variant, params.variants[variant], study, task, Sources())
         if changed := why_weights_are_stale(

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nofluke import MODULES_OF_PUBLIC_NAMES
+from nofluke.config.folders import OUTPUT_FOLDERS
 from nofluke.config.imports import PACKAGE, is_users, module_name
 from nofluke.errors import UserError
 from nofluke.plan.code import Code, content_hash, contents_of, has_no_effect, installed_version, parse, syntax_hash
 
 # Libraries and files of ours that check, schedule, store or display, and so cannot change a number.
-_INERT_LIBRARIES = {"distributed", "filelock", "loky", "nofluke", "platformdirs", "psutil", "pyarrow", "pydantic"}
+_INERT_LIBRARIES = {"distributed", "filelock", "loky", "platformdirs", "psutil", "pyarrow", "pydantic"}
 _INERT_LIBRARIES |= {"pydantic_core", "rich", "ruamel", "safetensors", "threadpoolctl", "tqdm"}
 INERT_FILES = {
     "console.py",
@@ -70,7 +71,9 @@ class Sources:
         while waiting:
             imported = waiting.pop()
             if not self._files_of(imported):
-                versions |= self._versions(imported.module.partition(".")[0])
+                library = imported.module.partition(".")[0]
+                if library not in _INERT_LIBRARIES or not imported.folder.is_relative_to(PACKAGE):
+                    versions |= self._versions(library)
             for file in self._files_of(imported) - found:
                 if not (file.is_relative_to(PACKAGE) and file.relative_to(PACKAGE).as_posix() in INERT_FILES):
                     found.add(file)
@@ -118,8 +121,7 @@ def _found_by_python(top_level: str) -> list[Path]:
 def _named(path: Path) -> list[Path]:
     if not path.exists():
         raise UserError(f"there is no file {path}")
-    outputs = [Path.cwd() / each for each in ("data/generated", "runs", "results", "metrics", "reports", "plan")]
-    if any(each.is_relative_to(path) for each in outputs):
+    if any((Path.cwd() / each).is_relative_to(path) for each in OUTPUT_FOLDERS):
         raise UserError(f"{path} holds the pipeline's own outputs: list the files or folders in it that are read")
     return [path, *contents_of(path)] if path.is_dir() else [path]
 
@@ -151,7 +153,7 @@ def _imported_by(node: ast.AST, file: Path) -> Iterator[Import]:
             for alias in names:
                 name = f"{module}.{alias.name}" if module else alias.name
                 yield Import(name, file.parents[max(level, 1) - 1], level > 0)
-        case ast.Attribute(value=ast.Name(), attr="VolumePreservingAttention" | "PositionalEncoding" as name):
+        case ast.Attribute(value=ast.Name(), attr=name) if name[0].isupper() and name in MODULES_OF_PUBLIC_NAMES:
             yield Import(MODULES_OF_PUBLIC_NAMES[name], file.parent)
         case ast.Call(
             func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"),
@@ -161,7 +163,7 @@ def _imported_by(node: ast.AST, file: Path) -> Iterator[Import]:
 
 
 def _versions(top_level: str) -> dict[str, str]:
-    if top_level in sys.stdlib_module_names or top_level in _INERT_LIBRARIES:
+    if top_level in sys.stdlib_module_names or top_level == "nofluke":
         return {}
     name = _DISTRIBUTIONS.get(top_level, top_level)
     names = [name] if installed_version(name) != "absent" else metadata.packages_distributions().get(name, [])

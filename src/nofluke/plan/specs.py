@@ -4,13 +4,12 @@ import hashlib
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+from nofluke.config.folders import PLAN
 from nofluke.config.params import Block, Claim
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
 from nofluke.errors import UserError
 from nofluke.plan.code import Code
-
-PLAN_FOLDER = Path("plan")
 
 
 class StageSpec(Settings):
@@ -24,7 +23,7 @@ class StageSpec(Settings):
 
     @property
     def path(self) -> Path:
-        return PLAN_FOLDER / self.stage / f"{self.name}.json"
+        return PLAN / self.stage / f"{self.name}.json"
 
     @property
     def fingerprint(self) -> str:
@@ -35,7 +34,7 @@ class StageSpec(Settings):
 
     @classmethod
     def read(cls, name: str) -> Self:
-        path = PLAN_FOLDER / cls.stage / f"{name}.json"
+        path = PLAN / cls.stage / f"{name}.json"
         if not path.is_file():
             raise UserError(f"{cls.stage}@{name} is not planned: run `nofluke run` or `dvc repro`")
         return cls.model_validate_json(path.read_bytes())

@@ -18,7 +18,6 @@ from nofluke.errors import TrackingError
 from nofluke.tracking.schema import require_our_schema, sqlite_uri, upgrade
 
 STORE = Path("mlflow_store")
-_MADE_BY_US = "synced"  # a folder beside every database that nofluke created
 _PATIENCE = 6  # seconds for a server's first answer
 _SECRETS = re.compile(r"://(?:[^:/@]*:)?(.*)@|(?:password|pwd|token|secret)=([^&;]*)", re.IGNORECASE)
 
@@ -101,10 +100,12 @@ def _open_local(folder: Path) -> MlflowClient:
     database = folder / "mlflow.db"
     if not database.is_file():
         _create(database)
-    elif not (folder / _MADE_BY_US).exists():
+    was = _artifact_root(database)
+    if not was.endswith(f"/{STORE}/artifacts"):  # as it is in every database that we made
         return reach(sqlite_uri(database))
     upgrade(sqlite_uri(database))
-    _follow_move(database, (folder / "artifacts").as_uri())
+    if was != (now := (folder / "artifacts").as_uri()):
+        _follow_move(database, was, now)
     return MlflowClient(sqlite_uri(database))
 
 
@@ -116,16 +117,17 @@ def _create(database: Path) -> None:
     for leftover in database.parent.glob("*.draft*"):
         leftover.unlink()
     SqlAlchemyStore(sqlite_uri(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
-    (database.parent / _MADE_BY_US).mkdir(exist_ok=True)
     draft.replace(database)
 
 
-def _follow_move(database: Path, artifacts: str) -> None:
+def _artifact_root(database: Path) -> str:
+    with closing(sqlite3.connect(database, timeout=30)) as connection:
+        default = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
+    return default[0].removesuffix("/0") if default else ""
+
+
+def _follow_move(database: Path, was: str, now: str) -> None:
     """MLflow stores absolute paths, and has no call to change them when the project moves."""
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        [(default,)] = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0")
-        was = default.removesuffix("/0")
-        if was == artifacts:
-            return
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (was, artifacts))
+            connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (was, now))

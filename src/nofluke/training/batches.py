@@ -61,3 +61,7 @@ class Epoch(NamedTuple):
     @property
     def steps(self) -> int:
         return -(-self.rows // self.batch_size)
+
+    def budget(self, training: Training) -> int:
+        """The number of steps in the whole training."""
+        return training.steps or training.epochs * self.steps

@@ -59,10 +59,8 @@ class CompiledTrainer(Trainer):
 
     def run_epoch(self, orders: Array, rates: Array) -> Array:
         if not np.array_equal(rates, self._rates):
-            self._rates, table = (
-                rates,
-                torch.from_numpy(rates).to(real_dtype(self.members[0].trainable.training)).numpy(),
-            )
+            self._rates = rates
+            table = torch.from_numpy(rates).to(real_dtype(self.members[0].trainable.training)).numpy()
             for runner in self._runners.values():
                 runner.feed(0, [table] * len(self.members))
         size, full = self.epoch.batch_size, orders.shape[1] // self.epoch.batch_size

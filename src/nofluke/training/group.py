@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,21 +28,21 @@ Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job,
 
 
 @lru_cache(maxsize=2)  # a worker alternates between two variants
-def _first_rehearsals(recipe: str) -> dict[object, Rehearsal]:
+def _first_rehearsals(cache_key: str) -> dict[object, Rehearsal]:
     """Kept for the recipe's later groups. As within a group, each replicate is still checked to fit it."""
     return {}
 
 
 class Group:
-    def __init__(self, job: Job, build: Build, recipe: str) -> None:
-        """Groups with the same `recipe` build the same kind of model, and train it in the same way."""
+    def __init__(self, job: Job, build: Build, cache_key: str) -> None:
+        """Groups with the same `cache_key` build the same kind of model, and train it in the same way."""
         self._job, self._build = job, build
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
         self._histories: dict[int, tuple[Array, int]] = {}
         self._reasons: dict[int, str] = {}  # for the plain loop
         self._trainers: list[tuple[list[int], CompiledTrainer]] = []
         self._rehearsals: dict[object, list[Rehearsal]] = {}  # by the shapes of the rows
-        self._earlier = _first_rehearsals(recipe)
+        self._earlier = _first_rehearsals(cache_key)
         self._takes_one_row = cache(self._try_one_row)
 
     def fit(self) -> History:
@@ -127,7 +128,7 @@ class Group:
             return trainable, None
         seed_libraries(seeds.integer("dropout"))
         first = torch.from_numpy(seeds.rng("batches").permutation(rows.rows)[: epoch.batch_size])
-        rates = learning_rates(training, torch.zeros(1).numpy(), training.steps or training.epochs * epoch.steps)
+        rates = learning_rates(training, np.arange(1), epoch.budget(training))
         return trainable, trainable.step(rows.take(first), rates.item()).item()
 
     def _fit_compiled(self, members: dict[int, Member]) -> None:
@@ -174,6 +175,7 @@ class Group:
     def _try_one_row(self) -> bool:
         """Batch norm refuses a batch of one row. That row then sits the epoch out."""
         spare = self._build(0, "cpu")
+        spare.model.train()
         try:
             spare.outputs(self._batch(self._job.train[0]).take(slice(1)))
         except ValueError as error:

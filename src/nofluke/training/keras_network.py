@@ -3,18 +3,18 @@
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
-from nofluke.training.network import LEAST_SQUARES, Network, Recipe
+from nofluke.training.network import LEAST_SQUARES, Network, Setup
 from nofluke.training.trainable import Trainable
 
 
 class AnyNetwork(Network):
-    def wrap(self, model: object, job: Job, recipe: Recipe, seed: int) -> Trainable:
+    def wrap(self, model: object, job: Job, setup: Setup, seed: int) -> Trainable:
         if not any(base.__module__.startswith("keras.") for base in type(model).__mro__):
-            return super().wrap(model, job, recipe, seed)
+            return super().wrap(model, job, setup, seed)
         from nofluke.training.keras_trainable import KerasTrainable, keras_building
 
-        with keras_building(job.training, recipe.device, seed):  # again, now that Keras's own settings matter
-            return KerasTrainable(self.build(job), *recipe)
+        with keras_building(job.training, setup.device, seed):  # again, now that Keras's own settings matter
+            return KerasTrainable(self.build(job), *setup)
 
     def check(self, training: Training, classes: bool) -> None:
         super().check(training, classes)

@@ -40,7 +40,7 @@ class Trainer(ABC):
 def train(trainer: Trainer, training: Training, progress: Callable[[float], None]) -> tuple[list[Array], list[int]]:
     """Returns each replicate's loss by epoch, and its number of steps."""
     count, epoch = len(trainer.seeds), trainer.epoch
-    budget = training.steps or training.epochs * epoch.steps
+    budget = epoch.budget(training)
     running, epochs_run = np.ones(count, dtype=bool), np.zeros(count, dtype=int)
     best_losses, best_epochs, checkpoints = np.full(count, np.inf), np.zeros(count, dtype=int), [None] * count
     losses = []

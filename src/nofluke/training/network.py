@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nofluke.config.imports import is_import_path
-from nofluke.config.recipe import Training
+from nofluke.config.recipe import PLANNED, Training
 from nofluke.data.seeds import seed_libraries
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
@@ -20,11 +20,11 @@ from nofluke.training.trainable import TorchTrainable, Trainable
 
 LEAST_SQUARES = "levenberg_marquardt"
 _ONLY_LEAST_SQUARES = {"horizons", "input_noise"}
-_EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "compile", "group"}
+_EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "compile"}
 MOST_PARAMETERS = 250_000_000
 
 
-class Recipe(NamedTuple):
+class Setup(NamedTuple):
     """What a `Trainable` is made with, besides its model."""
 
     example: Batch
@@ -53,9 +53,10 @@ class Network(Learner):
             job: Gives the shapes of a row's inputs and outputs, and the task's metadata.
         """
 
-    def wrap(self, model: Any, job: Job, recipe: Recipe, seed: int) -> Trainable:
-        return TorchTrainable(model, *recipe)
+    def wrap(self, model: Any, job: Job, setup: Setup, seed: int) -> Trainable:
+        return TorchTrainable(model, *setup)
 
+    @torch.inference_mode(False)  # which turns gradients on, whatever mode the caller of `nofluke.load` is in
     def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
         """With the initial weights of the replicate at that place in the job."""
         seed = job.seeds[place].integer("weights")
@@ -64,7 +65,7 @@ class Network(Learner):
         )
         loss = loss_for(job.training.loss, bool(job.metadata.classes))
         seed_libraries(seed)
-        return self.wrap(self.build(job), job, Recipe(example, loss, job.training, job.metadata.classes, device), seed)
+        return self.wrap(self.build(job), job, Setup(example, loss, job.training, job.metadata.classes, device), seed)
 
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
@@ -86,12 +87,14 @@ class Network(Learner):
         if training.optimizer == LEAST_SQUARES:
             return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
-        return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused
+        return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused - PLANNED
 
     def check(self, training: Training, classes: bool) -> None:
         loss_for(training.loss, classes)
         if training.optimizer == LEAST_SQUARES and classes:
             raise UserError(f"{LEAST_SQUARES} fits numbers, not classes")
+        if training.optimizer == LEAST_SQUARES and training.precision == "bfloat16":
+            raise UserError(f"{LEAST_SQUARES} needs a precision of float32 or float64")
 
     def group(self, training: Training) -> int:
         return 1024 if training.device == "cuda" else 16
@@ -100,7 +103,7 @@ class Network(Learner):
         return list(filter(is_import_path, [training.loss or ""]))
 
     def _group(self, job: Job) -> Group:
-        return Group(job, partial(self.trainable, job), recipe=repr((self, job.training, job.metadata)))
+        return Group(job, partial(self.trainable, job), cache_key=repr((self, job.training, job.metadata)))
 
 
 def check_parameters(count: int) -> None:

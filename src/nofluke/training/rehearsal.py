@@ -23,7 +23,7 @@ _DISAGREES = "a compiled step did not give PyTorch's result"
 
 
 def make_machine(states: Sequence[Sequence[Tensor]], program: Program, device: str, group: int) -> Machine:
-    """With the lanes that `group` replicates need, so that a check runs the very kernels that will train them."""
+    """With the lanes that `group` replicates need, so that training can reuse the kernels that a check compiled."""
     return NativeMachine(states, lanes_for(program, group)) if device == "cpu" else ReplayMachine(states, device)
 
 

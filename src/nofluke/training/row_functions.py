@@ -47,6 +47,8 @@ class RowFunctions:
         first, key = self._trainables[0], torch.zeros(2, dtype=torch.int32)
         if not first.training.compile:
             raise CannotCompile("`compile` is false")
+        if first.training.device == "cuda":
+            raise CannotCompile("a GPU gains nothing from taking one row at a time")
         recording = record(
             lambda flat, *row: function(first, flat[0], self._example.with_tensors(row)),
             [nn.utils.parameters_to_vector(first.parameters()).detach()[None], *self._example.tensors()],
@@ -63,7 +65,7 @@ class RowFunctions:
 
     def _map(self, function: RowFunction, flat: Tensor, rows: Batch) -> list[Tensor]:
         tensors = rows._replace(scored=None).tensors()
-        if function not in self._runners or flat.is_cuda:  # a GPU gains nothing from taking one row at a time
+        if function not in self._runners:
             results = [
                 self._plain(function, *each) for each in zip(self._trainables, flat.cpu(), *tensors, strict=True)
             ]

@@ -1,10 +1,10 @@
 """`data@<study>`: draw every replicate's rows."""
 
+from nofluke.config.folders import DATA
 from nofluke.data.task import sample_replicate
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.files import DATA
 from nofluke.pipeline.storage.ownership import writing
 from nofluke.plan.catalog import build_task
 from nofluke.plan.specs import DataSpec

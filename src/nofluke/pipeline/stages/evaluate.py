@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from nofluke.config.folders import DATA, RUNS
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.pipeline.evaluator import Evaluator
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged, why_run_is_stale
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.files import DATA, FORMAT
+from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.results import write_results
 from nofluke.pipeline.storage.runs import Run, run_folder
 from nofluke.plan.catalog import build_task
@@ -26,7 +27,9 @@ _CURVE_POINTS = 100
 
 def run(spec: EvaluateSpec) -> None:
     require_unchanged(spec.code)
-    with observed(spec.code, f"the scoring of {spec.name}", f"studies.{spec.name}"):
+    with observed(
+        spec.code, f"the scoring of {spec.name}", f"studies.{spec.name}", [DATA / spec.name, RUNS / spec.name]
+    ):
         results = _Evaluation(spec).results()
     require_unchanged(spec.code)
     write_results(results)

@@ -5,18 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from nofluke.config.folders import PLAN, RESULTS, RUNS, SCRATCH
 from nofluke.config.params import PARAMS_FILE, Params, read_params
 from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.dvc_files import LOCK_FILE, keep_up_pipeline, locked_stages, unlock
-from nofluke.pipeline.storage.files import RESULTS, RUNS, SCRATCH
 from nofluke.pipeline.storage.outputs import outputs_of
 from nofluke.pipeline.storage.ownership import refuse_foreign, remove_own, writing
 from nofluke.pipeline.storage.runs import is_run
 from nofluke.plan.code import Code
 from nofluke.plan.planner import Plan, make_plan, specs_of
-from nofluke.plan.specs import PLAN_FOLDER
 
 
 def write_plan(params: Params) -> Plan:
@@ -24,16 +23,17 @@ def write_plan(params: Params) -> Plan:
     locked, planned = locked_stages(), {spec.address for spec in specs_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
-    refuse_foreign([PLAN_FOLDER, *(each for spec in specs_of(plan) for each in outputs_of(spec)), *leftovers])
-    with writing(PLAN_FOLDER) as draft:
+    refuse_foreign([PLAN, *(each for spec in specs_of(plan) for each in outputs_of(spec)), *leftovers])
+    with writing(PLAN) as draft:
         for spec in specs_of(plan):
-            path = draft / spec.path.relative_to(PLAN_FOLDER)
+            path = draft / spec.path.relative_to(PLAN)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(spec.encode())
     keep_up_pipeline({file for spec in specs_of(plan) for file in spec.code.project})
     if locked is None and LOCK_FILE.exists():
         # DVC would refuse it, and its run cache restores whatever had finished.
-        say(f"{LOCK_FILE} is damaged or in conflict, and has been moved to {LOCK_FILE.replace(SCRATCH / LOCK_FILE)}.")
+        moved = LOCK_FILE.replace(SCRATCH / LOCK_FILE)
+        say(f"{LOCK_FILE} is damaged or in conflict, and has been moved to {moved}.")
     _prune(gone, leftovers)
     verify(params, plan)
     return plan
@@ -51,7 +51,8 @@ def verify(params: Params, plan: Plan) -> None:
 
 def _leftovers(plan: Plan, gone: dict[str, Any]) -> list[Path]:
     """The outputs of stages that the params no longer name."""
-    locked = [Path(each["path"]) for name, stage in gone.items() if name[:6] != "track@" for each in stage["outs"]]
+    stages = [stage for name, stage in gone.items() if not name.startswith("track@")]
+    locked = [Path(each["path"]) for stage in stages for each in stage["outs"]]
     # Evaluation depends on a study's whole folder of runs, and git leaves these behind on another branch.
     trained = {RUNS / spec.study / spec.name for study in plan.values() for spec in study.train}
     orphans = [folder for folder in sorted(set(RUNS.glob("*/*")) - trained) if is_run(folder)]

@@ -6,9 +6,10 @@ from functools import cache
 import matplotlib.style
 import numpy as np
 
+from nofluke.config.folders import DATA, REPORTS, RESULTS
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.files import DATA, REPORTS, RESULTS, write_text
+from nofluke.pipeline.storage.files import write_text
 from nofluke.pipeline.storage.ownership import write_output, writing
 from nofluke.pipeline.storage.results import read_results, results_digest
 from nofluke.pipeline.storage.runs import Run, run_folder

@@ -2,8 +2,9 @@
 
 import os
 
+from nofluke.config.folders import REPORTS, RESULTS
 from nofluke.pipeline.storage.dvc_files import project_id
-from nofluke.pipeline.storage.files import REPORTS, RESULTS, digest, publish
+from nofluke.pipeline.storage.files import digest, publish
 from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.results import read_results, results_digest
 from nofluke.pipeline.storage.timings import recorded_seconds

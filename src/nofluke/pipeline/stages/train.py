@@ -8,13 +8,14 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from itertools import count, groupby, islice
 
+from nofluke.config.folders import DATA
 from nofluke.data.rows import Splits
 from nofluke.data.task import Task, sample_replicate
 from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset, attach
-from nofluke.pipeline.storage.files import DATA, write_text
+from nofluke.pipeline.storage.files import write_text
 from nofluke.pipeline.storage.ownership import writing
 from nofluke.pipeline.storage.runs import Cost, RunRecord, run_folder
 from nofluke.pipeline.storage.timings import record_seconds
@@ -177,7 +178,7 @@ class _Variant:
 def _cost(outcomes: list[Outcome]) -> Cost:
     steps = [each for outcome in outcomes for each in outcome.steps]
     return Cost(
-        parameters=outcomes[0].parameters,
+        parameters=max(outcome.parameters or 0 for outcome in outcomes) or None,
         steps=round(sum(steps) / len(steps)) if steps else None,
         method=" or ".join(sorted({each for outcome in outcomes for each in outcome.methods})),
     )

@@ -31,8 +31,8 @@ def keep_up_pipeline(files: set[str]) -> None:
     plan.setdefault("meta", {}).setdefault("project", new_project_id())
     for stage in (plan, *(pipeline["stages"][name]["do"] for name in _REPEATED if name in pipeline["stages"])):
         for kind in stage.keys() & {"outs", "metrics", "plots"}:
-            for place, output in enumerate(stage[kind]):
-                stage[kind][place] = _persistent(output)
+            for place in range(len(stage[kind])):
+                _make_persistent(stage[kind], place)
     if to_yaml(pipeline) != before:
         publish(PIPELINE_FILE, to_yaml(pipeline))
 
@@ -74,9 +74,10 @@ def _covers(folder: str, name: str) -> bool:
     )
 
 
-def _persistent(output: Any) -> Any:
-    if isinstance(output, str):
-        output = {output: CommentedMap()}
-        next(iter(output.values())).fa.set_flow_style()
-    next(iter(output.values()))["persist"] = True
-    return output
+def _make_persistent(outputs: Any, place: int) -> None:
+    if isinstance(path := outputs[place], str):
+        outputs[place] = CommentedMap({path: CommentedMap()})
+        outputs[place][path].fa.set_flow_style()
+        if following := outputs.ca.items.pop(place, None):  # a comment or a blank line, which has to stay after it
+            outputs[place].ca.items[path] = [None, None, following[0], None]
+    next(iter(outputs[place].values()))["persist"] = True

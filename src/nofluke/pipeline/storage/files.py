@@ -12,17 +12,11 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from nofluke.config.folders import SCRATCH
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 
 FORMAT = 2  # of everything stored; docs/architecture.md describes it
-
-DATA = Path("data/generated")
-RUNS = Path("runs")
-METRICS = Path("metrics")
-RESULTS = Path("results")
-REPORTS = Path("reports")
-SCRATCH = Path(".dvc/tmp/nofluke")  # neither an output nor in git
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nofluke.pipeline.storage.files import DATA, METRICS, REPORTS, RESULTS, RUNS
+from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
 from nofluke.plan.specs import StageSpec, TrainSpec
 
 RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")

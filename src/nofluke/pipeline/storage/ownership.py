@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nofluke.config.folders import DATA, METRICS, PLAN, REPORTS, RESULTS, RUNS, SCRATCH
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import DATA, METRICS, REPORTS, RESULTS, RUNS, SCRATCH, drafting, publish, write_text
+from nofluke.pipeline.storage.files import drafting, publish, write_text
 from nofluke.pipeline.storage.outputs import RESULT_FILES
-from nofluke.plan.specs import PLAN_FOLDER
 
 _LEDGER = SCRATCH / "written.txt"
 _ARRAYS = re.compile(r"((point|trial)_\d+_)?replicate_\d+\.safetensors")
@@ -55,7 +55,7 @@ def writing(output: Path) -> Iterator[Path]:
         moves = {file: output / file.relative_to(draft) for file in _files_in(draft)}
         refuse_foreign(moves.values())
         remove_own(output)
-        if not output.is_relative_to(PLAN_FOLDER):
+        if not output.is_relative_to(PLAN):
             _write_ledger(_read_ledger() | {each for each in moves.values() if not _ARRAYS.fullmatch(each.name)})
         for source, target in (moves if output.exists() else {draft: output}).items():
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _is_ours(file: Path, ledger: set[Path]) -> bool:
 def _is_in_a_record(file: Path) -> bool:
     """Records are searched as text, so that one that is cut short or in conflict still counts."""
     folder, name = file.parent, file.name
-    if folder.parent == PLAN_FOLDER:
+    if folder.parent == PLAN:
         return file.suffix == ".json" and _says(file, f'"name": "{file.stem}"', '"package": {')
     if folder.parent == DATA or folder.parent.parent == RUNS:
         described = name in ("about.json", "table.parquet") and _says(folder / "about.json", '"format": ', '"seed": ')

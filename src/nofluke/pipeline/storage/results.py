@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from nofluke.config.folders import METRICS, RESULTS
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import METRICS, RESULTS, parse_versioned, write_text
+from nofluke.pipeline.storage.files import parse_versioned, write_text
 from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.migrations import upgraded_study
 from nofluke.pipeline.storage.outputs import RESULT_FILES

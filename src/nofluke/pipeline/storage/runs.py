@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from nofluke.config.folders import RUNS
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import FORMAT, RUNS, open_arrays, read_versioned
+from nofluke.pipeline.storage.files import FORMAT, open_arrays, read_versioned
 from nofluke.pipeline.storage.migrations import upgraded_run, upgraded_weights
 from nofluke.plan.specs import TrainSpec
 

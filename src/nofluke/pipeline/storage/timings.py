@@ -1,6 +1,7 @@
 """How long training took. It differs from run to run, so it is kept apart from the results."""
 
-from nofluke.pipeline.storage.files import SCRATCH, publish
+from nofluke.config.folders import SCRATCH
+from nofluke.pipeline.storage.files import publish
 
 _FOLDER = SCRATCH / "seconds"
 

@@ -11,7 +11,7 @@ from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
 from nofluke.training.learner import Fitted, Job
-from nofluke.training.network import Network, Recipe
+from nofluke.training.network import Network, Setup
 from nofluke.training.trainable import TorchTrainable, Trainable
 
 Encoding = Literal["raw", "scaled", "categorical"]
@@ -35,8 +35,8 @@ class SigmoidLayer(Network):
             raise UserError(_WRONG_TASK)
         return SigmoidNetwork(job.input_shape[0], self.encoding)
 
-    def wrap(self, model: nn.Module, job: Job, recipe: Recipe, seed: int) -> Trainable:
-        return _DigitTrainable(model, *recipe)
+    def wrap(self, model: nn.Module, job: Job, setup: Setup, seed: int) -> Trainable:
+        return _DigitTrainable(model, *setup)
 
     def fit(self, job: Job) -> Fitted:
         one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})

@@ -1,0 +1,12 @@
+"""Where a project keeps the pipeline's outputs."""
+
+from pathlib import Path
+
+PLAN = Path("plan")
+DATA = Path("data/generated")
+RUNS = Path("runs")
+METRICS = Path("metrics")
+RESULTS = Path("results")
+REPORTS = Path("reports")
+OUTPUT_FOLDERS = (PLAN, DATA, RUNS, METRICS, RESULTS, REPORTS)
+SCRATCH = Path(".dvc/tmp/nofluke")  # neither an output nor in git
