@@ -4,7 +4,7 @@ studies:
   positional_published:
     question: On the post's 240 rows, does a ramp beat the sinusoidal positional encoding?
     data: {task: teacher_published, file: data/teacher_240.csv}
-    replicates: 32
+    replicates: 64
     seed: 0
     training: {loss: mse, optimizer: adam, lr: 0.001, batch_size: 10, epochs: 100}
     metrics:
@@ -18,7 +18,7 @@ studies:
   last_digit:
     question: Can one layer of sigmoids learn to name the last of ten digits?
     data: {task: last_digit, length: 10, train_rows: 1000, test_rows: 1000}
-    replicates: 32
+    replicates: 64
     seed: 0
     training: {lr: 0.2, epochs: 100}
     compare: {metric: accuracy, reference: digit_scaled, margin: 0.02}
@@ -30,7 +30,7 @@ studies:
   positional:
     question: Over many teachers, does the positional encoding matter at all?
     data: {task: teacher, features: 6, train_rows: 200, test_rows: 2000}
-    replicates: 32
+    replicates: 64
     seed: 0
     training: {loss: mse, optimizer: adam, lr: 0.001, batch_size: 10, epochs: 100}
     metrics:
@@ -43,7 +43,7 @@ studies:
   positional_tuned:
     question: Does the encoding matter once each has its own learning rate?
     data: {task: teacher, features: 6, train_rows: 250, test_rows: 2000}  # 50 are for validation
-    replicates: 32
+    replicates: 64
     seed: 0
     training: {loss: mse, optimizer: adam, batch_size: 10, epochs: 100}
     tune: {lr: [0.0003, 0.001, 0.003, 0.01]}
@@ -52,7 +52,7 @@ studies:
   waves:
     question: Which weighting of volume-preserving attention continues a sine wave best?
     data: {task: waves, points: 1000, history: 3, test_curves: 16, rollouts: [40, 200, 400]}
-    replicates: 32
+    replicates: 64
     seed: 0
     training: {loss: relative, optimizer: adam, lr: 0.001, betas: [0.9, 0.99], eps: 3.0e-7, batch_size: 30, epochs: 1000}
     compare: {metric: relative_error, reference: waves_skew_2, margin: 0.05}

@@ -1,11 +1,16 @@
 """Simulate how often the verdicts mislead: `python -m benchmarks.calibration` writes calibration.json."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import signal, stats
 
-from nofluke.stats.intervals import Scale, compare, overlap_of
+from nofluke.stats.comparisons import Comparisons
+from nofluke.stats.divergence import with_stand_ins
+from nofluke.stats.intervals import Scale, compare
+from nofluke.stats.sampling import INDEPENDENT, Dependence
 
 HIGHER = Scale(higher_is_better=True, ratio=False)
 FAMILY = 4  # variants against one reference
@@ -21,59 +26,120 @@ SHAPES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "skewed": lambda rng, shape: (rng.lognormal(size=shape) - np.exp(0.5)) / np.sqrt(np.e * (np.e - 1)),
     "two-humped": _two_humped,
+    "few test rows": lambda rng, shape: (rng.binomial(24, 0.95, shape) - 24 * 0.95) / np.sqrt(24 * 0.95 * 0.05),
 }
 
 
-def finds(scores, overlap=0.0):
+def finds(scores, dependence=INDEPENDENT):
     """Whether any variant is called better or worse than the first, in one family."""
-    effects = [compare(own, scores[0], HIGHER, family=len(scores) - 1, overlap=overlap) for own in scores[1:]]
+    effects = [compare(own, scores[0], HIGHER, family=len(scores) - 1, dependence=dependence) for own in scores[1:]]
     return any(each.verdict in ("better", "worse") for each in effects)
 
 
-def independent(shape, replicates, trials, rng):
-    """Power is for one comparison, with an effect of one standard deviation of the paired differences."""
-    studies = SHAPES[shape](rng, (trials, FAMILY + 1, replicates)) + rng.normal(size=(trials, 1, replicates))
-    shifted = [compare(scores[1] + np.sqrt(2), scores[0], HIGHER) for scores in studies]
+def rates(studies, effect, dependence=INDEPENDENT):
+    """Of [studies, variants, replicates] scores with equal means. Coverage and power are with `effect` added."""
+    shifted = [compare(scores[1] + effect, scores[0], HIGHER, dependence=dependence) for scores in studies]
     return {
-        "false_findings": np.mean([finds(scores) for scores in studies]),
-        "coverage": np.mean([each.low <= np.sqrt(2) <= each.high for each in shifted]),
+        "false_findings": np.mean([finds(scores, dependence) for scores in studies]),
+        "coverage": np.mean([least <= effect <= most for least, most in (each.gains for each in shifted)]),
         "power": np.mean([each.verdict == "better" for each in shifted]),
     }
 
 
+def independent(shape, replicates, trials, rng):
+    """The effect is one that a plain t test finds about four times in five."""
+    studies = SHAPES[shape](rng, (trials, FAMILY + 1, replicates)) + rng.normal(size=(trials, 1, replicates))
+    effect = 2.85 * np.sqrt(2 / replicates)
+    plain = stats.ttest_rel(studies[:, 1] + effect, studies[:, 0], axis=1, alternative="greater").pvalue < 0.025
+    return rates(studies, effect) | {"t_power": plain.mean()}
+
+
+def _line_scores(columns, target, train, test):
+    """Each variant is a line through one of several equally useful columns."""
+    slopes = (columns[:, train] * target[train]).sum(-1) / (columns[:, train] ** 2).sum(-1)
+    return -((slopes[..., None] * columns[:, test] - target[test]) ** 2).mean(-1)
+
+
 def overlapping(replicates, trials, rng, corrected=True, rows=200, tested=40):
-    """Each variant is a line through one of several equally useful columns, on splits of one table."""
-    found, covered, powered = [], [], []
-    overlap = overlap_of(tested / rows) if corrected else 0.0
+    """Random splits of one table."""
+    studies = []
     for _ in range(trials):
         columns = rng.normal(size=(FAMILY + 1, rows))
-        target = columns.sum(0) + rng.normal(size=rows)
         test, train = np.split(rng.random((replicates, rows)).argsort(), [tested], axis=1)
-        slopes = (columns[:, train] * target[train]).sum(-1) / (columns[:, train] ** 2).sum(-1)
-        scores = -((slopes[..., None] * columns[:, test] - target[test]) ** 2).mean(-1)
-        effect = np.sqrt(36 / tested)  # the s.d. of one split's difference
-        shifted = compare(scores[1] + effect, scores[0], HIGHER, overlap=overlap)
-        found.append(finds(scores, overlap))
-        covered.append(shifted.low <= effect <= shifted.high)
-        powered.append(shifted.verdict == "better")
-    return {"false_findings": np.mean(found), "coverage": np.mean(covered), "power": np.mean(powered)}
+        studies.append(_line_scores(columns, columns.sum(0) + rng.normal(size=rows), train, test))
+    return rates(studies, np.sqrt(36 / tested), Dependence.of_splits(tested / rows if corrected else 0))
+
+
+def rolling(replicates, trials, rng, corrected=True, rows=640, memory=0.9):
+    """Origins through the later half of a series whose columns and noise drift slowly."""
+    windows = np.array_split(np.arange(rows // 2, rows), replicates)
+    test_share = np.mean([len(each) / (each[-1] + 1) for each in windows])
+    studies = []
+    for _ in range(trials):
+        *columns, noise = signal.lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(FAMILY + 2, rows)))
+        columns, target = np.array(columns), np.sum(columns, axis=0) + noise
+        studies.append(np.transpose([_line_scores(columns, target, slice(each[0]), each) for each in windows]))
+    return rates(studies, 3.0, Dependence.of_splits(test_share, serial=corrected))
 
 
 def rare_failures(replicates, trials, rng):
     """One arm fails badly on one seed in twenty, and is otherwise better by just enough to have the same mean."""
-    noise = rng.normal(0, 0.01, (trials, 2, replicates))
-    failing = noise[:, 1] + 0.025 - 0.5 * (rng.random((trials, replicates)) < 0.05)
-    effects = [compare(own, other, HIGHER) for own, other in zip(failing, noise[:, 0], strict=True)]
-    coverage = np.mean([each.low <= 0 <= each.high for each in effects])
-    return {"false_findings": 1 - coverage, "coverage": coverage, "power": None}
+    studies = rng.normal(0, 0.01, (trials, 2, replicates))
+    studies[:, 1] += 0.025 - 0.5 * (rng.random((trials, replicates)) < 0.05)
+    return {"false_findings": np.mean([finds(scores) for scores in studies])}
+
+
+def diverging(replicates, trials, rng):
+    """One arm gains a little, but diverges on two seeds in five, where the random guess has no finite score either."""
+    found = []
+    for _ in range(trials):
+        steady, gain, constant = rng.normal([[0.7], [0.1], [0.5]], 0.02, (3, replicates))
+        flaky = np.where(rng.random(replicates) < 0.4, np.inf, steady + gain)
+        scores = {"steady": steady, "flaky": flaky, "constant": constant, "guess": np.full(replicates, np.inf)}
+        mended = with_stand_ins(
+            {name: {"m": own} for name, own in scores.items()}, ["constant", "guess"], {"m": HIGHER}
+        )
+        found.append(compare(mended["flaky"]["m"], steady, HIGHER).verdict == "better")
+    return {"false_findings": np.mean(found)}
+
+
+def best_set(replicates, trials, rng, variants=8):
+    """How often the true best is named among the best, when it leads the rest by a hair."""
+    names, covered = [str(n) for n in range(variants)], []
+    for study in rng.normal(size=(trials, variants, replicates)):
+        scores = {name: {"m": own} for name, own in zip(names, study, strict=True)}
+        covered.append(
+            names[-1] in Comparisons(scores, {"m": HIGHER}, "m", 0, INDEPENDENT, [], names[:1], {}).contenders()
+        )
+    return {"coverage": np.mean(covered)}
+
+
+def advised(effect, margin, trials, rng):
+    """The power of the run that is advised after ten replicates showed that effect, with a spread of 1."""
+    pilot = stats.zscore(np.arange(10), ddof=1) + effect
+    needed = compare(pilot, np.zeros(10), HIGHER, margin).needed
+    runs = rng.normal(effect, 1, (trials, needed))
+    verdicts = [compare(each, np.zeros(needed), HIGHER, margin).verdict for each in runs]
+    return {"replicates": needed, "power": np.mean(np.isin(verdicts, ["better", "equivalent"]))}
 
 
 def main(trials=10_000):
-    rng, sizes = np.random.default_rng(0), (5, 10, 32)
-    rows = [{"scores": shape, "replicates": n, **independent(shape, n, trials, rng)} for shape in SHAPES for n in sizes]
-    rows += [{"scores": "overlapping splits", "replicates": n, **overlapping(n, trials, rng)} for n in sizes]
-    rows += [{"scores": "the same, uncorrected", "replicates": 10, **overlapping(10, trials, rng, corrected=False)}]
-    rows += [{"scores": "rare failures in one arm", "replicates": n, **rare_failures(n, trials, rng)} for n in sizes]
+    rng, rows = np.random.default_rng(0), []
+
+    def add(scores, simulate, *sizes):
+        rows.extend({"scores": scores, "replicates": n} | simulate(n, trials, rng) for n in sizes)
+
+    for shape in SHAPES:
+        add(shape, partial(independent, shape), *([2, 3] if shape == "few test rows" else []), 10, 64)
+    add("rare failures in one arm", rare_failures, 10, 32, 64)
+    add("one arm diverges", diverging, 10, 64)
+    add("overlapping splits", overlapping, 10, 64)
+    add("the same, uncorrected", partial(overlapping, corrected=False), 10)
+    add("rolling origins", rolling, 10, 64)
+    add("the same, without blocks", partial(rolling, corrected=False), 64)
+    add("the best of eight", best_set, 10, 64)
+    rows.append({"scores": "advised, for a difference"} | advised(0.4, 0, trials, rng))
+    rows.append({"scores": "advised, for equivalence"} | advised(0, 0.4, trials, rng))
     Path(__file__).with_name("calibration.json").write_text(json.dumps(rows, indent=1) + "\n")
 
 

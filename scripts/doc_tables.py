@@ -10,7 +10,7 @@ from benchmarks.cases import ORDINARY
 from benchmarks.cases import PUBLISHED as RECIPES
 from nofluke.config.params import read_params
 from nofluke.pipeline.storage.results import read_results
-from nofluke.report import tables, words
+from nofluke.report import numbers, tables, words
 from nofluke.report.tables import Table
 from nofluke.stats.intervals import Estimate
 
@@ -33,22 +33,21 @@ def _json(path: str):
     return json.loads((ROOT / path).read_bytes())
 
 
-def _measured(study: str, variant: str, metric: str) -> str:
+def _measured(study: str, variant: str, metric: str) -> Estimate:
     found = _json(f"metrics/{study}/{variant}.json")
-    return words.with_interval(
-        Estimate(mean=found[metric], low=found.get(f"{metric}_low"), high=found.get(f"{metric}_high"))
-    )
+    return Estimate(mean=found[metric], low=found.get(f"{metric}_low"), high=found.get(f"{metric}_high"))
 
 
 def metrics(study: str, *names: str) -> Table:
-    variants = read_results(study).study.variants
-    published = bool(PUBLISHED.keys() & variants)
-    rows = [
-        [name, f"{each.parameters:,}" if each.parameters else "", *(_measured(study, name, metric) for metric in names)]
-        + [PUBLISHED.get(name, "")] * published
-        for name, each in variants.items()
-    ]
-    return Table(["Variant", "Parameters", *names] + ["Published"] * published, rows)
+    variants = read_results(study).study.in_order
+    columns = {
+        "Variant": list(variants),
+        "Parameters": [f"{each.parameters:,}" if each.parameters else "" for each in variants.values()],
+    }
+    columns |= {metric: numbers.estimates([_measured(study, each, metric) for each in variants]) for metric in names}
+    if PUBLISHED.keys() & variants:
+        columns["Published"] = [PUBLISHED.get(name, "") for name in variants]
+    return Table.of(columns)
 
 
 def verdicts(study: str) -> Table:
@@ -62,7 +61,7 @@ def tuning(study: str) -> Table:
 def claims(*studies: str) -> Table:
     """Those of the write-ups, not our own about the `_best` variants."""
     rows = [
-        [name, words.statement(each), words.effect(each.comparison), each.outcome]
+        [name, words.statement(each), numbers.effect(each.comparison), each.outcome]
         for name in studies or read_params().studies
         for each in read_results(name).study.claims
         if not each.name.startswith("best_")
@@ -78,7 +77,10 @@ def best() -> Table:
         ("roots", "root_mae", "roots_lstm", "roots_best"),
         ("roots_mixed", "root_mae", "mixed_lstm", "mixed_best"),
     ]
-    rows = [[study, metric, *(_measured(study, each, metric) for each in pair)] for study, metric, *pair in beaten]
+    rows = [
+        [study, metric, *numbers.estimates([_measured(study, each, metric) for each in pair])]
+        for study, metric, *pair in beaten
+    ]
     return Table(["Study", "Metric", "The published recipe", "Ours"], rows)
 
 
@@ -89,10 +91,10 @@ def same_twice() -> Table:
 def calibration() -> Table:
     rows = [
         [row["scores"], str(row["replicates"])]
-        + ["" if row[key] is None else f"{row[key]:.1%}" for key in ("false_findings", "coverage", "power")]
+        + [f"{row[key]:.1%}" if key in row else "" for key in ("false_findings", "coverage", "power", "t_power")]
         for row in _json("benchmarks/calibration.json")
     ]
-    return Table(["Scores", "Replicates", "False findings", "Coverage", "Power"], rows)
+    return Table(["Scores", "Replicates", "False findings", "Coverage", "Power", "Power of a t test"], rows)
 
 
 def speed() -> Table:

@@ -3,7 +3,7 @@ studies:
   starter:
     question: Does a residual connection help on a random teacher network?
     data: {task: teacher, features: 6, train_rows: 200, test_rows: 2000}
-    replicates: 16
+    replicates: 64
     seed: 0
     training: {loss: mse, optimizer: adam, lr: 0.003, batch_size: 20, epochs: 100}
     compare: {metric: mse, reference: plain, margin: 0.05}

@@ -6,7 +6,7 @@ from typing import Any
 
 from nofluke.config.imports import user_code
 from nofluke.data.rows import Array
-from nofluke.pipeline.location import find_project, inside_project
+from nofluke.pipeline.location import find_project, forget_edited_modules, inside_project
 from nofluke.pipeline.trained import TrainedReplicate, TrainedVariant
 
 
@@ -58,5 +58,6 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
         prices = trained.predict(pd.read_csv("new_houses.csv"))
     """
     folder = find_project(Path(project))
+    forget_edited_modules(folder)
     with inside_project(folder):
         return Replicate(TrainedVariant(variant).replicate(replicate), folder)

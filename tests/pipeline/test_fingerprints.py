@@ -1,6 +1,7 @@
 """Whatever can change a number is in a stage's fingerprint, or else the stage stops and names it."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -225,7 +226,9 @@ def test_plain_dvc_sees_a_new_file_in_a_listed_folder_and_in_one_that_is_linked_
         assert (project / "plan/train/nearest.json").read_bytes() != before, name
 
 
-def test_a_file_of_the_users_beside_our_runs_is_named_too(project):
+def test_a_file_is_named_even_if_it_is_beside_our_runs_or_dated_ahead_or_written_back(project):
     (project / "runs/pretrained.txt").write_text("1")
-    project.replace("nearest.py", "    return", "    open('runs/pretrained.txt').read()\n    return")
-    assert "nearest reads runs/pretrained.txt" in project.nofluke("run", "line", status=2)
+    os.utime(project / "runs/pretrained.txt", (2**32, 2**32))
+    touches = "    for mode in 'rw': open('runs/pretrained.txt', mode)\n"
+    project.replace("nearest.py", "    return", f"{touches}    return")
+    assert "nearest reads runs/pretrained.txt" in project.nofluke("run", "line", "--workers", "1", status=2)

@@ -42,6 +42,23 @@ def test_a_change_adds_one_run_and_a_moved_project_keeps_its_artifacts(project):
     assert len(project.mlflow().list_artifacts(runs["old: ridge"].info.run_id)) == 2
 
 
+def test_names_say_how_runs_differ_from_the_first_and_a_removed_sweep_takes_its_plot(project):
+    def plots_of(run):
+        return [each.name for each in Path(project.mlflow().download_artifacts(run.info.run_id, "")).rglob("*.png")]
+
+    project.set("variants.swept", {"study": "line", "like": "ridge", "sweep": {"penalty": [1.0, 2.0]}})
+    for old, new in (("argmin", "argmax"), ("** 2", "** 4")):
+        project.replace("nearest.py", old, new)
+        project.nofluke("run", "line")
+    runs = project.runs("line")
+    assert {"old: nearest (code or data changed)", "nearest (code or data changed) #2"} <= runs.keys()
+    assert runs["swept [penalty=2.0]"].data.params["options.penalty"] == "2.0"
+    assert plots_of(runs["ridge"]).count("sweep_swept.png") == 1
+    project.set("variants.swept", None)
+    project.nofluke("run", "line")
+    assert sorted(plots_of(runs["ridge"])) == ["effects.png", "predicted.png", "replicates.png"]
+
+
 def test_whatever_is_deleted_comes_back_without_training(project):
     client = project.mlflow()
     client.delete_run(project.runs("line")["ridge"].info.run_id)
@@ -90,6 +107,17 @@ def test_the_report_opens_offline_with_its_verdicts_first(finished, page):
     assert "nearest is worse than ridge." in page.locator("li").all_inner_texts()
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 3
     assert len([url for url in requests if not url.startswith("data:")]) == 1
+    assert page.locator(".best").inner_text() == "ridge is best, and beats every other variant."
+
+
+def test_the_report_fits_a_phone_and_follows_dark_mode(finished, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    page.goto((finished / "reports/line/report.html").as_uri())
+    verdict = page.get_by_text("worse", exact=True).locator("visible=true").last.bounding_box()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390 > verdict["x"] + verdict["width"]
+    assert page.evaluate("Math.min(...[...document.images].map(image => image.width / image.naturalWidth))") > 0.9
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(26, 26, 26)"
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the server's first lines are read from a pipe")
@@ -102,13 +130,18 @@ def test_runs_are_compared_in_the_ui_which_stays_open_during_a_run(project, page
 
         page.goto(link)
         page.get_by_text("scaled (lr=0.5)").first.wait_for()
+        score = project.runs("digits")["scaled (lr=0.5)"].data.tags["1_score"]
+        assert float(score.split()[1]) == pytest.approx(project.metrics("digits", "scaled")["accuracy"], 1e-3)
+        assert page.get_by_text(score).evaluate("cell => cell.scrollWidth <= cell.clientWidth")
         page.locator(".ag-header-select-all input:visible").first.check()
         page.get_by_role("button", name="Compare").click()
         page.get_by_text("Comparing 4 Runs").first.wait_for()
         rates = page.locator("tr", has_text="training.lr").first
         assert rates.locator("td").all_inner_texts().count("0.2") == 1
         assert "0.5" in rates.inner_text()
-        for text in ("accuracy_low", "random_guess", "old: scaled"):
+        for text in ("accuracy_low", "random_guess", "old: scaled", score):
             page.get_by_text(text, exact=True).first.wait_for(state="attached")
         page.get_by_role("link", name="loss_curve").click()
         page.wait_for_function("document.querySelectorAll('.scatterlayer .trace').length >= 2")
+    with running(project.start("nofluke", "ui", "--port", re.search(r":(\d+)", link)[1])) as again:
+        assert link.startswith(next(again.stdout).split()[-1])

@@ -154,6 +154,23 @@ def test_two_projects_with_files_of_the_same_names_load_side_by_side(project, tm
     assert re.findall(r"\d\.\d", output) == ["0.0", "1.0", "0.0"]
 
 
+LOAD_AGAIN = """
+import pathlib, subprocess, numpy as np, nofluke
+print(nofluke.load("own").predict(np.zeros((1, 6))))
+pathlib.Path("algebra.py").write_text(pathlib.Path("algebra.py").read_text().replace("VALUE = 1", "VALUE = 2"))
+subprocess.run(["nofluke", "run", "line"], check=True, capture_output=True)
+print(nofluke.load("own").predict(np.zeros((1, 6))))
+"""
+
+
+def test_a_model_that_is_edited_and_trained_again_loads_anew_in_the_same_process(project):
+    (project / "model.py").write_text(CONSTANT)
+    project.replace("algebra.py", "def ", "VALUE = 1\n\n\ndef ")
+    project.set("variants.own", {"study": "line", "model": "model.py:Constant"})
+    project.nofluke("run", "line")
+    assert project.call(sys.executable, "-c", LOAD_AGAIN).split() == ["[1.]", "[2.]"]
+
+
 def test_a_letter_that_the_pipes_encoding_lacks_is_escaped(project):
     project.set("studies.line.question", "Which λ?")
     assert "Which \\u03bb?" in project.nofluke("run", "line", env={"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")

@@ -14,7 +14,14 @@ from nofluke.stats.results import VERDICT_COLUMNS
 
 OLD, NEW = [0.80, 0.83, 0.79, 0.82, 0.81], [0.84, 0.86, 0.84, 0.85, 0.86]
 LONG = pd.DataFrame({"variant": ["old"] * 5 + ["new"] * 5, "seed": [*range(5), *range(5)], "accuracy": OLD + NEW})
+PAIRED = stats.ttest_rel(NEW, OLD).pvalue  # the differences have no skew
 QUESTION = {"metric": "accuracy", "reference": "old", "higher_is_better": True}
+TASKS = pd.DataFrame(
+    {"variant": variant, "dataset": f"set {n}", "accuracy": score + n + wobble}
+    for variant, scores in (("old", OLD), ("new", NEW))
+    for n, score in enumerate(scores)
+    for wobble in (-0.01, 0.01)
+)
 FLAGS = ["--metric", "accuracy", "--reference", "old", "--higher-is-better"]
 
 
@@ -25,14 +32,42 @@ def test_long_shuffled_and_wide_tables_pair_by_seed():
         nofluke.verdict(renamed, **QUESTION, variant_column="model", seed_column="k"),
         nofluke.verdict({"Seed": range(5), "old": OLD, "new": NEW}, **QUESTION),
     ]
-    assert [each.p_adjusted for [each] in found] == pytest.approx([stats.ttest_rel(NEW, OLD).pvalue] * 3)
+    assert [each.p_adjusted for [each] in found] == pytest.approx([PAIRED] * 3)
 
 
 def test_unmatched_seeds_get_welch_and_a_message():
     [found] = nofluke.verdict(LONG[:-1], **QUESTION)
-    assert found.p_adjusted == pytest.approx(stats.ttest_ind(NEW[:-1], OLD, equal_var=False).pvalue)
+    assert found.low == pytest.approx(stats.ttest_ind(NEW[:-1], OLD, equal_var=False).confidence_interval().low, 0.1)
     assert "new lacks seed 4" in found.note
     assert "Welch" in found.note
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pd.DataFrame({"old": OLD, "new": NEW}).to_csv(),
+        pd.DataFrame({"trial": range(1, 6), "old": OLD, "new": NEW}).to_csv(index=False) + "Average,0.81,0.85\n",
+        LONG.to_csv() + "10,Total,,8.3\n",
+        LONG.to_csv(index=False) + "old,mean,0.81\nnew,mean,0.85\n",
+    ],
+)
+def test_an_index_or_a_row_of_totals_is_no_variant_and_no_seed(text, tmp_path):
+    (tmp_path / "scores.csv").write_text(text)
+    [found] = nofluke.verdict(tmp_path / "scores.csv", **QUESTION)
+    assert (found.variant, found.p_adjusted) == ("new", pytest.approx(PAIRED))
+
+
+def test_each_task_counts_once():
+    [found] = nofluke.verdict(TASKS, **QUESTION, task_column="dataset")
+    assert (found.effect, found.p_adjusted, found.replicates) == pytest.approx((0.04, PAIRED, 5))
+
+
+def test_folds_are_corrected_for_their_overlap():
+    across = {"params": ["old", "new"]} | {f"split{k}_test_accuracy": [OLD[k], NEW[k]] for k in range(5)}
+    [wanted] = nofluke.verdict(LONG, **QUESTION, design="resplit", test_share=0.2)
+    for table in (LONG.rename(columns={"seed": "fold"}), across | {"mean_test_accuracy": [0.81, 0.85]}):
+        [found] = nofluke.verdict(table, **QUESTION)
+        assert (found.low, found.high) == pytest.approx((wanted.low, wanted.high))
 
 
 def test_resplits_are_corrected():
@@ -53,6 +88,11 @@ def test_resplits_are_corrected():
         (LONG, {"reference": "base"}, "unknown reference 'base'.*old, new"),
         (LONG, {"metric": "loss"}, "unknown column 'loss'"),
         (LONG, {"design": "resplit"}, "needs a test share"),
+        (LONG, {"seed_column": "sede"}, "unknown column 'sede'"),
+        (TASKS, {}, "--task-column dataset"),
+        (TASKS.rename(columns={"dataset": "source"}), {}, "--task-column source"),
+        (TASKS[:-2], {"task_column": "dataset"}, "new has no score on set 4"),
+        ({"old": [*OLD, sum(OLD)], "new": [*NEW, sum(NEW)]}, {}, "line 6 looks like a summary"),
     ],
 )
 def test_nothing_is_dropped_in_silence(table, options, message):
@@ -75,12 +115,21 @@ def test_the_command_is_light_and_never_guesses_the_direction(tmp_path):
 
 
 def test_an_mlflow_experiment_grouped_by_a_param(project):
+    def judge(*flags, **options):
+        return project.nofluke("verdict", "--experiment", "theirs", "--group-by", "net", *FLAGS, *flags, **options)
+
     client = project.mlflow()
     experiment = client.create_experiment("theirs")
+    parent = {"mlflow.parentRunId": client.create_run(experiment).info.run_id}
     for row in LONG.itertuples():
-        run = client.create_run(experiment).info.run_id
+        run = client.create_run(experiment, tags=parent, run_name=f"run_{row.Index}").info.run_id
         client.log_param(run, "net", row.variant)
-        client.log_param(run, "seed", row.seed)
+        client.log_param(run, "replicate", row.seed)
         client.log_metric(run, "accuracy", row.accuracy)
-    output = project.nofluke("verdict", "--experiment", "theirs", "--group-by", "net", *FLAGS, "--json", stderr=-3)
-    assert json.loads(output)[0]["p_adjusted"] == pytest.approx(stats.ttest_rel(NEW, OLD).pvalue)
+        client.set_terminated(run)
+    assert json.loads(judge("--json", stderr=-3))[0]["p_adjusted"] == pytest.approx(PAIRED)
+    assert "unknown param 'sede'" in judge("--seed-column", "sede", status=2)
+    client.log_metric(run, "accuracy", np.inf, step=1)
+    assert "delete them: run_9 (finished)" in judge(status=2)
+    client.set_terminated(run, "KILLED")
+    assert "delete them: run_9 (killed)" in judge(status=2)

@@ -7,6 +7,7 @@ from nofluke.stats import tuning
 from nofluke.stats.baselines import baselines
 from nofluke.stats.intervals import Scale
 from nofluke.stats.metrics import FOR_CLASSES, FOR_NUMBERS, Scorer
+from nofluke.stats.sampling import INDEPENDENT
 from nofluke.studies.positional.task import Teacher
 
 RNG = np.random.default_rng(0)
@@ -73,4 +74,8 @@ def test_tuning_goes_by_validation_and_never_across_overlapping_replicates():
         1,
     ]
     settings = [{"lr": rate} for rate in (0.1, 0.2, 0.3)]
-    assert [tuning.describe(settings, trials, np.full(3, k), 0).at_edge for k in range(3)] == [["lr"], [], ["lr"]]
+    assert [tuning.describe(settings, trials, np.full(3, k), INDEPENDENT).at_edge for k in range(3)] == [
+        ["lr"],
+        [],
+        ["lr"],
+    ]

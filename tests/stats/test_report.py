@@ -9,11 +9,13 @@ from matplotlib.text import Text
 from projects import ROOT
 
 from nofluke.pipeline.storage.results import read_results
-from nofluke.report import pages, tables
+from nofluke.report import numbers, pages, tables
 from nofluke.report.drawing import STYLE
-from nofluke.report.figures import score_figures
+from nofluke.report.figures import loss_curves, score_figures
 from nofluke.stats.comparisons import Comparisons
+from nofluke.stats.intervals import Estimate
 from nofluke.stats.results import Results
+from nofluke.stats.sampling import INDEPENDENT
 
 HOSTILE = r"<script>alert(1)</script> *a* _b_ [c](d) `e` $\frac$ | & 50% #1 ~{x}"
 
@@ -33,7 +35,9 @@ def results_with(count):
         "claims": [],
         "sweeps": {},
     }
-    changed["comparisons"] = Comparisons(scores, study.scales, study.metric, study.margin, 0).comparisons([], names[:1])
+    changed["comparisons"] = Comparisons(
+        scores, study.scales, study.metric, 0, INDEPENDENT, [], names[:1], {}
+    ).standard()
     return Results(
         study=study.model_copy(update=changed), scores=scores, curves=dict.fromkeys(names, stored.curves["net"])
     )
@@ -68,6 +72,22 @@ def test_users_text_stays_text():
 
     results = results_with(2)
     results.study.question = results.study.data["target"] = HOSTILE
-    page = pages.html(results, {"replicates": b""})
+    page = pages.html(results, {"replicates": b""}, "revision")
     assert "<script>" not in page
     assert page.count("&lt;script&gt;") == 2
+
+
+def test_a_column_has_one_notation():
+    column = [Estimate(mean=9.553e-5), Estimate(mean=1.634e-4), Estimate(mean=0.05)]
+    assert numbers.estimates(column) == ["0.00009553", "0.0001634", "0.05"]
+    assert numbers.estimates([*column, Estimate(mean=2e-12)]) == ["9.55e-05", "1.63e-04", "5.00e-02", "2.00e-12"]
+
+
+def test_different_losses_do_not_share_an_axis_and_divergence_shows():
+    results = results_with(3)
+    variants, (first, _, last) = results.study.variants, results.study.variants
+    variants[last] = variants[first].model_copy(update={"settings": {"training.loss": "mae"}, "diverged": [0, 1, 2]})
+    del results.curves[last]
+    one, two, three = loss_curves(results).axes
+    assert (one.get_shared_y_axes().joined(one, two), one.get_shared_y_axes().joined(one, three)) == (True, False)
+    assert [each.get_text() for each in three.texts] == ["3 diverged"]

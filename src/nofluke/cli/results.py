@@ -47,12 +47,12 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
 @click.option(
     "--design",
     type=click.Choice(["fixed", "fresh", "resplit"]),
-    default="fixed",
-    help="What each seed changed.",
+    help="What each seed changed.  [default: resplit for folds, or else fixed]",
 )
 @click.option("--test-share", type=float, help="Of the rows, for --design resplit.")
 @click.option("--variant-column", metavar="NAME", help="[default: variant]")
 @click.option("--seed-column", metavar="NAME", help="Or an MLflow param.  [default: seed or replicate]")
+@click.option("--task-column", metavar="NAME", help="Judge across the data sets that this column names.")
 @click.option("--experiment", metavar="NAME", help="Read this MLflow experiment, in place of a file.")
 @click.option("--group-by", metavar="PARAM", help="The param that names each of its runs' variant.")
 @click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each comparison.")
@@ -70,11 +70,15 @@ def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_
     if experiment and group_by:
         from nofluke.tracking.scores import experiment_scores
 
-        scores = experiment_scores(experiment, options["metric"], group_by, options.pop("seed_column") or "seed")
-    found, design = verdict(scores, **options), options["design"]
+        options["variant_column"] = group_by
+        needed = filter(None, [group_by, options["seed_column"], options["task_column"]])
+        scores = experiment_scores(experiment, options["metric"], needed)
+    found = verdict(scores, **options)
+    design = found[0].design
     notes = [
+        *(f"{note[0].upper()}{note[1:]}." for note in found[0].table_notes),
         *(f"{each.variant} against {each.against}: {each.note}." for each in found if each.note),
-        words.SCOPES[design],
+        *words.limits(design, min(each.replicates for each in found)),
     ]
     if as_json:
         click.echo(json.dumps([{name: getattr(each, name) for name in VERDICT_COLUMNS} for each in found], indent=1))

@@ -66,7 +66,7 @@ class Claim(Settings):
 class Study(Settings):
     question: str = ""
     data: Block
-    replicates: Annotated[Count, Field(le=10_000)] = 32
+    replicates: Annotated[Count, Field(le=10_000)] = 64
     seed: Seed = 0
     training: Block = {}
     tune: Grid = {}

@@ -31,6 +31,9 @@ class Training(Settings):
     compile: bool = True  # or else the plain loop runs
     group: Annotated[Count, Field(le=4096)] | None = None  # the most replicates in one work item
 
+    def loss_name(self, classes: bool) -> str:
+        return self.loss or ("cross_entropy" if classes else "mse")
+
 
 # These concern any learner, and the plan settles them.
 PLANNED = {"group", "validation", "refit"}

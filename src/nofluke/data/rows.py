@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Array = NDArray[Any]
-# How replicates differ: new rows, training alone, another split of one table, or a later origin in time.
-Design = Literal["fresh", "fixed", "resplit", "rolling"]
+# How replicates differ: new rows, training alone, another split of one table, a later origin in time,
+# or the whole task.
+Design = Literal["fresh", "fixed", "resplit", "rolling", "tasks"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Rows:
 # "train", "test" and any further named test sets.
 Splits = dict[str, Rows]
 VALIDATION = "validation"  # the name of the training rows that a variant sets aside
+UNSEEN = "unseen"  # and of the test rows whose inputs are not among the training rows
 
 
 class Column(Settings):

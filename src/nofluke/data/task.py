@@ -22,7 +22,7 @@ class Metric:
     score: Callable[..., Any]
     higher_is_better: bool = False
     scale: Literal["ratio", "difference"] = "ratio"  # how two scores are compared
-    floor: float = 1e-12  # below which a ratio sees no difference
+    floor: float = 1e-12  # the share of the constant baseline's score below which a ratio sees no difference
     constant: Literal["mean", "median"] = "mean"  # the best constant prediction
 
 

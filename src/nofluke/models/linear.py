@@ -13,5 +13,10 @@ class LinearModel(Estimator):
 
     def estimator(self, job: Job) -> Any:
         from sklearn.linear_model import LinearRegression, LogisticRegression
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
 
-        return LogisticRegression(max_iter=1000) if job.metadata.classes else LinearRegression()
+        if job.metadata.classes:
+            return LogisticRegression(max_iter=1000)
+        # By default it would drop any direction that is a million times smaller than the largest.
+        return make_pipeline(StandardScaler(), LinearRegression(tol=1e-12))

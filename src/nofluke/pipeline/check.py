@@ -13,7 +13,7 @@ from nofluke.pipeline.storage.dvc_files import locked_stages
 from nofluke.pipeline.storage.git import commit_of
 from nofluke.pipeline.storage.results import committed_results, committed_studies, read_results
 from nofluke.plan.planner import make_plan
-from nofluke.report import tables, words
+from nofluke.report import numbers, tables, words
 from nofluke.report.pages import verdicts_markdown
 from nofluke.report.terminal import show
 from nofluke.stats.results import Comparison, StudyResult
@@ -111,4 +111,4 @@ def _against_base(changed: list[Comparison], base: str, require: str) -> Iterato
             continue
         unsettled = each.verdict in ("inconclusive", "no_verdict")
         cause = f"{each.variant} is not shown to be {require.replace('_', ' ')} than at {base}"
-        yield Fault(Exit.INCONCLUSIVE if unsettled else Exit.FAILED, f"{cause}: {each.verdict}, {words.effect(each)}")
+        yield Fault(Exit.INCONCLUSIVE if unsettled else Exit.FAILED, f"{cause}: {each.verdict}, {numbers.effect(each)}")

@@ -43,9 +43,12 @@ class Pipeline:
             return False
         outputs = [Path(each.def_path) for each in stage.outs]
         refuse_foreign(outputs)
+        if not stage.deps_cached():  # a dry run would otherwise look up the hashes in dvc.lock
+            stage.save_deps()
+            for each in stage.outs:
+                each.clear()
         try:
             with _in_run_cache(stage):
-                stage.save_deps()
                 self._repo.stage_cache.restore(stage, dry=True)  # the last good outputs stay unless this finds others
                 remove_own(*outputs)
                 self._repo.stage_cache.restore(stage)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nofluke.data.rows import VALIDATION, Array, Splits, hold_out
+from nofluke.data.overlap import seen_in_training
+from nofluke.data.rows import UNSEEN, VALIDATION, Array, Splits, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.task import Baseline
 from nofluke.pipeline.storage.datasets import Dataset
@@ -23,18 +24,20 @@ class Evaluator:
     main: str  # the column that tuning goes by
     dataset: Dataset
     seed: int
+    scores_unseen: bool  # whether test rows that are not among the training rows are also scored alone
 
     def evaluate(self, baselines: dict[str, Baseline], runs: dict[str, Run]) -> dict[str, list[Scores]]:
-        """The scores of each trial of each variant, and of each baseline."""
+        """The scores of each trial of each variant, and of each baseline. One that diverged is infinite."""
         trial_scores = {name: [Scores() for _ in run.about.spec.trials] for name, run in runs.items()}
         trial_scores |= {name: [Scores()] for name in baselines}
         for replicate in range(len(self.dataset.about.digests)):
             splits, seeds = self.dataset.splits(replicate), Seeds(self.seed, replicate)
             truth = self._truth(splits)
+            unseen = ~seen_in_training(splits["train"], splits["test"]) if self.scores_unseen else None
             for name, guess in baselines.items():
                 rng = seeds.rng("guess")
                 guessed = {each: guess(splits["train"], rows, rng) for each, rows in splits.items()}
-                self._add(trial_scores[name][0], replicate, guessed, truth)
+                self._add(trial_scores[name][0], replicate, guessed, truth, unseen)
             for name, run in runs.items():
                 for index, (trial, own) in enumerate(zip(run.about.spec.trials, trial_scores[name], strict=True)):
                     if trial.data_config:
@@ -42,10 +45,8 @@ class Evaluator:
                         own_truth = {each: (targets[each], scored[each]) for each in targets}
                     else:
                         own_truth = truth | self._held_out(splits, trial, seeds)
-                    self._add(own, replicate, run.arrays(index, replicate, "predictions"), own_truth)
-        for name in runs:
-            for own in trial_scores[name]:
-                self._stand_in_for_diverged(own, trial_scores["random_guess"][0])
+                    predictions = run.arrays(index, replicate, "predictions")
+                    self._add(own, replicate, predictions, own_truth, None if trial.data_config else unseen)
         return trial_scores
 
     def _truth(self, splits: Splits) -> Truth:
@@ -58,11 +59,18 @@ class Evaluator:
         train, validation = hold_out(splits["train"], trial.hold_out, seeds)
         return self._truth({"train": train if trial.final_hold_out else splits["train"], VALIDATION: validation})
 
-    def _add(self, own: Scores, replicate: int, predictions: dict[str, Array], truth: Truth) -> None:
+    def _add(
+        self, own: Scores, replicate: int, predictions: dict[str, Array], truth: Truth, unseen: Array | None
+    ) -> None:
+        if unseen is not None:
+            predictions = predictions | {UNSEEN: predictions["test"][unseen]}
+            truth = truth | {UNSEEN: (truth["test"][0][unseen], truth["test"][1][unseen])}
         finite = {name for name, each in predictions.items() if np.isfinite(each[truth[name][1]]).all()}
 
         def score(rows: str, metric: str) -> float:
             """Infinite where the predictions are not finite, and NaN where the metric is undefined."""
+            if not len(predictions[rows]):
+                return np.nan
             if rows not in finite:
                 return np.inf
             value = self.scorer.score(metric, predictions[rows], *truth[rows])
@@ -75,13 +83,3 @@ class Evaluator:
             own.validation.append(score(VALIDATION, self.scorer.columns[self.main][1]))
         if len(finite) < len(predictions) or any(np.isinf(each[-1]) for each in own.scores.values()):
             own.diverged.append(replicate)
-
-    def _stand_in_for_diverged(self, own: Scores, guessing: Scores) -> None:
-        """A diverged replicate takes the worse of the random guess's score and its variant's worst."""
-        for column, scores in own.scores.items():
-            worst = min if self.scorer.metric(column).higher_is_better else max
-            finite = [each for each in scores if np.isfinite(each)]
-            for replicate, guess in enumerate(guessing.scores[column]):
-                # A metric that is undefined for the variant alone must not excuse it from the comparison.
-                if not np.isfinite(scores[replicate]):
-                    scores[replicate] = worst([guess, *finite]) if np.isfinite(guess) else np.nan

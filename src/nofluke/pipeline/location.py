@@ -2,12 +2,15 @@
 
 import os
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+
+import psutil
 
 from nofluke.config.imports import user_modules
 from nofluke.errors import UserError
@@ -30,9 +33,22 @@ class _Imported:
 
     modules: dict[str, ModuleType] = field(default_factory=dict)
     path: list[str] = field(default_factory=list)
+    checked: float = field(default_factory=lambda: psutil.Process().create_time())  # when all were last current
 
 
 _imported: dict[Path, _Imported] = defaultdict(_Imported)
+
+
+def forget_edited_modules(project: Path) -> None:
+    """In a notebook, a model that was edited and trained again must not be built from its old class."""
+    own, now = _imported[project], time.time()
+    files = {name: file for name, file in user_modules().items() if file.is_relative_to(project)}
+    files |= {name: Path(file) for name, each in own.modules.items() if (file := getattr(each, "__file__", None))}
+    if any(not file.exists() or file.stat().st_ctime > own.checked for file in files.values()):
+        for name in files:
+            sys.modules.pop(name, None)
+        own.modules.clear()
+    own.checked = now
 
 
 @contextmanager

@@ -24,13 +24,14 @@ from nofluke.plan.code import Code
 _SYSTEM = ["/proc", "/sys", "/dev", "/etc", "/run", "/lib", "/System", "/Library", os.environ.get("SYSTEMROOT", "/dev")]
 _SYSTEM += [f"/usr/{local}{name}" for local in ("", "local/") for name in ("lib", "lib64", "share")]
 _MOST_NAMED = 8
+_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 
 @dataclass
 class _Log:
     active: bool = False
     read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
+    started: float = 0.0
     passed: set[str] | None = None  # the files of the last stage, which the loaded modules were seen to keep to
 
 
@@ -44,15 +45,14 @@ def observed(code: Code, who: str, where: str, inputs: Sequence[Path] = ()) -> I
     tracked = {os.path.realpath(name) for name in code.project}
     if tracked != _log.passed:
         forget_user_modules()  # or what they imported and read for another stage would go unseen
-    _log.read, _log.written, _log.passed, _log.active = set(), set(), None, True
-    started = time.time()
+    _log.read, _log.started, _log.passed, _log.active = set(), time.time(), None, True
     try:
         yield
     finally:
         _log.active = False
-    files = {Path(os.path.realpath(_source_of(name))) for name in _log.read - _log.written}
+    files = {Path(os.path.realpath(_source_of(name))) for name in _log.read}
     files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
-    unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each, started))
+    unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each))
     if unseen:
         names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
         raise UserError(
@@ -67,8 +67,10 @@ def _install_hook() -> None:
     def hook(event: str, arguments: Any) -> None:
         if event in ("open", "sqlite3.connect") and _log.active and not isinstance(arguments[0], int):
             flags = arguments[2] if event == "open" else os.O_RDONLY
-            makes = flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
-            (_log.written if makes else _log.read).add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+            with suppress(OSError, ValueError):
+                # A file that this stage has made is its scratch, and no input.
+                if not flags & _WRITES and os.stat(arguments[0]).st_ctime < _log.started:  # noqa: PTH116
+                    _log.read.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
 
     sys.addaudithook(hook)
 
@@ -79,8 +81,8 @@ def _source_of(name: str) -> str:
     return name
 
 
-def _is_input(path: Path, started: float) -> bool:
-    """As opposed to a part of Python or the system, a library's cache, or a scratch file."""
+def _is_input(path: Path) -> bool:
+    """As opposed to a part of Python, the system or a library's cache."""
     if any(part.endswith((".dist-info", ".egg-info", "site-packages", "dist-packages")) for part in path.parts):
         return False
     folders = _ignored_folders(Path.cwd())
@@ -88,7 +90,7 @@ def _is_input(path: Path, started: float) -> bool:
     nearest = next((each for each in path.parents if each in folders or each == Path.cwd()), None)
     if nearest != Path.cwd() and (nearest or hidden):
         return False
-    return path.is_file() and path.stat().st_mtime < started
+    return path.is_file()
 
 
 @cache

@@ -38,7 +38,8 @@ def require_unchanged(code: Code) -> None:
     if changes := changed_code(code):
         raise UserError(
             f"changed since the plan was made: {', '.join(changes)}. "
-            "Nothing was saved from it; `nofluke run` plans afresh."
+            "Nothing was saved from it; `nofluke run` plans afresh. A file that is named in `options` or "
+            "`files` is taken as an input, so your code must not write to it."
         )
 
 

@@ -4,7 +4,7 @@ from nofluke.config.folders import REPORTS, RESULTS
 from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.results import committed_results, read_results
-from nofluke.report import terminal, words
+from nofluke.report import numbers, terminal
 from nofluke.stats.revisions import changes
 
 
@@ -14,7 +14,7 @@ def show_study(name: str) -> None:
     try:
         base = committed_results(name, "HEAD")
         for each in changes(results, base, "HEAD") if base else []:
-            say(f"{each.variant} against its committed scores: {each.verdict}, {words.effect(each)}", "bold")
+            say(f"{each.variant} against its committed scores: {each.verdict}, {numbers.effect(each)}", "bold")
     except UserError as error:
         say(f"Not compared with the committed scores. {error}", "dim")
     say(f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n", "dim")

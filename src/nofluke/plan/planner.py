@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nofluke.config.imports import PACKAGE, named_files
+from nofluke.config.imports import PACKAGE, is_import_path, named_files
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant
 from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import located
@@ -12,7 +12,7 @@ from nofluke.errors import UserError, unknown
 from nofluke.plan.catalog import build_learner
 from nofluke.plan.sources import Sources
 from nofluke.plan.specs import DataSpec, Entry, EvaluateSpec, ReportSpec, StageSpec, TrackSpec, TrainSpec
-from nofluke.plan.variants import full_name, resolve_task, resolve_variant
+from nofluke.plan.variants import resolve_task, resolve_variant
 from nofluke.stats.metrics import Scorer
 
 
@@ -57,11 +57,11 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
         scorer = Scorer(task, study.metrics)
 
     train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
-    entries = {spec.name: _entry(spec, variants[spec.name]) for spec in train}
+    entries = {spec.name: _entry(spec, variants[spec.name], task) for spec in train}
     metric, references = _check_comparisons(where, study, entries, task, scorer)
-    searched = {key for spec in train for key in spec.trials[0].setting}
+    searched = {key.rpartition(".")[2] for spec in train for key in spec.trials[0].setting}
     for key in study.tune:
-        if full_name(key) not in searched:
+        if key.rpartition(".")[2] not in searched:
             raise UserError(f"{where}.tune: no variant of this study has a setting {key!r}")
 
     evaluate = EvaluateSpec(
@@ -125,11 +125,11 @@ def _check_comparisons(
     return metric, references
 
 
-def _entry(spec: TrainSpec, variant: Variant) -> Entry:
+def _entry(spec: TrainSpec, variant: Variant, task: Task) -> Entry:
     trial = spec.trials[0]
     learner = build_learner(spec.learner, trial.options)
     blocks = {
-        "options": variant.options if ":" in str(variant.model) else trial.options,
+        "options": trial.options["arguments"] if is_import_path(str(variant.model)) else trial.options,
         "training": trial.training.model_dump(include=learner.uses(trial.training) - PLANNED),
         "prepare": trial.prepare.model_dump(),
     }
@@ -141,6 +141,10 @@ def _entry(spec: TrainSpec, variant: Variant) -> Entry:
         "training.refit": trial.refit or None,
         "init_seed": spec.init_seed,
     }
+    if "training.loss" in settings:
+        settings["training.loss"] = trial.training.loss_name(task.is_classification())
+    if trial.training.steps:
+        settings["training.epochs"] = None
     for key in trial.setting:
         tried = [each.setting[key] for each in spec.trials]
         settings[key] = [value for place, value in enumerate(tried) if value not in tried[:place]]

@@ -42,10 +42,11 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
 def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sources: Sources) -> TrainSpec:
     where = f"variants.{name}"
     catalog_name, learner = _learner(variant, variant.options, where)
+    variant = _with_training_as_options(variant, study, learner)
     with located(f"{where}.training"):
         training = Training.model_validate(merge_training(study.training, variant.training))
         used_settings = learner.uses(training) | PLANNED
-        idle = [key for key in variant.own_training() if key not in used_settings]
+        idle = [key for key in variant.own_training() if key not in {*used_settings, *_passed_on(learner)}]
         if idle:
             raise UserError(f"{idle[0]} would have no effect. This variant uses: {', '.join(sorted(used_settings))}")
     if variant.sweep and variant.tune:
@@ -53,7 +54,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
 
     kind = "sweep" if variant.sweep else "tune"
     with located(f"{where}.{kind}"):
-        grid = _qualified(variant.sweep or variant.tune, learner, training, _BLOCKS if variant.sweep else _BLOCKS[:-1])
+        grid = _qualified(variant.sweep or variant.tune, learner, training, bool(variant.sweep))
         if not variant.sweep:
             grid = _shared_search(study.tune, learner, training) | grid
         if prod(map(len, grid.values())) > MOST_TRIALS:
@@ -82,27 +83,44 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
     )
 
 
+def _passed_on(learner: Learner) -> set[str]:
+    """The training settings that a `fit_predict` function has arguments for."""
+    return (Training.model_fields.keys() - PLANNED) & set(learner.option_names()) if learner.takes_raw_rows else set()
+
+
+def _with_training_as_options(variant: Variant, study: Study, learner: Learner) -> Variant:
+    """Only those that the params give, so that the function's own defaults hold otherwise."""
+    given = merge_training(study.training, variant.training)
+    passed = {key: value for key, value in given.items() if key in _passed_on(learner) and value is not None}
+    return variant.model_copy(update={"options": passed | variant.options})
+
+
 def _shared_search(grid: Grid, learner: Learner, training: Training) -> Grid:
     """The part of a study's search that a learner has settings for."""
     has = {f"training.{key}" for key in learner.uses(training)} | {f"options.{key}" for key in learner.option_names()}
     has |= {f"prepare.{key}" for key in Prepare.model_fields}
-    return {full_name(key): values for key, values in grid.items() if full_name(key) in has}
+    return {_full_name(key, learner): values for key, values in grid.items() if _full_name(key, learner) in has}
 
 
-def full_name(key: str) -> str:
+def _full_name(key: str, learner: Learner) -> str:
+    if key.removeprefix("training.") in _passed_on(learner):
+        return f"options.{key.removeprefix('training.')}"
     return key if "." in key else f"training.{key}" if key in Training.model_fields else f"options.{key}"
 
 
-def _qualified(grid: Grid, learner: Learner, training: Training, blocks: tuple[str, ...]) -> Grid:
+def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) -> Grid:
+    """A search may not change the rows that it is judged on, but a sweep may."""
+    blocks = _BLOCKS if sweep else _BLOCKS[:-1]
+    settings = learner.uses(training) | (PLANNED if sweep else set())
     for key, values in grid.items():
-        block, _, setting = full_name(key).partition(".")
+        block, _, setting = _full_name(key, learner).partition(".")
         if block not in blocks:
             raise unknown("block", block, blocks)
-        if block == "training" and setting not in learner.uses(training):
-            raise unknown("training setting", setting, sorted(learner.uses(training)))
+        if block == "training" and setting not in settings:
+            raise unknown("training setting", setting, sorted(settings))
         if any(values.count(value) > 1 for value in values):
             raise UserError(f"{key} lists a value twice: {values}")
-    return {full_name(key): values for key, values in grid.items()}
+    return {_full_name(key, learner): values for key, values in grid.items()}
 
 
 def _trial(

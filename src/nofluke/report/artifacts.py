@@ -18,7 +18,7 @@ class Artifacts:
 
     @property
     def variants(self) -> list[str]:
-        return [name for name, each in self.study.variants.items() if not each.baseline]
+        return self.study.trained
 
     def rows(self, name: str = "test", replicate: int = 0) -> Rows:
         return self.splits(replicate)[name]

@@ -1,6 +1,7 @@
-"""What all figures share. Layouts are in inches and grow with the number of variants, so labels never collide."""
+"""What all figures share. Each is as wide as a phone, and grows downwards with the number of variants."""
 
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import Any
 
@@ -15,6 +16,7 @@ BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
 )
 _SERIES = (BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, "#000000")
 MOST_PANELS = 30
+_WIDTH, _LINE, _LETTER = 4.0, 0.17, 0.075  # in inches, as are all layouts here
 
 STYLE: dict[str, Any] = {
     "font.size": 9,
@@ -23,10 +25,11 @@ STYLE: dict[str, Any] = {
     "axes.spines.right": False,
     "axes.titlesize": 9,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 5),
     "legend.frameon": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
-    "savefig.dpi": 110,
+    "savefig.dpi": 130,
     "svg.fonttype": "none",
     "svg.hashsalt": "nofluke",
 }
@@ -39,61 +42,72 @@ def series(index: int) -> dict[str, Any]:
     return {"color": _SERIES[index % 7], "marker": "osD^vP"[index % 6]}
 
 
-def inches(labels: Sequence[str]) -> float:
-    return 0.08 * max(map(len, labels), default=0)
+def short(label: object, length: int) -> str:
+    """Long names mostly differ at their ends, so the middle goes."""
+    text = str(label)
+    return text if len(text) <= length else f"{text[: (length - 1) // 2]}…{text[len(text) - length // 2 :]}"
 
 
-def chart(
-    title: str, x: str, y: str = "", size: tuple[float, float] = (5, 3), left: float = 0.8, right: float = 0.4
-) -> Axes:
-    width, height = left + size[0] + right, size[1] + 1.05
-    figure = Figure((width, height))
-    figure.text(0.15 / width, 1 - 0.15 / height, title, va="top", weight="bold")
-    axes = figure.add_axes((left / width, 0.55 / height, size[0] / width, size[1] / height))
-    axes.set(xlabel=x, ylabel=y)
+def chart(title: str, x: str, y: str = "", height: float = 2.4, left: float = 0.85, below: float = 0.0) -> Axes:
+    x = textwrap.fill(x, 40)
+    bottom = below + 0.35 + _LINE * len(x.splitlines())
+    axes = _axes(_figure(title, height + bottom), left, bottom, _WIDTH - left - 0.3, height)
+    axes.set(xlabel=x, ylabel=short(y, 30))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return axes
 
 
 def chart_with_legend(title: str, x: str, y: str, names: Sequence[str]) -> Axes:
-    return chart(title, x, y, size=(5, max(3, 0.2 * len(names))), right=inches(names) + 0.9)
+    return chart(title, x, y, below=0.2 * len(names) + 0.15)
 
 
 def legend(axes: Axes) -> Figure:
-    axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
-    return figure_of(axes)
+    figure, (handles, names) = figure_of(axes), axes.get_legend_handles_labels()
+    figure.legend(handles, [short(each, 42) for each in names], loc="lower left")
+    return figure
 
 
-def rows_chart(title: str, x: str, names: Sequence[str], right: float = 0.4) -> Axes:
-    """A row for each name, from the top."""
-    axes = chart(title, x, size=(5, 0.28 * len(names) + 0.2), left=inches(names) + 0.3, right=right)
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
+def rows_chart(title: str, x: str, names: Sequence[str]) -> Axes:
+    """A row for each name, from the top, with the name above it."""
+    axes = chart(title, x, height=0.4 * len(names), left=0.3)
+    axes.set(yticks=[], ylim=(len(names) - 0.65, -0.65))
+    axes.spines.left.set_visible(False)
+    for row, name in enumerate(names):
+        label_row(axes, row, short(name, 32))
     return axes
 
 
-def panels(title: str, x: str, y: str, names: Sequence[str], width: float = 2.0) -> dict[str, Axes]:
-    """A small chart for each of the first `MOST_PANELS` names, all on the same scales."""
+def label_row(axes: Axes, row: int, text: str, right: bool = False, colour: str = "black") -> None:
+    side = "right" if right else "left"
+    axes.text(int(right), row - 0.2, text, color=colour, ha=side, va="bottom", transform=axes.get_yaxis_transform())
+
+
+def panels(
+    title: str, x: str, y: str, names: Sequence[str], wide: bool = False, scales: Mapping[str, Hashable] | None = None
+) -> dict[str, Axes]:
+    """A small chart for each of the first `MOST_PANELS` names. Those with the same entry in `scales` share axes."""
     if len(names) > MOST_PANELS:
         title, names = f"{title} (the first {MOST_PANELS} of {len(names)})", names[:MOST_PANELS]
-    width = max(width, inches(names))
-    columns = min(len(names), max(1, int(8.5 // width)))
-    rows = ceil(len(names) / columns)
-    total = (max(0.95 + columns * (width + 0.25), 0.085 * len(title) + 0.3), 0.95 + rows * 2.2)
-    figure = Figure(total)
-    figure.text(0.15 / total[0], 1 - 0.15 / total[1], title, va="top", weight="bold")
-    found: dict[str, Axes] = {}
+    columns = 1 if wide or len(names) == 1 or max(map(len, names)) > 24 else 2
+    rows, cell, height = ceil(len(names) / columns), _WIDTH / columns, 2.0
+    figure, found, firsts = _figure(title, rows * height), dict[str, Axes](), dict[Hashable, Axes]()
     for place, name in enumerate(names):
         row, column = divmod(place, columns)
-        corner = ((0.9 + column * (width + 0.25)) / total[0], (0.55 + (rows - 1 - row) * 2.2) / total[1])
-        first = next(iter(found.values()), None)
-        axes = found[name] = figure.add_axes((*corner, width / total[0], 1.75 / total[1]), sharex=first, sharey=first)
-        lowest = place + columns >= len(names)
-        axes.set_title(name, y=1)
-        axes.set(xlabel=x if lowest else "", ylabel="" if column else y)
-        axes.tick_params(labelleft=not column, labelbottom=lowest)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
+        left, bottom, scale = column * cell, (rows - 1 - row) * height, scales[name] if scales else None
+        axes = found[name] = _axes(figure, left + 0.75, bottom + 0.5, cell - 0.9, height - 0.85, firsts.get(scale))
+        firsts.setdefault(scale, axes)
+        heading = short(name, int(cell / _LETTER) - 2)
+        figure.text(left + 0.12, bottom + height - 0.2, heading, transform=figure.dpi_scale_trans)
+        axes.set(xlabel=short(x, 16 if columns > 1 else 36), ylabel=short(y, 18))
+        axes.tick_params(labelsize=8, pad=2)
+        axes.xaxis.set_major_locator(MaxNLocator(2 if columns > 1 else 5, steps=[1, 2, 5, 10], integer=True))
     return found
+
+
+def warn(axes: Axes, text: str) -> None:
+    """Across a panel that would otherwise look better than it is."""
+    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+    axes.text(0.5, 0.85, text, color=VERMILION, ha="center", va="center", transform=axes.transAxes, bbox=backing)
 
 
 def figure_of(axes: Axes | dict[str, Axes]) -> Figure:
@@ -108,6 +122,20 @@ def logarithmic(axis: Axis) -> None:
     if not 0 < low <= high / 3:
         return
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 60 * low else (1,), numticks=7))
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=5))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}" if low > 1e-4 else f"{value:.0e}"))
+
+
+def _figure(title: str, height: float) -> Figure:
+    """With that much room below its title."""
+    lines = textwrap.wrap(title, 44)
+    figure = Figure((_WIDTH, height + 0.25 + _LINE * len(lines)))
+    top = figure.get_figheight() - 0.1
+    figure.text(0.12, top, "\n".join(lines), va="top", weight="bold", transform=figure.dpi_scale_trans)
+    return figure
+
+
+def _axes(figure: Figure, left: float, bottom: float, width: float, height: float, like: Axes | None = None) -> Axes:
+    total = figure.get_figheight()
+    return figure.add_axes((left / _WIDTH, bottom / total, width / _WIDTH, height / total), sharex=like, sharey=like)

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nofluke.report import drawing, words
+from nofluke.report import drawing, numbers, words
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
+from nofluke.report.recipes import description, setting
 from nofluke.stats.intervals import Estimate
-from nofluke.stats.results import Results, StudyResult, TrialResult
+from nofluke.stats.results import Results, StudyResult, TrialResult, VariantResult
 
 _VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
 Line = list[tuple[Any, Estimate]]
@@ -23,7 +24,7 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
         if figure := effects(study, reference):
             yield "effects" if reference == study.references[0] else f"effects_{reference}", figure
     yield "replicates", replicates(results)
-    if results.curves:
+    if results.curves or any(each.diverged and each.steps for each in study.variants.values()):
         yield "loss", loss_curves(results)
     if tuned := {name: each.trials() for name, each in study.variants.items() if each.tuning}:
         for key in dict.fromkeys(next(iter(trials[0].setting)) for trials in tuned.values()):
@@ -33,7 +34,7 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
                 _trials(study, "Validation score of each trial", searched),
             )
     for name, trials in study.sweeps.items():
-        yield f"sweep_{name}", _trials(study, f"Sweep {name}", {name: trials})
+        yield f"sweep_{name}", _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials})
     if test_sets:
         yield "test_sets", by_test_set(study, test_sets)
 
@@ -41,24 +42,24 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
 def effects(study: StudyResult, reference: str) -> Figure | None:
     found = [each for each in study.comparisons if (each.family, each.against) == ("reference", reference)]
     found = [each for each in found if each.effect is not None]
+    found.sort(key=lambda each: study.trained.index(each.variant))
     if not found:
         return None
     scale = study.scales[study.metric]
     axes = drawing.rows_chart(
         f"Against {reference}" + (", on this one split" if study.design == "fixed" else ""),
-        f"{'ratio of' if scale.ratio else 'difference in'} {study.metric}; shaded: within {words.margin(found[0])}",
+        f"{'ratio of' if scale.ratio else 'difference in'} {study.metric}; shaded: within {numbers.margin(found[0])}",
         [each.variant for each in found],
-        right=1.1,
     )
     shown: Any = np.exp if scale.ratio else np.asarray
     bound = scale.bound(study.margin)
     axes.axvspan(shown(-bound), shown(bound), color=GREEN, alpha=0.15, linewidth=0)
-    axes.axvline(shown(0.0), color=GREY, linewidth=0.8)
+    axes.axvline(shown(0.0), color=GREY, linewidth=0.8, alpha=0.5)
     for row, each in enumerate(found):
         colour, marker = _VERDICTS.get(each.verdict, (GREY, "o"))
         interval = shown(np.array([each.low, each.effect, each.high], dtype=float))
         axes.plot(interval, [row] * 3, color=colour, linewidth=2, marker=marker, markersize=5, markevery=[1])
-        axes.text(1.02, row, each.verdict, color=colour, va="center", transform=axes.get_yaxis_transform())
+        drawing.label_row(axes, row, each.verdict, right=True, colour=colour)
     if scale.ratio:
         logarithmic(axes.xaxis)
         axes.xaxis.set_major_formatter("×{x:g}")
@@ -71,15 +72,16 @@ def replicates(results: Results) -> Figure:
     axes = drawing.rows_chart(
         "Each replicate, with the mean and its 95% interval",
         f"{study.metric} ({words.direction(study)}); grey: baselines",
-        list(study.variants),
+        list(study.in_order),
     )
     floor = scale.floor if scale.ratio else -np.inf
-    jitter = (np.arange(study.replicates) * 0.618 % 1 - 0.5) * 0.5
-    for row, (name, variant) in enumerate(study.variants.items()):
+    jitter = (np.arange(study.replicates) * 0.618 % 1 - 0.5) * 0.3
+    for row, (name, variant) in enumerate(study.in_order.items()):
         scores, mean = results.scores[name][study.metric], variant.estimates[study.metric]
         axes.plot(scores.clip(floor), row + jitter, ".", color=GREY if variant.baseline else BLUE, alpha=0.45)
         if variant.diverged:
             axes.plot(scores[variant.diverged], row + jitter[variant.diverged], "x", color=VERMILION)
+            drawing.label_row(axes, row, f"{len(variant.diverged)} diverged", right=True, colour=VERMILION)
         low, centre, high = _bounds([mean])[:, 0].clip(max(floor, scores.min()) if scale.ratio else floor)
         axes.plot([low, centre, high], [row] * 3, color="black", marker="|", markersize=9, markevery=[1])
     if scale.ratio:
@@ -88,15 +90,31 @@ def replicates(results: Results) -> Figure:
 
 
 def loss_curves(results: Results) -> Figure:
+    """Only variants that minimise the same loss, on targets in the same units, share their axes."""
+    variants = results.study.in_order
+    names = [name for name, each in variants.items() if name in results.curves or (each.diverged and each.steps)]
+    losses = {name: _loss_of(variants[name]) for name in names}
     title = "Training loss: the median replicate, and the 10th to 90th percentile"
-    panels = drawing.panels(title, "epoch", "loss", list(results.curves))
+    panels = drawing.panels(title, "epoch", "loss", names, scales=losses)
     for name, axes in panels.items():
-        curve = results.curves[name]
-        axes.fill_between(curve.epochs, curve.low, curve.high, color=BLUE, alpha=0.25, linewidth=0)
-        axes.plot(curve.epochs, curve.loss, color=BLUE, marker="." if len(curve.epochs) < 12 else None)
-    if min(min(curve.low) for curve in results.curves.values()) > 0:
-        logarithmic(max(panels.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
+        axes.set_ylabel(drawing.short(losses[name][0].rpartition(":")[2], 18))
+        if curve := results.curves.get(name):
+            axes.fill_between(curve.epochs, curve.low, curve.high, color=BLUE, alpha=0.25, linewidth=0)
+            axes.plot(curve.epochs, curve.loss, color=BLUE, marker="." if len(curve.epochs) < 12 else None)
+        if diverged := variants[name].diverged:
+            drawing.warn(axes, f"{len(diverged)} diverged")
+    for loss in set(losses.values()):
+        drawn = {name: axes for name, axes in panels.items() if losses[name] == loss and name in results.curves}
+        if drawn and min(min(results.curves[name].low) for name in drawn) > 0:
+            logarithmic(max(drawn.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
     return figure_of(panels)
+
+
+def _loss_of(variant: VariantResult) -> tuple[str, str]:
+    """Its name, and what else decides its values."""
+    loss, settings = variant.settings.get("training.loss"), variant.settings
+    own = None if loss else (variant.model, settings.get("training.optimizer"))
+    return str(loss or "its own loss"), str((own, settings.get("prepare.targets")))
 
 
 def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Figure:
@@ -112,7 +130,7 @@ def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Fig
         places = {metric: study.data.get(key, "test")} | places
     lines = {
         name: [(place, variant.estimates[column]) for column, place in places.items()]
-        for name, variant in study.variants.items()
+        for name, variant in study.in_order.items()
     }
     axes = _lines(f"{metric} on each test set", key, metric, lines, ratio=study.scales[metric].ratio)
     return drawing.legend(axes)
@@ -125,7 +143,7 @@ def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult
     for name, trials in variants.items():
         for trial in trials:
             (key, value), *others = trial.setting.items()
-            lines[f"{name} {words.setting(dict(others))}".strip()].append((value, trial.score))
+            lines[f"{name} {setting(dict(others))}".strip()].append((value, trial.score))
             chosen += [(value, trial.score)] * bool(trial.chosen)
     axes = _lines(title, key.rpartition(".")[2], study.metric, lines, ratio=study.scales[study.metric].ratio)
     if chosen:
@@ -153,8 +171,9 @@ def _lines(title: str, x: str, y: str, lines: dict[str, Line], ratio: bool) -> A
     if spread[0] > 0 and spread[-1] >= 8 * spread[0]:
         logarithmic(axes.xaxis)
     if len(places) <= 10 or spread == list(range(len(places))):
-        crowded = drawing.inches(list(places)) * len(places) > 4.5
-        axes.set_xticks(list(places.values()), list(places), rotation=20 * crowded, fontsize=7 if crowded else 9)
+        labels = [drawing.short(each, 14) for each in places]
+        crowded = max(map(len, labels)) * len(labels) > 34
+        axes.set_xticks(list(places.values()), labels, rotation=25 * crowded, fontsize=8 if crowded else 9)
     return axes
 
 

@@ -23,9 +23,11 @@ def html(results: Results, pictures: dict[str, bytes], revision: str) -> str:
         results=results,
         tables=tables,
         direction=words.direction(study),
+        best=words.best(study),
         answer=words.answer(study),
-        decisive=tables.comparisons(study.decisive),
-        exploratory=tables.comparisons([each for each in study.comparisons if each.family == "exploratory"]),
+        decisive=tables.in_order(study, study.decisive),
+        exploratory=tables.in_order(study, [each for each in study.comparisons if each.family == "exploratory"]),
+        overview=[name for name in pictures if name == "replicates" or name.startswith("effects")],
         pictures={name: b64encode(svg).decode() for name, svg in pictures.items()},
     )
 
@@ -34,6 +36,7 @@ def verdicts_markdown(study: StudyResult) -> str:
     blocks = [
         f"## {study.name}",
         markdown_text(study.question),
+        markdown_text(words.best(study)),
         "\n".join(f"- {markdown_text(sentence)}" for sentence in words.answer(study)),
         *(table.markdown() for table in (tables.summary(study), tables.claims(study)) if table.rows),
     ]
@@ -43,7 +46,7 @@ def verdicts_markdown(study: StudyResult) -> str:
 def markdown(results: Results, pictures: Iterable[str]) -> str:
     study = results.study
     folded = {
-        "Effects": tables.comparisons(study.decisive),
+        "Effects": tables.in_order(study, study.decisive),
         "All metrics": tables.scores(results),
         "Tuning": tables.tuning(study),
         "Sweeps": tables.sweeps(study),

@@ -8,7 +8,7 @@ from nofluke.report.artifacts import Artifacts
 from nofluke.report.drawing import BLUE, GREY, Named
 
 _MOST_POINTS = 250
-_MOST_LABELS = 12
+_MOST_LABELS = 10
 
 
 def figures(artifacts: Artifacts) -> Named:
@@ -19,37 +19,44 @@ def figures(artifacts: Artifacts) -> Named:
 
 
 def predicted_against_true(artifacts: Artifacts) -> Figure:
-    rows, target = artifacts.rows(), _short(artifacts.metadata.target, 18)
+    rows, target = artifacts.rows(), artifacts.metadata.target
     scored = rows.scored(classes=False)
     shown = slice(None, None, -(-scored.sum() // _MOST_POINTS))
     true = rows.targets[scored][shown]
     panels = drawing.panels(
         "Test predictions of the first replicate", f"true {target}", "predicted", artifacts.variants
     )
+    room = np.ptp(true) / 4 or 1
+    low, high = true.min() - room, true.max() + room
     for name, axes in panels.items():
+        predicted = artifacts.predictions(name)[scored][shown]
+        if not np.isfinite(predicted).all():
+            drawing.warn(axes, "diverged")
+            continue
+        if off := np.mean((predicted < low) | (predicted > high)):
+            drawing.warn(axes, f"{max(off, 0.01):.0%} off the chart")
+        axes.set_ylim(low, high)
         axes.plot([true.min(), true.max()], [true.min(), true.max()], color=GREY, linewidth=0.8)
-        axes.plot(true, artifacts.predictions(name)[scored][shown], ".", color=BLUE, alpha=0.5, markersize=3)
+        axes.plot(true, predicted, ".", color=BLUE, alpha=0.5, markersize=3)
     return drawing.figure_of(panels)
 
 
 def confusion(artifacts: Artifacts) -> Figure:
     rows, labels = artifacts.rows(), artifacts.metadata.labels[:100]
     scored, edges = rows.scored(classes=True), np.arange(len(labels) + 1) - 0.5
-    title = "Share of each true class predicted as each, from white (0) to black (1): first replicate"
+    title = "How each true class is predicted in the first replicate: the stronger the colour, the more often"
     panels = drawing.panels(title, "predicted", "true", artifacts.variants)
     for name, axes in panels.items():
+        if not np.isfinite(artifacts.predictions(name)[scored]).all():
+            drawing.warn(axes, "diverged")
+            continue
         predicted = artifacts.predictions(name)[scored].argmax(-1)
         counts = np.histogram2d(rows.targets[scored], predicted, (edges, edges))[0]
-        axes.imshow(counts / counts.sum(1, keepdims=True).clip(1), "Greys", vmin=0, vmax=1, aspect="auto")
-        for (true, guess), count in np.ndenumerate(counts) if len(labels) <= 5 else ():
+        axes.imshow(counts / counts.sum(1, keepdims=True).clip(1), "Blues", vmin=0, vmax=1, aspect="auto")
+        for (true, guess), count in np.ndenumerate(counts) if len(labels) <= 3 else ():
             colour = "white" if count > counts[true].sum() / 2 else "black"
-            axes.text(guess, true, f"{count:.0f}", color=colour, ha="center", va="center", fontsize=7)
+            axes.text(guess, true, f"{count:.0f}", color=colour, ha="center", va="center", fontsize=8)
         if len(labels) <= _MOST_LABELS:
-            axes.set_xticks(range(len(labels)), [_short(each, 32 // len(labels)) for each in labels], fontsize=7)
-            axes.set_yticks(range(len(labels)), [_short(each, 9) for each in labels], fontsize=7)
+            axes.set_xticks(range(len(labels)), [drawing.short(each, 16 // len(labels)) for each in labels], fontsize=8)
+            axes.set_yticks(range(len(labels)), [drawing.short(each, 7) for each in labels], fontsize=8)
     return drawing.figure_of(panels)
-
-
-def _short(label: object, length: int) -> str:
-    text = str(label)
-    return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -1,22 +1,30 @@
 """A study's tables, and their spelling in Markdown and LaTeX. Every cell is plain text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from nofluke.report import words
+from nofluke.data.rows import UNSEEN
+from nofluke.report import numbers, words
+from nofluke.report.recipes import description, setting
 from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "×": r"$\times$"}
+_LATEX |= {"…": r"\ldots{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: f"\\{each}" for each in "&%$#_{}"}
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Sequence[str]]) -> "Table":
+        return cls(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
     def markdown(self) -> str:
         lines = [
@@ -43,32 +51,57 @@ def markdown_text(text: str) -> str:
 
 
 def summary(study: StudyResult) -> Table:
-    reference = study.references[0]
-    rows = []
-    for name, variant in study.variants.items():
-        against = study.comparison(name, reference)
-        outcome = [words.effect(against), against.verdict] if against else ["", "reference" * (name == reference)]
-        score = words.with_interval(variant.estimates[study.metric])
-        score += f", {len(variant.diverged)} diverged" if variant.diverged else ""
-        rows.append([name, score, *outcome, "" if variant.baseline else words.guessing(study, name)])
-    return Table(["Variant", f"{study.metric} [95%]", f"Against {reference}", "Verdict", "Beats guessing"], rows)
+    """The best variant first."""
+    reference, variants = study.references[0], study.in_order
+    effects, verdicts = effects_on_reference(study), {reference: "reference"}
+    verdicts |= {name: found.verdict for name in variants if (found := study.comparison(name, reference))}
+    diverged = [f", {len(each.diverged)} diverged" * bool(each.diverged) for each in variants.values()]
+    columns = {
+        "Variant": list(variants),
+        f"{study.metric} [95%]": list(map(add, _estimates(study, study.metric), diverged)),
+    }
+    if (unseen := f"{UNSEEN}_{study.metric}") in study.scales and study.seen_share:
+        columns["On unseen rows"] = _estimates(study, unseen)
+    columns |= {
+        f"Against {reference}": [effects.get(name, "") for name in variants],
+        "Verdict": [verdicts.get(name, "") for name in variants],
+        "Beats guessing": ["" if each.baseline else words.guessing(study, name) for name, each in variants.items()],
+        "What it is": [description(study, name) for name in variants],
+    }
+    return Table.of(columns)
+
+
+def effects_on_reference(study: StudyResult) -> dict[str, str]:
+    found = {name: each for name in study.variants if (each := study.comparison(name, study.references[0]))}
+    return dict(zip(found, numbers.effects(list(found.values())), strict=True))
 
 
 def comparisons(found: Sequence[Comparison]) -> Table:
-    rows = [
-        [
-            *(each.variant, each.against, each.metric, words.effect(each)),
-            "" if each.won is None else f"{each.won:.0%}",
-            "n/a" if each.p_adjusted is None else f"{each.p_adjusted:.2g}",
-            each.verdict,
-        ]
-        for each in found
-    ]
-    return Table(["Variant", "Against", "Metric", "Effect [interval]", "Replicates won", "p", "Verdict"], rows)
+    return Table.of(
+        {
+            "Variant": [each.variant for each in found],
+            "Against": [each.against for each in found],
+            "Metric": [each.metric for each in found],
+            "Effect [interval]": numbers.effects(found),
+            "Replicates won": ["" if each.won is None else f"{each.won:.0%}" for each in found],
+            "p": [numbers.p_value(each.p_adjusted) for each in found],
+            "Verdict": [each.verdict for each in found],
+        }
+    )
+
+
+def in_order(study: StudyResult, found: Sequence[Comparison]) -> Table:
+    """A study's comparisons, with those against each rival from the best down."""
+    groups = list(dict.fromkeys((each.metric, each.against) for each in found))
+    place = {name: place for place, name in enumerate(study.in_order)}
+    return comparisons(sorted(found, key=lambda each: (groups.index((each.metric, each.against)), place[each.variant])))
 
 
 def claims(study: StudyResult) -> Table:
-    rows = [[each.name, words.statement(each), words.effect(each.comparison), each.outcome] for each in study.claims]
+    effects = numbers.effects([each.comparison for each in study.claims])
+    rows = [
+        [each.name, words.statement(each), own, each.outcome] for each, own in zip(study.claims, effects, strict=True)
+    ]
     return Table(["Claim", "Statement", "Effect [interval]", "Outcome"], rows)
 
 
@@ -76,27 +109,19 @@ def scores(results: Results) -> Table:
     """A ratio compares geometric means, so the main metric's stands beside its mean."""
     study = results.study
     scale = study.scales[study.metric]
-    columns = [
-        study.metric,
-        *(each for each in study.scales if each != study.metric and not each.startswith("train_")),
-    ]
-    rows = []
-    for name, variant in study.variants.items():
-        cells = [words.with_interval(variant.estimates[column]) for column in columns]
-        if scale.ratio:
-            logarithm = estimate(scale.transform(results.scores[name][study.metric])).mean
-            cells.insert(1, words.number(None if logarithm is None else np.exp(logarithm)))
-        rows.append([name, *cells])
-    return Table(["Variant", columns[0], *(["geometric mean"] if scale.ratio else []), *columns[1:]], rows)
+    columns = {"Variant": list(study.in_order), study.metric: _estimates(study, study.metric)}
+    if scale.ratio:
+        logarithms = [estimate(scale.transform(results.scores[name][study.metric])).mean for name in study.in_order]
+        means = np.exp(np.array(logarithms, dtype=float))
+        columns["geometric mean"] = list(map(numbers.notation(means), means))
+    return Table.of(columns | {each: _estimates(study, each) for each in study.scales if not each.startswith("train_")})
 
 
 def replicates(results: Results) -> Table:
     study = results.study
-    rows = [
-        [str(k), *(words.number(own[study.metric][k]) for own in results.scores.values())]
-        for k in range(study.replicates)
-    ]
-    return Table(["Replicate", *results.scores], rows)
+    scores = {name: results.scores[name][study.metric] for name in study.in_order}
+    columns = {name: list(map(numbers.notation(own), own)) for name, own in scores.items()}
+    return Table.of({"Replicate": [str(k) for k in range(study.replicates)], **columns})
 
 
 def costs(study: StudyResult) -> Table:
@@ -106,7 +131,7 @@ def costs(study: StudyResult) -> Table:
             *("" if count is None else f"{count:,}" for count in (each.parameters, each.steps)),
             *(str(len(each.trials()) or 1), str(len(each.diverged)), each.method),
         ]
-        for name, each in study.variants.items()
+        for name, each in study.in_order.items()
         if not each.baseline
     ]
     return Table(["Variant", "Parameters", "Updates a replicate", "Trials", "Diverged", "Trained"], rows)
@@ -115,34 +140,36 @@ def costs(study: StudyResult) -> Table:
 def tuning(study: StudyResult) -> Table:
     rows = [
         [name, str(len(each.trials())), words.choice(each.trials()), "yes" if each.tuning.at_edge else "no"]
-        for name, each in study.variants.items()
+        for name, each in study.in_order.items()
         if each.tuning
     ]
     return Table(["Variant", "Trials", "Chosen on validation rows", "At the grid's edge"], rows)
 
 
 def sweeps(study: StudyResult) -> Table:
-    rows = [
-        [name, words.setting(trial.setting), words.with_interval(trial.score), str(trial.diverged)]
-        for name, trials in study.sweeps.items()
-        for trial in trials
-    ]
-    return Table(["Sweep", "Setting", f"{study.metric} [95%]", "Diverged"], rows)
+    trials = [(name, trial) for name, own in study.sweeps.items() for trial in own]
+    return Table.of(
+        {
+            "Sweep": [name for name, _ in trials],
+            "Setting": [setting(trial.setting) for _, trial in trials],
+            f"{study.metric} [95%]": numbers.estimates([trial.score for _, trial in trials]),
+            "Diverged": [str(trial.diverged) for _, trial in trials],
+            "What it is": [description(study, name) for name, _ in trials],
+        }
+    )
 
 
 def settings(study: StudyResult) -> Table:
-    def spelt(values: dict[str, object]) -> str:
-        return ", ".join(f"{key}: {value}" for key, value in values.items() if value is not None)
-
+    blocks = [("data", {"task": study.task, **study.data, "replicates": study.replicates, "seed": study.seed})]
+    blocks += [("compare", {"metric": study.metric, "references": study.references, "margin": study.margin})]
+    blocks += [(f"metric {name}", each) for name, each in study.definitions.items() if each and "train_" not in name]
+    blocks += [(name, {"model": study.variants[name].model, **study.variants[name].settings}) for name in study.trained]
+    blocks += [*study.sweep_settings.items(), ("versions", dict(study.versions))]
     rows = [
-        [
-            "data",
-            spelt({"task": study.task, **study.data, "replicates": study.replicates, "seed": study.seed}),
-        ]
+        [name, ", ".join(f"{key}: {each}" for key, each in own.items() if each is not None)] for name, own in blocks
     ]
-    rows += [
-        [name, spelt({"model": each.model, **each.settings})]
-        for name, each in study.variants.items()
-        if not each.baseline
-    ]
-    return Table(["Of", "Settings"], [*rows, ["versions", spelt(dict(study.versions))]])
+    return Table(["Of", "Settings"], rows)
+
+
+def _estimates(study: StudyResult, column: str) -> list[str]:
+    return numbers.estimates([each.estimates[column] for each in study.in_order.values()])

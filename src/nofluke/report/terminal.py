@@ -24,8 +24,10 @@ def show(table: tables.Table) -> None:
 
 def show_verdicts(study: StudyResult) -> None:
     say(f"\n{study.name}: {study.question}".removesuffix(": "), "bold")
+    if best := words.best(study):
+        say(best, "bold")
     say(f"{study.replicates} replicates; {words.direction(study)}\n")
-    show(_fitted(tables.summary(study)))
+    _show_fitted(tables.summary(study))
     say()
     for sentence in words.answer(study):
         say(sentence)
@@ -33,11 +35,20 @@ def show_verdicts(study: StudyResult) -> None:
         say(f"Claim {claim.name} ({words.statement(claim)}): {claim.outcome}", _STYLES.get(claim.outcome))
 
 
-def _fitted(summary: tables.Table) -> tables.Table:
-    """On a narrow terminal, without the scores' intervals or the last column, which the sentences repeat."""
-    if sum(max(map(len, column)) + 3 for column in zip(summary.header, *summary.rows, strict=True)) <= console.width:
-        return summary
-    header, *rows = (
-        [name, re.sub(r" \[.*\]", "", score), *rest] for name, score, *rest, _ in [summary.header, *summary.rows]
-    )
-    return tables.Table(header, rows)
+def _show_fitted(summary: tables.Table) -> None:
+    """On a narrow terminal the descriptions go below the table. On a narrower one, what the sentences repeat goes."""
+    if _fits(summary):
+        show(summary)
+        return
+    header, *rows = (row[:-1] for row in [summary.header, *summary.rows])
+    if not _fits(tables.Table(header, rows)):
+        header, *rows = (
+            [name, *(re.sub(r" \[.*\]", "", each) for each in scores), effect, verdict]
+            for name, *scores, effect, verdict, _ in [header, *rows]
+        )
+    show(tables.Table(header, rows))
+    say("".join(f"\n{row[0]}: {row[-1]}" for row in summary.rows), "dim")
+
+
+def _fits(table: tables.Table) -> bool:
+    return sum(max(map(len, column)) + 3 for column in zip(table.header, *table.rows, strict=True)) <= console.width

@@ -2,61 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import exp
-from typing import Any
 
 from nofluke.config.params import BASELINES
 from nofluke.data.rows import Design
-from nofluke.stats.intervals import Effect, Estimate
+from nofluke.report.numbers import margin
+from nofluke.report.recipes import setting
+from nofluke.stats.intervals import ALPHA, rarest_failure_seen
 from nofluke.stats.results import ClaimResult, Comparison, StudyResult, TrialResult
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
-    "fixed": "All replicates share one split, so they vary only the training: this holds for that split alone.",
+    "fixed": "All replicates are tested on the same rows, so this holds for that split alone.",
     "resplit": "The replicates are overlapping splits of one table, and the intervals allow for that.",
     "rolling": "The replicates are rolling origins in one table, and the intervals allow for their overlap.",
+    "tasks": "Each task counts once, with its mean score, so this holds for tasks like these.",
 }
 _RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def with_interval(estimate: Estimate) -> str:
-    interval = "" if estimate.low is None else f" [{number(estimate.low)}, {number(estimate.high)}]"
-    return number(estimate.mean) + interval
-
-
-def effect(of: Effect) -> str:
-    """A difference with its sign, or a ratio in per cent or, if it is large, as a factor."""
-    values = [value for value in (of.effect, of.low, of.high) if value is not None]
-    factors = [exp(min(value, 700)) for value in values]
-    if not of.scale.ratio:
-        spelt = [f"{value:+.3g}" for value in values]
-    elif all(0.25 < factor < 2 for factor in factors[:1]):
-        spelt = [f"{factor - 1:+.1%}" for factor in factors]
-    else:
-        spelt = [f"×{factor:.3g}" for factor in factors]
-    return "{} [{}, {}]".format(*spelt) if len(spelt) == 3 else "".join(spelt) or "n/a"
 
 
 def direction(study: StudyResult) -> str:
     return f"{'higher' if study.scales[study.metric].higher_is_better else 'lower'} is better"
 
 
-def margin(of: Effect) -> str:
-    return f"{of.margin * 100:g}%" if of.scale.ratio else f"{of.margin:g}"
-
-
 def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def setting(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in values.items())
 
 
 def statement(result: ClaimResult) -> str:
@@ -86,7 +55,8 @@ def _advice(group: Sequence[Comparison], design: Design) -> str:
     advice = []
     if in_reach:
         counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
-        advice.append(f"Confirm on a new seed; the replicates needed are about {counts}.")
+        how = "Confirm on new tasks; the tasks" if design == "tasks" else "Confirm on a new seed; the replicates"
+        advice.append(f"{how} needed are about {counts}.")
     if beyond := [each.variant for each in group if each not in in_reach]:
         named = listing(beyond) if in_reach else "that"
         if design in ("resplit", "rolling"):
@@ -96,11 +66,35 @@ def _advice(group: Sequence[Comparison], design: Design) -> str:
     return " ".join(advice)
 
 
+def best(study: StudyResult) -> str:
+    if len(study.ranking) < 2:
+        return ""
+    first, *others = study.contenders
+    if not others:
+        return f"{first} is best, and beats every other variant."
+    return f"{first} scored best, but {listing(others)} cannot be told from it."
+
+
+def limits(design: Design, replicates: int) -> list[str]:
+    rate, found = rarest_failure_seen(replicates), [SCOPES[design]]
+    if rate > ALPHA and replicates > 1 and design != "tasks":
+        found.append(f"With {replicates} replicates, a failure in up to {rate:.0%} of runs could have been missed.")
+    return found
+
+
 def answer(study: StudyResult) -> list[str]:
     """A study's verdicts, and what limits them."""
     main = [each for each in study.comparisons if each.family == "reference"]
+    main.sort(key=lambda each: study.trained.index(each.variant))
     verdicts = [*sentences(main, study.design), *_guessing(study)]
-    return [*_divergence(study), *verdicts, *_ties(main), *_tuning(study), SCOPES[study.design]]
+    return [
+        *_divergence(study),
+        *verdicts,
+        *_ties(main),
+        *_seen(study),
+        *_tuning(study),
+        *limits(study.design, study.replicates),
+    ]
 
 
 def guessing(study: StudyResult, variant: str) -> str:
@@ -110,11 +104,13 @@ def guessing(study: StudyResult, variant: str) -> str:
 
 
 def _guessing(study: StudyResult) -> Iterator[str]:
-    trained = [name for name, each in study.variants.items() if not each.baseline]
+    trained = study.trained
     winners = [name for name in trained if study.beats_guessing(name)]
     if winners:
         everyone = {2: "Both"}.get(len(trained), f"All {len(trained)}")
-        subject = everyone if winners == trained and len(winners) > 1 else listing(winners)
+        subject, rest = listing(winners), [name for name in trained if name not in winners]
+        if len(winners) > 2 * len(rest) + 1:
+            subject = f"All but {listing(rest)}" if rest else everyone
         yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, at random or with a constant."
     short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
     # Losing to one baseline settles it, whatever is open against the other.
@@ -128,12 +124,20 @@ def _divergence(study: StudyResult) -> Iterator[str]:
     for name, variant in study.variants.items():
         if count := len(variant.diverged):
             share = "every replicate" if count == study.replicates else f"{count} of {study.replicates} replicates"
-            yield f"{name} diverged in {share}, each scored as the worse of the random guess and its own worst."
+            yield f"{name} diverged in {share}, and each is given the worst score seen."
 
 
 def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    if tied := [each.variant for each in comparisons if each.low == each.high == 0]:
+    if tied := [each.variant for each in comparisons if each.won == 0.5 and each.effect == 0 and not each.high]:
         yield f"Every replicate of {listing(tied)} tied exactly: these test rows and this metric see no difference."
+
+
+def _seen(study: StudyResult) -> Iterator[str]:
+    if study.seen_share == 1:
+        yield "Every test input is also among the training rows, so these scores cannot tell learning from memory."
+    elif study.seen_share:
+        share = f"{100 * study.seen_share:.2g}%" if study.seen_share < 0.99 else "Over 99%"
+        yield f"{share} of the test rows are also among the training rows. The score on unseen rows leaves them out."
 
 
 def _tuning(study: StudyResult) -> Iterator[str]:

@@ -1,15 +1,18 @@
-"""A study's families of comparisons, each corrected for its own size."""
+"""A study's comparisons. Each pair belongs to one family, which is corrected for its own size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 from nofluke.config.params import Claim
 from nofluke.errors import UserError
-from nofluke.stats.intervals import Scale, compare
-from nofluke.stats.results import ClaimResult, Comparison, ScoreTable
+from nofluke.stats.intervals import Scale, compare, estimate
+from nofluke.stats.results import ClaimResult, Comparison, Family, ScoreTable
+from nofluke.stats.sampling import Dependence
 
 Pair = tuple[str, str]
+Question = tuple[frozenset[str], str]  # a pair in either order, and a metric
 
 
 @dataclass(frozen=True)
@@ -18,44 +21,72 @@ class Comparisons:
     scales: dict[str, Scale]
     metric: str  # the main one, which the margin is in the units of
     margin: float
-    overlap: float
+    dependence: Dependence
+    baselines: Sequence[str]
+    references: Sequence[str]
+    claims: dict[str, Claim]
 
-    def comparisons(self, baselines: Sequence[str], references: Sequence[str]) -> list[Comparison]:
-        variants = [name for name in self.scores if name not in baselines]
-        # Two references are compared once, not once each way.
-        with_references = [
-            (name, reference)
-            for place, reference in enumerate(references)
-            for name in variants
-            if name not in references[: place + 1]
-        ]
-        with_baselines = [(name, each) for each in baselines if each not in references for name in variants]
-        others = [
-            self._one(pair, metric, "exploratory", 1)
-            for metric in self.scales
-            if metric != self.metric and not metric.startswith("train_")
-            for pair in with_references
-        ]
+    def standard(self) -> list[Comparison]:
+        """Against the references and the baselines, and on other metrics against the references."""
+        others = [each for each in self.scales if each != self.metric and not each.startswith("train_")]
         return [
-            *self._family(with_references, "reference"),
-            *self._family(with_baselines, "baselines"),
-            *others,
+            *(self._one(pair, self.metric, "reference") for pair in self._with_references),
+            *(self._one(pair, self.metric, "baselines") for pair in self._with_baselines),
+            *(self._one(pair, metric, "exploratory") for metric in others for pair in self._with_references),
         ]
 
-    def claims(self, claims: dict[str, Claim]) -> list[ClaimResult]:
+    def claimed(self) -> list[ClaimResult]:
         results = []
-        for name, claim in claims.items():
-            pair = (claim.variant, claim.against)
-            comparison = self._one(pair, claim.metric or self.metric, "claims", len(claims), claim.margin)
-            results.append(
-                ClaimResult(name=name, claim=claim, outcome=_outcome(claim, comparison), comparison=comparison)
-            )
+        for name, claim in self.claims.items():
+            found = self._one((claim.variant, claim.against), claim.metric or self.metric, "claims", claim.margin)
+            results.append(ClaimResult(name=name, claim=claim, outcome=_outcome(claim, found), comparison=found))
         return results
 
-    def _family(self, pairs: list[Pair], family: Any) -> list[Comparison]:
-        return [self._one(pair, self.metric, family, len(pairs)) for pair in pairs]
+    @cached_property
+    def ranking(self) -> list[str]:
+        """The trained variants, from the best down, on the scale on which they are compared."""
+        scale = self.scales[self.metric]
+        means = {name: estimate(scale.transform(self.scores[name][self.metric])).mean for name in self._variants}
+        return sorted(means, key=lambda name: (means[name] is None, -scale.sign * (means[name] or 0)))
 
-    def _one(self, pair: Pair, metric: str, family: Any, size: int, margin: float | None = None) -> Comparison:
+    def contenders(self) -> list[str]:
+        """The best variant, and those that it is not shown to beat."""
+        best, *others = self.ranking
+        return [best, *(each for each in others if self._one((best, each), self.metric, "best").verdict != "better")]
+
+    @cached_property
+    def _variants(self) -> list[str]:
+        return [name for name in self.scores if name not in self.baselines]
+
+    @cached_property
+    def _with_references(self) -> list[Pair]:
+        """Two references are compared once, not once each way."""
+        return [
+            (name, reference)
+            for place, reference in enumerate(self.references)
+            for name in self._variants
+            if name not in self.references[: place + 1]
+        ]
+
+    @cached_property
+    def _with_baselines(self) -> list[Pair]:
+        return [(name, each) for each in self.baselines if each not in self.references for name in self._variants]
+
+    @cached_property
+    def _sizes(self) -> dict[Question, int]:
+        """Of the first family that asks each question."""
+        asked = [
+            {(frozenset(pair), self.metric) for pair in self._with_references},
+            {(frozenset(pair), self.metric) for pair in self._with_baselines},
+            {(frozenset([each.variant, each.against]), each.metric or self.metric) for each in self.claims.values()},
+        ]
+        sizes: dict[Question, int] = {}
+        for questions in asked:
+            new = questions - sizes.keys()
+            sizes |= dict.fromkeys(new, len(new))
+        return sizes
+
+    def _one(self, pair: Pair, metric: str, family: Family, margin: float | None = None) -> Comparison:
         scale = self.scales[metric]
         for name in pair:
             if metric not in self.scores[name]:
@@ -64,8 +95,9 @@ class Comparisons:
             # A margin in per cent carries over to any ratio. One in a metric's units does not.
             carries = metric == self.metric or (scale.ratio and self.scales[self.metric].ratio)
             margin = self.margin if carries else 0.0
+        size = self._sizes.get((frozenset(pair), metric), len(self._variants) - 1 if family == "best" else 1)
         ours, theirs = (self.scores[name][metric] for name in pair)
-        effect = compare(ours, theirs, scale, margin, size, self.overlap)
+        effect = compare(ours, theirs, scale, margin, size, self.dependence)
         return Comparison(**dict(effect), variant=pair[0], against=pair[1], metric=metric, family=family)
 
 

@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 
 from nofluke.config.settings import located
-from nofluke.data.tables.cells import as_cells, find_column, read_cells
-from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.values import Locale, typed
+from nofluke.data.rows import Design
+from nofluke.data.tables.cells import as_cells, read_cells
 from nofluke.errors import UserError, unknown
-from nofluke.stats.intervals import Scale, compare, overlap_of
+from nofluke.stats.intervals import Scale, compare
 from nofluke.stats.results import Comparison
+from nofluke.stats.sampling import INDEPENDENT, Dependence
+from nofluke.stats.score_tables import Columns, ExistingScores, read_scores
 
-_SEED_NAMES = ("seed", "replicate", "run", "fold", "split")
+
+class ExistingComparison(Comparison):
+    design: Design  # as given, or as the table showed
+    table_notes: list[str]  # on how the table was read
 
 
 def verdict(
@@ -25,11 +29,12 @@ def verdict(
     higher_is_better: bool,
     margin: float = 0.0,
     scale: Literal["difference", "ratio"] = "difference",
-    design: Literal["fixed", "fresh", "resplit"] = "fixed",
+    design: Literal["fixed", "fresh", "resplit"] | None = None,
     test_share: float | None = None,
     variant_column: str | None = None,
     seed_column: str | None = None,
-) -> list[Comparison]:
+    task_column: str | None = None,
+) -> list[ExistingComparison]:
     """Compare every variant with the reference, as one Bonferroni-corrected family.
 
     Variants that have the same seeds are paired, and others get Welch's test.
@@ -43,46 +48,72 @@ def verdict(
         margin: A change this small does not matter. For ratios it is a share.
         scale: "ratio" suits losses.
         design: With "fixed" a verdict holds for that data alone. "fresh" says that each seed drew new
-            data, and "resplit" that each split one table anew.
-        test_share: The share of the table that "resplit" kept for testing.
+            data, and "resplit" that each split one table anew. It is "resplit" for folds, and otherwise "fixed".
+        test_share: The share of the table that "resplit" kept for testing. For k folds it is 1/k.
         variant_column: Unless it is "variant".
         seed_column: Unless it is "seed", "replicate", "run", "fold" or "split".
+        task_column: Where the scores come from several data sets, the column that names them. Each then counts once.
 
-    >>> table = {"seed": [0, 1, 2], "old": [0.80, 0.82, 0.81], "new": [0.85, 0.88, 0.86]}
+    >>> table = {"seed": [0, 1, 2], "old": [0.80, 0.82, 0.81], "new": [0.85, 0.88, 0.865]}
     >>> [each.verdict for each in verdict(table, metric="accuracy", reference="old", higher_is_better=True)]
     ['better']
     """
-    for name, value, choices in (
-        ("scale", scale, ["difference", "ratio"]),
-        ("design", design, ["fixed", "fresh", "resplit"]),
-    ):
-        if value not in choices:
-            raise unknown(name, value, choices)
-    if (design == "resplit") != (test_share is not None) or not 0 < (0.5 if test_share is None else test_share) < 1:
-        raise UserError("the design `resplit`, and no other, needs a test share between 0 and 1")
+    if scale not in ("difference", "ratio"):
+        raise unknown("scale", scale, ["difference", "ratio"])
     if not 0 <= margin < np.inf:
         raise UserError(f"the margin should be a number from 0 up, not {margin}")
     if isinstance(scores, dict):  # its columns may differ in length
         scores = pd.DataFrame({name: pd.Series(list(column)) for name, column in scores.items()})
     cells = read_cells(Path(scores)) if isinstance(scores, str | Path) else as_cells(scores)
     with located(str(scores) if isinstance(scores, str | Path) else "scores"):
-        by_variant = _by_variant(cells, metric, reference, variant_column, seed_column)
+        table = read_scores(cells, Columns(metric, reference, variant_column, seed_column, task_column))
+    rule = Scale(higher_is_better=higher_is_better, ratio=scale == "ratio").in_units_of(table.rows["score"])
+    found_design, dependence = ("tasks", INDEPENDENT) if task_column else _design(table, design, test_share)
+    by_variant = _by_task(table.rows, rule) if task_column else _by_seed(table.rows)
     reference = _alike(reference, list(by_variant))
     theirs = by_variant.pop(reference)
     if not by_variant:
         raise UserError(f"there is nothing to compare with {reference}")
 
-    rule = Scale(higher_is_better=higher_is_better, ratio=scale == "ratio")
-    overlap = overlap_of(test_share) if test_share else 0.0
     comparisons = []
     for name, ours in by_variant.items():
         paired = set(ours.index) == set(theirs.index)
-        effect = compare(ours[theirs.index] if paired else ours, theirs, rule, margin, len(by_variant), overlap, paired)
-        note = "" if paired else _unpaired({name: ours, reference: theirs})
-        comparisons.append(
-            Comparison(**dict(effect), variant=name, against=reference, metric=metric, family="reference", note=note)
+        effect = compare(
+            ours[theirs.index] if paired else ours, theirs, rule, margin, len(by_variant), dependence, paired
         )
+        note = "" if paired else _unpaired({name: ours, reference: theirs})
+        about = {"variant": name, "against": reference, "metric": metric, "family": "reference", "note": note}
+        comparisons.append(ExistingComparison(**dict(effect), **about, design=found_design, table_notes=table.notes))
     return comparisons
+
+
+def _design(table: ExistingScores, given: Design | None, test_share: float | None) -> tuple[Design, Dependence]:
+    design = given or ("resplit" if table.folds > 1 else "fixed")
+    if design not in ("fixed", "fresh", "resplit"):
+        raise unknown("design", design, ["fixed", "fresh", "resplit"])
+    if design == "resplit" and test_share is None and table.folds > 1:
+        test_share = 1 / table.folds
+        table.notes.append(f"the folds are taken as {table.folds}-fold cross-validation; --test-share says otherwise")
+    if (design == "resplit") != (test_share is not None) or not 0 < (0.5 if test_share is None else test_share) < 1:
+        raise UserError("the design `resplit`, and no other, needs a test share between 0 and 1")
+    return design, Dependence.of_splits(test_share or 0.0)
+
+
+def _by_seed(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    """Without seeds, nothing says that any two scores belong together."""
+    own_names = [f"row {number}" for number in range(len(rows))]
+    indexed = rows.set_axis(rows["seed"] if rows["seed"].any() else own_names)
+    return {str(name): own for name, own in indexed.groupby("variant", sort=False)["score"]}
+
+
+def _by_task(rows: pd.DataFrame, scale: Scale) -> dict[str, pd.Series]:
+    """Each variant's mean on each task, which for a ratio is a geometric one."""
+    transformed = rows.assign(score=scale.transform(rows["score"].to_numpy(dtype=float)))
+    means = transformed.pivot_table("score", "task", "variant", sort=False)
+    for name in means.columns[means.isna().any()]:
+        lacking = ", ".join(means.index[means[name].isna()])
+        raise UserError(f"{name} has no score on {lacking}. Add it, or delete the rows of that task")
+    return {str(name): own for name, own in (means.map(np.exp) if scale.ratio else means).items()}
 
 
 def _alike(name: str, names: list[str]) -> str:
@@ -90,48 +121,6 @@ def _alike(name: str, names: list[str]) -> str:
     if name not in names and len(alike) != 1:
         raise unknown("reference", name, names)
     return name if name in names else alike[0]
-
-
-def _by_variant(
-    cells: pd.DataFrame, metric: str, reference: str, variant_column: str | None, seed_column: str | None
-) -> dict[str, pd.Series]:
-    """Each variant's scores, indexed by seed."""
-    names = list(cells.columns.str.casefold())
-    seed = seed_column or next((name for name in _SEED_NAMES if name in names), None)
-    seed = seed and find_column(cells, seed)
-    wide = not variant_column and "variant" not in names and reference.casefold() in names
-    if wide:
-        scores = typed(cells.drop(columns=seed or []), Locale(), dict.fromkeys(cells, "f"))
-        # A shorter column simply ends, but a gap inside one is a missing score.
-        found = {name: scores[name].loc[: scores[name].last_valid_index()] for name in scores}
-    else:
-        column = find_column(cells, metric)
-        scores = typed(cells[[column]], Locale(), {column: "f"})[column]
-        variants = cells[find_column(cells, variant_column or "variant")].astype("string").fillna("")
-        _refuse(variants.eq(""), "names no variant")
-        _refuse(caseless(variants).duplicated() & ~variants.duplicated(), "spells a variant in another letter case")
-        found = {str(name): own for name, own in scores.groupby(variants, sort=False)}
-
-    for name, own in found.items():
-        _refuse(
-            own.isna(),
-            f"has no score for {name}. Fill it in, with the worst score if the run failed, or delete the row",
-        )
-        if seed:
-            seeds = (
-                cells.loc[own.index, seed].astype("string").fillna("").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-            )
-            _refuse(seeds.eq(""), f"has no {seed}")
-            _refuse(seeds.duplicated(), f"repeats a {seed} of {name}. Keep one row for each")
-            found[name] = own.set_axis(seeds)
-        else:  # nothing says that any two scores belong together
-            found[name] = own.set_axis(pd.Index([f"{name} {line}" for line in own.index]))
-    return found
-
-
-def _refuse(faulty: pd.Series, problem: str) -> None:
-    if faulty.any():
-        raise UserError(f"line {faulty.idxmax()} {problem}")
 
 
 def _unpaired(pair: dict[str, pd.Series]) -> str:

@@ -1,19 +1,22 @@
-"""t intervals on arrays of scores, and the verdict that one interval gives."""
+"""Intervals on arrays of scores, and the verdict that one interval gives."""
 
-from dataclasses import dataclass
-from math import ceil, log1p, sqrt
+from bisect import bisect_left
+from math import ceil, comb, log1p, log2, sqrt
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
+from nofluke.stats.sampling import INDEPENDENT, Dependence, SamplingError
 
 ALPHA = 0.05
-POWER = 0.8  # of the confirming run that is advised
+_POWER = 0.83  # of a t interval in the run that is advised, which leaves 80% once skew is allowed for
+_MOST_ADVISED = 1_000_000
+_ROUNDING = 1e-3  # differences that vary by less than this share of themselves are equal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "no_verdict"]
 
@@ -33,6 +36,12 @@ class Scale(BaseModel, frozen=True):
     def bound(self, margin: float) -> float:
         """The margin, in the units of an effect."""
         return log1p(margin) if self.ratio else margin
+
+    def in_units_of(self, scores: ArrayLike) -> "Scale":
+        """With its floor taken as a share of these scores, so that their units do not matter."""
+        values = np.asarray(scores, dtype=float)
+        positive = values[np.isfinite(values) & (values > 0)]
+        return self.model_copy(update={"floor": self.floor * float(np.median(positive))}) if len(positive) else self
 
     @property
     def sign(self) -> int:
@@ -72,19 +81,13 @@ class Effect(BaseModel):
         return self.gains[0] >= -self.scale.bound(self.margin)
 
 
-def overlap_of(test_share: float) -> float:
-    """Nadeau and Bengio's term for splits of one table: test rows over training rows."""
-    return test_share / (1 - test_share)
-
-
-def estimate(scores: ArrayLike, overlap: float = 0.0) -> Estimate:
+def estimate(scores: ArrayLike, dependence: Dependence = INDEPENDENT) -> Estimate:
     """The mean and its 95% interval. A score is NaN where the metric is undefined on those rows."""
     values = _defined(scores)
     if len(values) < 2:
         return Estimate(mean=values[0] if len(values) else None)
-    spread = _Spread.of(values, overlap)
-    half_width = spread.half_width(ALPHA)
-    return Estimate(mean=values.mean(), low=values.mean() - half_width, high=values.mean() + half_width)
+    low, high = SamplingError.of(values, dependence).interval(values.mean(), ALPHA)
+    return Estimate(mean=values.mean(), low=low, high=high)
 
 
 def compare(
@@ -93,74 +96,66 @@ def compare(
     scale: Scale,
     margin: float = 0.0,
     family: int = 1,
-    overlap: float = 0.0,
+    dependence: Dependence = INDEPENDENT,
     paired: bool = True,
 ) -> Effect:
-    """A t interval, Bonferroni-corrected for a `family` of comparisons: paired, or else Welch's."""
+    """One interval, Bonferroni-corrected for a `family` of comparisons: paired, or else Welch's."""
     ours, theirs = (scale.transform(np.asarray(each, dtype=float)) for each in (scores, against))
     samples = [_defined(ours - theirs)] if paired else [_defined(ours), -_defined(theirs)]
     count = min(map(len, samples))
     effect = float(sum(sample.mean() for sample in samples)) if count else None
+    found = Effect(effect=effect, scale=scale, margin=margin, replicates=count)
     if effect is None or count < 2:
-        return Effect(effect=effect, scale=scale, margin=margin, replicates=count)
+        return found
 
-    spread = _Spread.pooled([_Spread.of(sample, overlap) for sample in samples])
-    alpha, bound = ALPHA / family, scale.bound(margin)
-    low, high = effect - spread.half_width(alpha), effect + spread.half_width(alpha)
-    verdict: Verdict = "inconclusive"
-    if -bound <= low and high <= bound:
-        verdict = "equivalent"
-    elif low > 0 or high < 0:
-        verdict = "better" if effect * scale.sign > 0 else "worse"
-    variance = sum(float(sample.var(ddof=1)) for sample in samples)
-    return Effect(
-        effect=effect,
-        low=low,
-        high=high,
-        p_adjusted=min(1.0, family * spread.p_value(effect)),
-        verdict=verdict,
-        scale=scale,
-        margin=margin,
-        replicates=count,
-        won=(np.sign(samples[0] * scale.sign).mean() + 1) / 2 if paired else None,
-        needed=_needed(effect, variance, bound, alpha, overlap, count) if verdict == "inconclusive" else None,
-    )
+    alpha, bound, spread = ALPHA / family, scale.bound(margin), float(sum(map(np.ptp, samples)))
+    errors = [SamplingError.of(sample, dependence) for sample in samples]
+    if spread > _ROUNDING * abs(effect) and any(each.variance for each in errors):
+        error = SamplingError.of_sum(errors)
+        (found.low, found.high), p_value = error.interval(effect, alpha), error.p_value(effect)
+        needed = _needed(effect, error, bound, alpha, dependence, count)
+    else:
+        # With no spread to measure, all that counts is the chance of every sign, or every rank, agreeing.
+        chance = 2 * 0.5**count if paired else 2 / comb(sum(map(len, samples)), count)
+        if chance < alpha:
+            found.low, found.high = sum(map(np.min, samples)), sum(map(np.max, samples))
+        p_value, needed = chance if effect else 1.0, ceil(log2(2 / alpha))
+    found.p_adjusted, found.verdict = min(1.0, family * p_value), _verdict(found)
+    found.won = float(np.sign(samples[0] * scale.sign).mean() + 1) / 2 if paired else None
+    found.needed = needed if found.verdict == "inconclusive" else None
+    return found
 
 
-@dataclass(frozen=True)
-class _Spread:
-    """The variance of a mean, and its degrees of freedom."""
-
-    variance: float
-    freedom: float
-
-    @classmethod
-    def of(cls, values: Array, overlap: float) -> "_Spread":
-        variance = float(values.var(ddof=1)) if np.ptp(values) else 0.0
-        return cls(variance * (1 / len(values) + overlap), len(values) - 1)
-
-    @classmethod
-    def pooled(cls, parts: list["_Spread"]) -> "_Spread":
-        """Welch and Satterthwaite's, which for one part is that part."""
-        total = sum(part.variance for part in parts)
-        return cls(total, 1 / sum((part.variance / total) ** 2 / part.freedom for part in parts) if total else 1)
-
-    def half_width(self, alpha: float) -> float:
-        return float(stdtrit(self.freedom, 1 - alpha / 2)) * sqrt(self.variance)
-
-    def p_value(self, effect: float) -> float:
-        if not self.variance:
-            return 0.0 if effect else 1.0
-        return float(2 * stdtr(self.freedom, -abs(effect) / sqrt(self.variance)))
+def rarest_failure_seen(replicates: int) -> float:
+    """The rate below which a failure has more than a 5% chance of showing in no replicate."""
+    return 1 - ALPHA ** (1 / replicates)
 
 
-def _needed(effect: float, variance: float, bound: float, alpha: float, overlap: float, ran: int) -> int | None:
-    """Replicates to tell this effect from zero or to place it within the margin, whichever takes fewer."""
-    gap = max(abs(effect), bound - abs(effect))
-    quantile = ndtri(1 - alpha / 2)
-    room = (gap / (quantile + ndtri(POWER))) ** 2 / variance - overlap
-    # The second term is Guenther's allowance for using t in place of z.
-    return max(ran + 1, ceil(1 / room + quantile**2 / 2)) if room > 1e-6 else None
+def _verdict(effect: Effect) -> Verdict:
+    (least, most), bound = effect.gains, effect.scale.bound(effect.margin)
+    if -bound <= least and most <= bound:
+        return "equivalent"
+    return "better" if least > 0 else "worse" if most < 0 else "inconclusive"
+
+
+def _needed(
+    effect: float, error: SamplingError, bound: float, alpha: float, dependence: Dependence, ran: int
+) -> int | None:
+    """Replicates that would probably tell this effect from zero, or place it within the margin."""
+    if dependence.serial:  # more origins only cut the same span of time finer
+        return None
+    variance = error.variance / (1 / ran + dependence.overlap)
+
+    def is_enough(count: int) -> bool:
+        standard_error = sqrt(variance * (1 / count + dependence.overlap))
+        reach = stdtrit(count - 1, 1 - alpha / 2) * standard_error
+        # A mean between these two sizes, of either sign, would leave it open.
+        sizes = np.array([min(max(bound - reach, 0), reach), reach])
+        unsettled = sum(np.ptp(stdtr(count - 1, (sign * sizes - effect) / standard_error)) for sign in (1, -1))
+        return bool(1 - unsettled >= _POWER)
+
+    needed = bisect_left(range(_MOST_ADVISED), True, ran + 1, key=is_enough)
+    return needed if needed < _MOST_ADVISED else None
 
 
 def _defined(scores: ArrayLike) -> Array:

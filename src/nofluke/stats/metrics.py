@@ -1,5 +1,6 @@
 """The standard metrics, and the set of scores that a study keeps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -81,7 +82,7 @@ class MetricSettings(Settings):
 class Scorer:
     """Scores every metric of a study on each of its sets of rows."""
 
-    def __init__(self, task: Task, settings: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, task: Task, settings: dict[str, dict[str, Any]], further_sets: Sequence[str] = ()) -> None:
         standard = FOR_CLASSES if task.is_classification() else FOR_NUMBERS
         self.metrics = {name: standard[name] for name in task.standard_metrics()} | task.own_metrics()
         self.imports: list[str] = []
@@ -91,7 +92,7 @@ class Scorer:
         # The test set's scores go by the metric's name alone.
         self.columns = {
             name if rows == "test" else f"{rows}_{name}": (rows, name)
-            for rows in ["test", *task.test_sets(), "train"]
+            for rows in ["test", *task.test_sets(), *further_sets, "train"]
             for name in self.metrics
         }
 

@@ -8,8 +8,10 @@ from pydantic import BaseModel
 from nofluke.config.params import BASELINES, Claim
 from nofluke.data.rows import Array, Design
 from nofluke.stats.intervals import Effect, Estimate, Scale
+from nofluke.stats.sampling import Dependence
 
 ScoreTable = dict[str, dict[str, Array]]  # variant, then metric, to each replicate's score
+Family = Literal["reference", "baselines", "claims", "best", "revision", "exploratory"]
 VERDICT_COLUMNS = ("variant", "against", "metric", "effect", "low", "high", "p_adjusted", "verdict")
 
 
@@ -17,7 +19,7 @@ class Comparison(Effect):
     variant: str
     against: str
     metric: str
-    family: Literal["reference", "baselines", "claims", "revision", "exploratory"]
+    family: Family
     note: str = ""
 
 
@@ -97,6 +99,24 @@ class StudyResult(BaseModel):
     comparisons: list[Comparison]
     claims: list[ClaimResult]
     sweeps: dict[str, list[TrialResult]]
+    sweep_settings: dict[str, dict[str, Any]] = {}  # with each one's model
+    ranking: list[str] = []  # the trained variants, from the best down
+    contenders: list[str] = []  # the best, and those that cannot be told from it
+    seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
+
+    @property
+    def dependence(self) -> Dependence:
+        return Dependence(self.overlap, serial=self.design == "rolling")
+
+    @property
+    def trained(self) -> list[str]:
+        """From the best down, where the results say which that is."""
+        return self.ranking or [name for name, each in self.variants.items() if not each.baseline]
+
+    @property
+    def in_order(self) -> dict[str, VariantResult]:
+        """The trained variants from the best down, and then the baselines."""
+        return {name: self.variants[name] for name in [*self.trained, *self.variants]}
 
     @property
     def decisive(self) -> list[Comparison]:

@@ -19,10 +19,7 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
         raise UserError(f"{study.name}: the data differs from that at {revision}, so the scores cannot be paired")
     if metric != was.metric:
         raise UserError(f"{study.name}: the main metric is {metric}, but at {revision} it was {was.metric}")
-    if (study.definitions[metric], study.scales[metric]) != (
-        was.definitions[metric],
-        was.scales[metric],
-    ) or any(_differs(now, base, name, shared) for name in BASELINES):
+    if _definition(study) != _definition(was) or any(_differs(now, base, name, shared) for name in BASELINES):
         raise UserError(f"{study.name}: {metric} is computed otherwise than at {revision}")
 
     changed = [
@@ -36,9 +33,14 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     comparisons = []
     for name in changed:
         ours, theirs = (each.scores[name][metric][:shared] for each in (now, base))
-        effect = compare(ours, theirs, study.scales[metric], margin, len(changed), study.overlap)
+        effect = compare(ours, theirs, study.scales[metric], margin, len(changed), study.dependence)
         comparisons.append(Comparison(**dict(effect), variant=name, against=revision, metric=metric, family="revision"))
     return comparisons
+
+
+def _definition(study: StudyResult) -> tuple[object, ...]:
+    scale = study.scales[study.metric]
+    return study.definitions[study.metric], scale.higher_is_better, scale.ratio
 
 
 def _same_rows(now: Results, base: Results, shared: int) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from nofluke.data.rows import Array
 from nofluke.stats.intervals import Scale, estimate
 from nofluke.stats.results import TrialResult, Tuning
+from nofluke.stats.sampling import Dependence
 
 
 @dataclass
@@ -30,18 +31,21 @@ def choose(trial_scores: list[Scores], scale: Scale, overlapping: bool) -> Array
     gains = scale.sign * scale.transform(scores)
     # A trial that diverged counts as the worst that did not, and loses a tie with it.
     finite = np.isfinite(gains)
-    gains = np.where(finite, gains, gains[finite].min() - 1e-9 if finite.any() else 0)
+    known = gains[finite] if finite.any() else np.zeros(1)
+    gains = np.where(finite, gains, known.min() - 1e-9 * (np.ptp(known) or abs(known[0]) or 1))
     gains = gains if overlapping else gains.mean(axis=1, keepdims=True)
     # A tie goes to the trial nearest the middle of the grid.
     order = np.abs(np.arange(len(trial_scores)) - (len(trial_scores) - 1) / 2).argsort(kind="stable")
     return np.broadcast_to(order[gains[order].argmax(axis=0)], scores.shape[1])
 
 
-def describe(settings: list[dict[str, Any]], trial_scores: list[Scores], choices: Array, overlap: float) -> Tuning:
+def describe(
+    settings: list[dict[str, Any]], trial_scores: list[Scores], choices: Array, dependence: Dependence
+) -> Tuning:
     trials = [
         TrialResult(
             setting=setting,
-            score=estimate([each for each in own.validation if np.isfinite(each)], overlap),
+            score=estimate([each for each in own.validation if np.isfinite(each)], dependence),
             chosen=int((choices == index).sum()),
             diverged=len(own.diverged),
         )

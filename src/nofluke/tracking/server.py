@@ -13,11 +13,12 @@ import psutil
 from nofluke.errors import UserError
 from nofluke.tracking.store import STORE, tracking_uri, without_password
 
+VIEW = "nofluke"  # the name of the saved view that links open
 _HOST = "127.0.0.1"
 
 
 def runs_link(server: str, experiment: str) -> str:
-    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    return f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Run, RunTag
 
 NAME = "nofluke.name"  # the name that a run was made with
-_WRITTEN = "nofluke.written"  # the visible tags as we last wanted them
+HIDDEN = "mlflow.nofluke"  # MLflow's pages do not show tags that start so
+_WRITTEN = f"{HIDDEN}.written"  # the visible tags as we last wanted them
 _OUTCOMES = "better|worse|equivalent|inconclusive|no_verdict|holds|refuted"
 
 

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import Seeds, seed_libraries
@@ -29,7 +30,7 @@ class Estimator(Learner):
             job.progress(len(fitted) / len(job.seeds))
 
         def predict(rows: Sequence[Rows]) -> list[Array]:
-            return [_predict(job, *each) for each in zip(fitted, rows, strict=True)]
+            return [_predict(job, *each) for each in zip(fitted, job.train, rows, strict=True)]
 
         return Fitted(predict, lambda: fitted[0])
 
@@ -48,7 +49,7 @@ def _flat(values: Array) -> Array:
     return values.reshape(len(values), prod(values.shape[1:]))
 
 
-def _predict(job: Job, estimator: Any, rows: Rows) -> Array:
+def _predict(job: Job, estimator: Any, train: Rows, rows: Rows) -> Array:
     inputs = _flat(rows.inputs).astype(np.float64)
     finite = np.isfinite(inputs).all(axis=1)  # a rollout may have blown up
     inputs[~finite] = 0
@@ -56,11 +57,25 @@ def _predict(job: Job, estimator: Any, rows: Rows) -> Array:
         predicted = np.array(estimator.predict(inputs), dtype=np.float64).reshape(-1, *job.output_shape)
         predicted[~finite] = np.nan
         return predicted
-    if not hasattr(estimator, "predict_proba"):
-        chosen = np.asarray(estimator.predict(inputs))[:, None] == np.arange(job.metadata.classes)
-        if not chosen.any(axis=1).all():
-            raise UserError(f"{type(estimator).__name__} predicts numbers, but this study's targets are classes")
+    probabilities = np.zeros((len(rows), job.metadata.classes))  # a rare class may be absent from the training rows
+    if hasattr(estimator, "predict_proba"):
+        probabilities[:, estimator.classes_] = estimator.predict_proba(inputs)
+        return probabilities
+    chosen = np.asarray(estimator.predict(inputs))[:, None] == np.arange(job.metadata.classes)
+    if not chosen.any(axis=1).all():
+        raise UserError(f"{type(estimator).__name__} predicts numbers, but this study's targets are classes")
+    if not hasattr(estimator, "decision_function") or not hasattr(estimator, "classes_"):
         return chosen.astype(np.float32)
-    probabilities = np.zeros((len(rows), job.metadata.classes))
-    probabilities[:, estimator.classes_] = estimator.predict_proba(inputs)  # a rare class may be absent
+    probabilities[:, estimator.classes_] = _ranked(estimator, train, inputs, chosen[:, estimator.classes_])
     return probabilities
+
+
+def _ranked(estimator: Any, train: Rows, inputs: Array, chosen: Array) -> Array:
+    """A softmax of the decision function, in which the class that the estimator chose is the likeliest."""
+    spread = np.std(estimator.decision_function(_flat(train.inputs[:1000]).astype(np.float64))) or 1
+    scores = estimator.decision_function(inputs) / spread  # so that no two round to the same probability
+    scores = np.stack([np.zeros_like(scores), scores], axis=1) if scores.ndim == 1 else scores
+    if scores.shape != chosen.shape:  # it scores pairs of classes
+        return chosen
+    overruled = chosen & (scores.argmax(axis=1) != chosen.argmax(axis=1))[:, None]  # as when votes tie
+    return softmax(np.where(overruled, scores.max(axis=1, keepdims=True) + 1e-9, scores), axis=1)

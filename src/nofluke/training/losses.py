@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nofluke.config.imports import accepted, is_import_path, load
+from nofluke.config.recipe import Training
 from nofluke.errors import unknown
 
 Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -41,8 +42,8 @@ def _mean(values: Tensor, scored: Tensor) -> Tensor:
 LOSSES: dict[str, Loss] = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_entropy}
 
 
-def loss_for(name: str | None, classes: bool) -> Loss:
-    name = name or ("cross_entropy" if classes else "mse")
+def loss_for(training: Training, classes: bool) -> Loss:
+    name = training.loss_name(classes)
     if is_import_path(name):
         return _users_loss(load(name))
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]

@@ -63,7 +63,7 @@ class Network(Learner):
         example = Batch.of(
             job.train[place].take(np.arange(2) % len(job.train[place])), job.metadata, job.training, device
         )
-        loss = loss_for(job.training.loss, bool(job.metadata.classes))
+        loss = loss_for(job.training, bool(job.metadata.classes))
         seed_libraries(seed)
         return self.wrap(self.build(job), job, Setup(example, loss, job.training, job.metadata.classes, device), seed)
 
@@ -90,7 +90,7 @@ class Network(Learner):
         return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused - PLANNED
 
     def check(self, training: Training, classes: bool) -> None:
-        loss_for(training.loss, classes)
+        loss_for(training, classes)
         if training.optimizer == LEAST_SQUARES and classes:
             raise UserError(f"{LEAST_SQUARES} fits numbers, not classes")
         if training.optimizer == LEAST_SQUARES and training.precision == "bfloat16":

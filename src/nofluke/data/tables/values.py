@@ -13,7 +13,8 @@ from nofluke.errors import UserError
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _DIGITS = r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?"
-_DECORATION = "^[$€£¥] ?|[ \u00a0]?[$€£¥%]$|^'"
+_DECORATION = "[ \u00a0]?[$€£¥%]$|^'"
+_OWED = r"^\(([$€£¥].*|.*[$€£¥])\)$"  # as accountants write a negative amount
 _SPACED = "[-+]?\\d{1,3}([ '’\u00a0\u202f]\\d{3})+([.,]\\d+)?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -79,7 +80,8 @@ def _numerals(column: pd.Series) -> pd.Series:
     plain = column.str.fullmatch(_DIGITS)
     if plain.all():
         return column
-    others = column[~plain].str.replace("−", "-").str.replace(_DECORATION, "", regex=True)
+    others = column[~plain].str.replace("−", "-").str.replace(_OWED, r"-\1", regex=True)
+    others = others.str.replace(r"^([-+]?)[$€£¥] ?", r"\1", regex=True).str.replace(_DECORATION, "", regex=True)
     others = others.mask(others.str.fullmatch(_SPACED), others.str.replace(r"[^-\d.,]", "", regex=True))
     found = column.where(plain, others)
     return found.where(found.str.fullmatch(_DIGITS) | found.str.fullmatch(r"[-+]?inf(inity)?", case=False))

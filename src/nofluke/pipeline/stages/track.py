@@ -9,8 +9,9 @@ from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.results import read_results, results_digest
 from nofluke.pipeline.storage.timings import recorded_seconds
 from nofluke.plan.specs import TrackSpec
+from nofluke.tracking.reports import Report
 from nofluke.tracking.store import STORE, connect
-from nofluke.tracking.sync import Origin, Report, sync
+from nofluke.tracking.sync import Origin, sync
 
 
 def run(spec: TrackSpec) -> None:

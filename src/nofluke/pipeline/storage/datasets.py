@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from nofluke.config.recipe import DataConfig
+from nofluke.data.overlap import Survey
 from nofluke.data.rows import Rows, Splits, TaskMetadata
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.files import FORMAT, digest, encode_arrays, open_arrays, read_versioned, write_text
@@ -25,6 +26,7 @@ class DataRecord(BaseModel):
     metadata: TaskMetadata
     digests: list[str]  # of each replicate's rows, which say whether two results may be paired
     test_share: float
+    seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
 
 
 class Dataset:
@@ -41,16 +43,17 @@ class Dataset:
         folder.mkdir()
         if table is not None:
             table.to_parquet(folder / "table.parquet", index=False)
-        shares = []
-        for replicate, splits in enumerate(replicates):
+        shares, survey = [], Survey()
+        for replicate, splits in enumerate(survey.checked(replicates)):
             arrays = {f"{name}/{part}": array for name, rows in splits.items() for part, array in rows.arrays().items()}
             _file(folder, replicate).write_bytes(encode_arrays(arrays))
             shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
         about = DataRecord(
             data_config=config,
-            metadata=metadata,
+            metadata=metadata.model_copy(update={"design": "fixed"}) if survey.has_one_test_set else metadata,
             digests=_digests(folder, len(shares)),
             test_share=sum(shares) / len(shares),
+            seen_share=survey.seen_share,
         )
         write_text(folder / "about.json", about.model_dump_json(indent=1))
 

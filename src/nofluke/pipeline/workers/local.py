@@ -26,6 +26,7 @@ from nofluke.plan.catalog import build_learner
 from nofluke.plan.code import SYNTAX_HASHES
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # or loky takes the import of PyTorch for a leak
 _reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
 
 
@@ -58,9 +59,10 @@ class LocalWorkers(Workers):
         context = loky.backend.get_context("loky")
         self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
+        environment = ALLOCATOR | _ONE_THREAD | _NO_RESTARTS
         start = (self._reports, os.getpid(), SYNTAX_HASHES)
         self._executor = loky.ProcessPoolExecutor(
-            self.count, context=context, initializer=_start_worker, initargs=start, env=ALLOCATOR | _ONE_THREAD
+            self.count, context=context, initializer=_start_worker, initargs=start, env=environment
         )
 
     def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:

@@ -34,7 +34,9 @@ def figures(artifacts: Artifacts) -> Named:
     drawing.logarithmic(axes.yaxis)
     yield "by_degree", drawing.legend(axes)
 
-    panels = drawing.panels("Flags at roots (blue) and at padding (orange)", "flag", "count", artifacts.variants)
+    panels = drawing.panels(
+        "Flags at roots (blue) and at padding (orange)", "flag", "count", artifacts.variants, wide=True
+    )
     for name, axes in panels.items():
         flags = np.nan_to_num(predictions[name][..., 1]).clip(-0.25, 1.25)
         for chosen, colour in ((is_root(target), drawing.BLUE), (~is_root(target), drawing.ORANGE)):
@@ -64,14 +66,14 @@ def _densities(title: str, x: str, values: dict[str, Array]) -> Figure:
 
 def _count_tally(artifacts: Artifacts) -> Figure:
     title = "Predicted less true number of roots, over the test rows of all replicates"
-    panels = drawing.panels(title, "off by", "polynomials", artifacts.variants)
+    panels = drawing.panels(title, "off by", "polynomials", artifacts.variants, wide=True)
     for name, axes in panels.items():
         off = [
             degrees(artifacts.predictions(name, replicate=k)) - degrees(artifacts.rows(replicate=k).targets)
             for k in range(artifacts.study.replicates)
         ]
         values, counts = np.unique(np.concatenate(off), return_counts=True)
-        axes.bar_label(axes.bar(values, counts, color=drawing.BLUE, log=True), fmt="{:,.0f}", fontsize=7)
+        axes.bar_label(axes.bar(values, counts, color=drawing.BLUE, log=True), fmt="{:,.0f}", fontsize=8)
         axes.set(xlim=(min(values.min(), -2) - 0.6, max(values.max(), 2) + 0.6), ylim=(0.5, counts.sum() * 5))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()

@@ -1,0 +1,30 @@
+"""Scores for replicates that diverged, which always count against their variant."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from nofluke.data.rows import Array
+from nofluke.stats.intervals import Scale
+from nofluke.stats.results import ScoreTable
+
+
+def with_stand_ins(scores: ScoreTable, baselines: Collection[str], scales: dict[str, Scale]) -> ScoreTable:
+    """A score that is not finite becomes the worst of its variant's own, and of anything's on that replicate."""
+    mended: ScoreTable = {name: {} for name in scores}
+    for column, scale in scales.items():
+        losses = {name: -scale.sign * own[column] for name, own in scores.items() if column in own}
+        guesses = np.array([losses[name] for name in baselines])
+        worst_guess, worst_of_all = _worst(guesses), _worst(np.array(list(losses.values())))
+        undefined = np.isnan(guesses).all(axis=0)  # on those rows, and so for every variant alike
+        for name, own in losses.items():
+            stand_ins = np.fmax(worst_guess if name in baselines else worst_of_all, _worst(own))
+            # Where no baseline marks what failure costs, it costs as much again as success gained.
+            stand_ins += np.where(np.isnan(worst_guess), np.nan_to_num(stand_ins + _worst(-own)), 0)
+            mended[name][column] = -scale.sign * np.where(np.isfinite(own), own, np.where(undefined, np.nan, stand_ins))
+    return mended
+
+
+def _worst(losses: Array) -> Array:
+    """Of the finite ones along the first axis, or NaN if there are none."""
+    return np.fmax.reduce(np.where(np.isfinite(losses), losses, np.nan), axis=0)

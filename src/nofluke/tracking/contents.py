@@ -1,0 +1,79 @@
+"""What a study's runs hold: one for each variant, each baseline and each setting of a sweep."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from nofluke.report import numbers, words
+from nofluke.report.recipes import setting
+from nofluke.report.tables import effects_on_reference
+from nofluke.stats.results import Curve, Results, StudyResult, rounded
+
+# MLflow rounds metrics to three decimals, so these tags spell the result out. Its pages list tags by name.
+SCORE, VERDICT, BEST = "1_score", "2_verdict", "3_best"
+
+
+class Contents(NamedTuple):
+    name: str
+    params: dict[str, str]
+    metrics: dict[str, float | None]
+    tags: dict[str, str]  # which may change while the scores stay
+    scores: dict[str, list[float]]  # of each replicate, or for a sweep its mean alone
+    curve: Curve | None = None
+
+    @property
+    def table(self) -> dict[str, list[Any]]:
+        count = len(next(iter(self.scores.values())))
+        return {"replicate": ["mean"] if "sweep" in self.tags else list(range(count)), **self.scores}
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps([self.params, self.scores], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def contents_of(results: Results, seconds: dict[str, float | None]) -> Iterator[Contents]:
+    study, effects = results.study, effects_on_reference(results.study)
+    spelt = numbers.estimates([each.estimates[study.metric] for each in study.variants.values()])
+    for (name, own), score in zip(study.variants.items(), spelt, strict=True):
+        chosen = {f"chosen.{key}": value for key, value in own.tuning.best.setting.items()} if own.tuning else {}
+        yield Contents(
+            name,
+            _params(study, {"model": own.model, **own.settings, **chosen}),
+            study.flat_metrics(name) | {"parameters": own.parameters, "train_seconds": seconds[name]},
+            {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
+            rounded({column: each.tolist() for column, each in results.scores[name].items()}),
+            results.curves.get(name),
+        )
+    for name, trials in study.sweeps.items():
+        for trial, score in zip(trials, numbers.estimates([each.score for each in trials]), strict=True):
+            metrics = {study.metric: trial.score.mean, f"{study.metric}_low": trial.score.low}
+            metrics |= {f"{study.metric}_high": trial.score.high, "diverged": trial.diverged}
+            yield Contents(
+                f"{name} [{setting(trial.setting)}]",
+                _params(study, study.sweep_settings.get(name, {}) | trial.setting),
+                metrics,
+                {SCORE: f"{study.metric} {score}", "role": "sweep", "sweep": name},
+                rounded({study.metric: [trial.score.mean]}),
+            )
+
+
+def _params(study: StudyResult, own: dict[str, Any]) -> dict[str, str]:
+    data = {f"data.{key}": value for key, value in {"task": study.task, **study.data}.items() if value is not None}
+    params = data | own | {"replicates": study.replicates, "seed": study.seed}
+    params |= {
+        f"metrics.{column}": each for column, each in study.definitions.items() if each and "train_" not in column
+    }
+    return {re.sub(r"[^\w.-]", "_", key): str(value)[:6000] for key, value in params.items()}
+
+
+def _verdicts(study: StudyResult, name: str, effects: dict[str, str]) -> dict[str, str]:
+    role = "baseline" if study.variants[name].baseline else "reference" if name in study.references else "variant"
+    tags = {"role": role, VERDICT: role, "verdict.scope": words.SCOPES[study.design]}
+    if found := study.comparison(name, study.references[0]):
+        tags[VERDICT] = f"{found.verdict}: {effects[name]} against {found.against}"
+    if name in study.contenders:
+        tags[BEST] = "yes" if name == study.contenders[0] else "cannot be told from the best"
+    tags |= {f"verdict.{each.against}": each.verdict for each in study.decisive if each.variant == name}
+    return tags | {f"claim.{each.name}": each.outcome for each in study.claims if each.claim.variant == name}
