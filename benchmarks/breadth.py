@@ -67,7 +67,7 @@ def editing(scratch):
     call(
         folder,
         "nofluke verdict results/positional/scores.csv --metric mse --reference positional_ramp --lower-is-better",
-        "verdict on 480 scores",
+        "verdict on 960 scores",
     )
     change(replicates=0)
     call(folder, "nofluke run", "run refusing bad params", status=2)

@@ -57,8 +57,8 @@ PUBLISHED = {
     "attention_2": Case("waves_skew_2", "attention", 32, "relative_error", 2),
     "attention_10": Case("waves_skew_10", "attention", 32, "relative_error", 3),
     "last_digit": Case("digit_categorical", "last_digit", 32, "accuracy", 1.15, plain_replicates=2),
-    "lstm": Case("roots_lstm", "lstm", 8, "root_mae", 1.5, repeats=2, timed_replicates=2),
-    "lstm_mixed": Case("mixed_lstm", "lstm", 4, "padded_mae", 1.5, repeats=2, timed_replicates=2, fewer_rows=10),
+    "lstm": Case("roots_lstm", "lstm", 8, "root_mae", 1.5, repeats=1, timed_replicates=2),
+    "lstm_mixed": Case("mixed_lstm", "lstm", 4, "padded_mae", 1.5, repeats=1, timed_replicates=2, fewer_rows=10),
 }
 ORDINARY = {
     "mlp_32": _ordinary("mlp", "vectors", 8000, width=32),

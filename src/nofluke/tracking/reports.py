@@ -21,12 +21,13 @@ class Report(NamedTuple):
         return f"reports/{self.revision}"
 
 
-def store_report(client: MlflowClient, host: Run, report: Report) -> dict[str, str]:
-    """Returns the tags that link to it."""
+def store_report(client: MlflowClient, host: Run, report: Report, earlier: list[Run]) -> dict[str, str]:
+    """Returns the tags that link to it. With no page at hand, one of the `earlier` runs may still hold it."""
     run_id = host.info.run_id
     if f"{report.folder}/report.html" not in [each.path for each in client.list_artifacts(run_id, report.folder)]:
         if not report.page:
-            return {}
+            links = {written_tags(run).get("report") for run in earlier}
+            return next((link for run in earlier if (link := _link(run, report.folder))["report"] in links), {})
         client.log_artifacts(run_id, str(report.plots), f"{report.folder}/plots")
         client.log_artifact(run_id, str(report.page), report.folder)
     return _link(host, report.folder)

@@ -33,7 +33,7 @@ def sync(client: MlflowClient, results: Results, origin: Origin, report: Report)
     _keep_up_view(client, experiment, study)
     mirror = _Mirror(client, experiment.experiment_id, study, origin)
     runs = {each.name: mirror.run_of(each) for each in wanted}
-    link = store_report(client, runs[study.references[0]], report)
+    link = store_report(client, runs[study.references[0]], report, mirror.own_runs)
     # What a temporary DVC experiment finds does not replace the workspace's results.
     in_workspace = project_root() == Path.cwd().resolve()
     for contents, run in zip(wanted, runs.values(), strict=True):
