@@ -120,3 +120,9 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(cells.MOST_BYTES + 1)
     with pytest.raises(UserError, match="over the limit"):
         read_cells(tmp_path / "huge.csv")
+
+
+@pytest.mark.parametrize("negative", ["-$13.21", "$-13.21", "($13.21)", "−13.21"])
+def test_a_negative_amount_is_a_number(negative, tmp_path):
+    (tmp_path / "t.csv").write_text(f"profit,y\n$12.57,1\n{negative},2\n", encoding="utf-8")
+    assert typed(read_cells(tmp_path / "t.csv"), Locale())["profit"].tolist() == [12.57, -13.21]

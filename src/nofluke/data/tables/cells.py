@@ -106,7 +106,8 @@ def _workbook(path: Path) -> list[Line]:
 
 
 def _delimited(path: Path) -> tuple[list[Line], str]:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    decoded = min(readings, key=lambda each: each.encoding != "utf_8", default=None)  # it is never valid by chance
     text = str(decoded or "")
     if decoded is None or "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook, or named .parquet")
