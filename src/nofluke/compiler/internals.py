@@ -50,3 +50,8 @@ def distributions_validate() -> bool:
 def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     """Unlike `named_buffers`, with those that are still None."""
     return dict(module._buffers.items())
+
+
+def skip_first_step_check(optimizer: torch.optim.SGD) -> None:
+    """Fused SGD checks its device once, and then changes a flag, which a recording would take for a side effect."""
+    optimizer._need_device_dtype_check_for_fused = False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.internals import skip_first_step_check
 from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
 from nofluke.training.batches import real_dtype
@@ -35,6 +36,7 @@ def make_optimizer(parameters: list[nn.Parameter], training: Training, recordabl
     optimizer: torch.optim.Optimizer
     if training.optimizer == "sgd":
         optimizer = torch.optim.SGD(parameters, momentum=training.momentum, **common)
+        skip_first_step_check(optimizer)
     elif training.optimizer == "keras_adam":
         optimizer = KerasAdam(parameters, common["lr"], betas, training.eps, training.weight_decay)
     else:
