@@ -13,6 +13,8 @@ stages:
     outs:
     - plan: {cache: false, persist: true}
 
+    meta:
+      project: 4f0a8e3b-e585-49d1-9d3a-a49a42ff6c83
   data:
     foreach: ${studies}
     do:

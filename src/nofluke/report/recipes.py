@@ -23,8 +23,8 @@ def description(study: StudyResult, name: str) -> str:
         is_option = key.startswith("options.")
         peers = [each for each in recipes.values() if not is_option or each["model"] == own["model"]]
         values = [each.get(key) for each in peers if is_option or key in each]
-        is_studied = is_option and len(set(map(str, values))) > max(2, len(values) / 3)
-        is_alone = is_option and peers == [own] and bool(own[key])
+        is_studied = is_option and values.count(own[key]) < 0.7 * len(values)
+        is_alone = is_option and peers == [own] and own[key] != 0
         return is_studied or is_alone or 2 * values.count(own[key]) <= len(values)
 
     shown = [key for key in own if key != "model" and stands_out(key)]
