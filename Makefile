@@ -46,4 +46,4 @@ bench: setup ## Time the recipes against plain and JAX peers; CASES="transformer
 	$(BIN)/python -m benchmarks $(CASES)
 
 docs: setup ## Rewrite the tables in the docs from the results
-	$(BIN)/python scripts/doc_tables.py
+	$(BIN)/python -m scripts.doc_tables

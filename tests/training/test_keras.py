@@ -1,5 +1,6 @@
 """Keras models give what Keras's own `train_on_batch` gives."""
 
+import sys
 from dataclasses import replace
 
 import keras
@@ -9,6 +10,7 @@ import torch
 from jobs import batches_of, job_for, method_of, start_of
 from keras import Input, Sequential, layers
 from numpy.testing import assert_allclose, assert_array_equal
+from projects import ROOT, Project
 
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.models.user_network import UserNetwork
@@ -45,6 +47,18 @@ def test_the_lstm_trains_as_keras_does(max_degree, batch_size, parameters, tmp_p
     Seq2SeqLSTM().restore(job, fitted.weights).model().save(tmp_path / "roots.keras")
     loaded = keras.saving.load_model(tmp_path / "roots.keras")
     assert_allclose(loaded.predict(job.validation[0].inputs, verbose=0), predicted, atol=1e-5)
+
+
+def test_the_lstm_chooses_kerass_backend_itself(tmp_path):
+    script = "from jobs import job_for\nfrom nofluke.plan.catalog import MODELS, TASKS\n"
+    script += "MODELS['seq2seq_lstm']()(units=2).trainable(job_for(TASKS['roots'](train_rows=4, test_rows=4)), 0)"
+    here = Project(tmp_path)
+    here.call(
+        sys.executable,
+        "-c",
+        script,
+        env={"KERAS_BACKEND": "tensorflow", "PYTHONPATH": here.python_path(ROOT / "tests")},
+    )
 
 
 def constrained():

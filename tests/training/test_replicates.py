@@ -1,5 +1,7 @@
 """Each replicate trains as if it were alone."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -185,3 +187,14 @@ def test_the_sigmoid_layer_follows_the_published_rule(encoding):
     z = 1 / (1 + np.exp(-encode(test.inputs) @ weights.T))
     decoded = {"raw": z[:, 0].round(), "scaled": ((z[:, 0] / 0.05).round() * 0.05 * 10 + 1e-9).astype(int)}
     assert_array_equal(fitted.predict(job.validation)[1].argmax(1), decoded.get(encoding, z.argmax(1)).clip(0, 9))
+
+
+def test_a_group_is_freed_without_the_garbage_collector_which_workers_run_rarely():
+    gc.disable()
+    try:
+        fitted = MLP().fit(job_for(Teacher(train_rows=21, test_rows=5), epochs=1, batch_size=10))
+        model = weakref.ref(fitted.model())
+        del fitted
+        assert model() is None
+    finally:
+        gc.enable()

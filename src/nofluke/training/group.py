@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -43,7 +43,6 @@ class Group:
         self._trainers: list[tuple[list[int], CompiledTrainer]] = []
         self._rehearsals: dict[object, list[Rehearsal]] = {}  # by the shapes of the rows
         self._earlier = _first_rehearsals(cache_key)
-        self._takes_one_row = cache(self._try_one_row)
 
     def fit(self) -> History:
         places, cohorts = range(len(self._job.seeds)), defaultdict[object, dict[int, Member]](dict)
@@ -169,10 +168,11 @@ class Group:
 
     def _epoch(self, rows: int) -> Epoch:
         size = min(self._job.training.batch_size, rows)
-        lone_row = rows % size == 1 and not self._takes_one_row()
+        lone_row = rows % size == 1 and not self._takes_one_row
         return Epoch(rows - lone_row, size)
 
-    def _try_one_row(self) -> bool:
+    @cached_property
+    def _takes_one_row(self) -> bool:
         """Batch norm refuses a batch of one row. That row then sits the epoch out."""
         spare = self._build(0, "cpu")
         spare.model.train()

@@ -4,6 +4,7 @@ from typing import Any
 
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Width
+from nofluke.environment import configure_keras
 from nofluke.errors import UserError
 from nofluke.training.keras_network import AnyNetwork
 from nofluke.training.learner import Job
@@ -16,6 +17,7 @@ class Seq2SeqLSTM(AnyNetwork):
         return super().group(training) if self.units <= 32 or training.device == "cuda" else 1
 
     def build(self, job: Job) -> Any:
+        configure_keras()
         from keras import Input, Sequential, layers
 
         if len(job.input_shape) > 2 or len(job.output_shape) != 2 or job.metadata.vocabulary:
