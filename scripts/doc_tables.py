@@ -102,7 +102,7 @@ def speed() -> Table:
     rows = [
         [case, str(row["replicates"])]
         + [
-            f"{found[case, peer][f'{state}_ratio']:.3g}×" if (case, peer) in found else ""
+            f"{found[case, peer][f'{state}_ratio']:.4g}×" if (case, peer) in found else ""
             for peer in ("plain", "jax")
             for state in ("cold", "warm")
         ]

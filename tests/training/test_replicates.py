@@ -190,9 +190,11 @@ def test_the_sigmoid_layer_follows_the_published_rule(encoding):
 
 
 def test_a_group_is_freed_without_the_garbage_collector_which_workers_run_rarely():
+    job = job_for(Teacher(train_rows=21, test_rows=5), epochs=1, batch_size=10)
+    MLP().fit(job)  # the imports of a first training keep its frames
     gc.disable()
     try:
-        fitted = MLP().fit(job_for(Teacher(train_rows=21, test_rows=5), epochs=1, batch_size=10))
+        fitted = MLP().fit(job)
         model = weakref.ref(fitted.model())
         del fitted
         assert model() is None
