@@ -24,7 +24,7 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
         if figure := effects(study, reference):
             yield "effects" if reference == study.references[0] else f"effects_{reference}", figure
     yield "replicates", replicates(results)
-    if results.curves or any(each.diverged and each.steps for each in study.variants.values()):
+    if _with_a_loss(results):
         yield "loss", loss_curves(results)
     if tuned := {name: each.trials() for name, each in study.variants.items() if each.tuning}:
         for key in dict.fromkeys(next(iter(trials[0].setting)) for trials in tuned.values()):
@@ -91,8 +91,7 @@ def replicates(results: Results) -> Figure:
 
 def loss_curves(results: Results) -> Figure:
     """Only variants that minimise the same loss, on targets in the same units, share their axes."""
-    variants = results.study.in_order
-    names = [name for name, each in variants.items() if name in results.curves or (each.diverged and each.steps)]
+    variants, names = results.study.variants, _with_a_loss(results)
     losses = {name: _loss_of(variants[name]) for name in names}
     title = "Training loss: the median replicate, and the 10th to 90th percentile"
     panels = drawing.panels(title, "epoch", "loss", names, scales=losses)
@@ -108,6 +107,12 @@ def loss_curves(results: Results) -> Figure:
         if drawn and min(min(results.curves[name].low) for name in drawn) > 0:
             logarithmic(max(drawn.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
     return figure_of(panels)
+
+
+def _with_a_loss(results: Results) -> list[str]:
+    """The variants that have a curve, or would have had one but for diverging."""
+    variants = results.study.in_order
+    return [name for name, each in variants.items() if name in results.curves or (each.diverged and each.steps)]
 
 
 def _loss_of(variant: VariantResult) -> tuple[str, str]:

@@ -32,10 +32,6 @@ def estimates(column: Sequence[Estimate]) -> list[str]:
     return [_with_interval(spell, each.mean, each.low, each.high) for each in column]
 
 
-def estimate(of: Estimate) -> str:
-    return estimates([of])[0]
-
-
 def effects(column: Sequence[Effect]) -> list[str]:
     """A difference has its sign. Ratios are in per cent or, if any of them is large, factors."""
     difference = notation([each.effect for each in column if not each.scale.ratio], 3, sign=True)

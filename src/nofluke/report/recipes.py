@@ -1,4 +1,4 @@
-"""Say in a few words what each variant is."""
+"""Say in a few words what each variant is, and how it was scored."""
 
 from typing import Any
 
@@ -12,6 +12,11 @@ def setting(values: dict[str, Any]) -> str:
     return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in values.items())
 
 
+def metric_options(study: StudyResult) -> dict[str, Any]:
+    """Of each column of test scores that has any."""
+    return {column: each for column, each in study.definitions.items() if each and "train_" not in column}
+
+
 def description(study: StudyResult, name: str) -> str:
     """A variant's or a sweep's model, and the settings that set it apart from most of the others."""
     recipes = {key: {"model": each.model, **each.settings} for key, each in study.variants.items() if not each.baseline}
@@ -19,13 +24,16 @@ def description(study: StudyResult, name: str) -> str:
     if own is None:
         return _BASELINES.get(name, "a baseline of the task" if name in study.variants else "")
 
+    same_model = [each for each in recipes.values() if each["model"] == own["model"]]
+
     def stands_out(key: str) -> bool:
-        is_option = key.startswith("options.")
-        peers = [each for each in recipes.values() if not is_option or each["model"] == own["model"]]
-        values = [each.get(key) for each in peers if is_option or key in each]
-        is_studied = is_option and values.count(own[key]) < 0.7 * len(values)
-        is_alone = is_option and peers == [own] and own[key] != 0
-        return is_studied or is_alone or 2 * values.count(own[key]) <= len(values)
+        if not key.startswith("options."):
+            values = [each[key] for each in recipes.values() if key in each]
+            return 2 * values.count(own[key]) <= len(values)
+        if same_model == [own]:
+            return own[key] != 0
+        values = [each.get(key) for each in same_model]
+        return not values or values.count(own[key]) < 0.7 * len(values)
 
     shown = [key for key in own if key != "model" and stands_out(key)]
     words = [own["model"], *(setting({key: own[key]}) for key in shown[:_MOST_SHOWN])]

@@ -9,7 +9,7 @@ import numpy as np
 
 from nofluke.data.rows import UNSEEN
 from nofluke.report import numbers, words
-from nofluke.report.recipes import description, setting
+from nofluke.report.recipes import description, metric_options, setting
 from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
 
@@ -162,7 +162,7 @@ def sweeps(study: StudyResult) -> Table:
 def settings(study: StudyResult) -> Table:
     blocks = [("data", {"task": study.task, **study.data, "replicates": study.replicates, "seed": study.seed})]
     blocks += [("compare", {"metric": study.metric, "references": study.references, "margin": study.margin})]
-    blocks += [(f"metric {name}", each) for name, each in study.definitions.items() if each and "train_" not in name]
+    blocks += [(f"metric {name}", each) for name, each in metric_options(study).items()]
     blocks += [(name, {"model": study.variants[name].model, **study.variants[name].settings}) for name in study.trained]
     blocks += [*study.sweep_settings.items(), ("versions", dict(study.versions))]
     rows = [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nofluke.report import numbers, words
-from nofluke.report.recipes import setting
+from nofluke.report.recipes import metric_options, setting
 from nofluke.report.tables import effects_on_reference
 from nofluke.stats.results import Curve, Results, StudyResult, rounded
 
@@ -62,9 +62,7 @@ def contents_of(results: Results, seconds: dict[str, float | None]) -> Iterator[
 def _params(study: StudyResult, own: dict[str, Any]) -> dict[str, str]:
     data = {f"data.{key}": value for key, value in {"task": study.task, **study.data}.items() if value is not None}
     params = data | own | {"replicates": study.replicates, "seed": study.seed}
-    params |= {
-        f"metrics.{column}": each for column, each in study.definitions.items() if each and "train_" not in column
-    }
+    params |= {f"metrics.{column}": each for column, each in metric_options(study).items()}
     return {re.sub(r"[^\w.-]", "_", key): str(value)[:6000] for key, value in params.items()}
 
 
