@@ -16,7 +16,6 @@ from benchmarks.cases import CASES, Case
 from benchmarks.machine import hardware, peak_memory
 from nofluke.config.params import read_params
 from nofluke.data.task import sample_replicate
-from nofluke.environment import ALLOCATOR
 from nofluke.pipeline.workers.local import cores
 from nofluke.plan.sources import Sources
 from nofluke.plan.variants import resolve_task, resolve_variant
@@ -73,15 +72,11 @@ class Bench:
 
     def _cold_and_warm(self, program: str, processes: int, count: int) -> list[dict]:
         caches = tempfile.mkdtemp(dir=self.scratch)
-        environment = (
-            os.environ
-            | ALLOCATOR
-            | {
-                "XDG_CACHE_HOME": caches,
-                "JAX_COMPILATION_CACHE_DIR": f"{caches}/jax",
-                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            }
-        )
+        environment = os.environ | {
+            "XDG_CACHE_HOME": caches,
+            "JAX_COMPILATION_CACHE_DIR": f"{caches}/jax",
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
         if self.case.kind != "lstm":
             # With these fusions, JAX 0.10 is slower on tiny layers, and attention_10 fails to learn.
             environment["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from nofluke.environment import collect_garbage_rarely, configure_keras
-from nofluke.errors import TrainApart
+from nofluke.environment import collect_garbage_rarely, configure_keras, keep_freed_memory
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.runs import key
 from nofluke.pipeline.workers.local import work
@@ -23,10 +22,9 @@ from nofluke.training.learner import COMPILED
 
 
 def outcomes(item: WorkItem) -> list[Outcome]:
-    try:
-        done = [work(item)]
-    except TrainApart:
-        done = [work(each) for each in item.one_by_one()]
+    done = work([item])
+    if done == [None]:
+        done = [outcome for each in item.one_by_one() for outcome in work([each])]
     if methods := {method for each in done for method in each.methods} - {COMPILED}:
         sys.exit(f"{item.spec.name} was not compiled: {methods}")
     return done
@@ -34,6 +32,7 @@ def outcomes(item: WorkItem) -> list[Outcome]:
 
 def main(side: str, order: Path) -> None:
     collect_garbage_rarely()
+    keep_freed_memory()
     kind, spec, metadata, replicates, result = pickle.loads(order.read_bytes())
     trial = spec.trials[0]
     if kind in ("lstm", "own_keras") and side != "jax":

@@ -235,9 +235,9 @@ class Selecting(Base):
         return x - x[x > 0].mean()
 
 
-class Sorting(Base):
+class RunningMaximum(Base):
     def before(self, x):
-        return x.sort(1).values
+        return x.cummax(1).values
 
 
 class NumPyNoise(Base):
@@ -351,7 +351,7 @@ class Graph(Base):
 class Forgiving(Base):
     def before(self, x):
         try:
-            return x.sort(1).values
+            return x.cummax(1).values
         except Exception:
             return x
 
@@ -377,7 +377,7 @@ PLAIN = {
     Branching: "a branch on data",
     ThroughNumPy: "reads a value that changes",
     Selecting: "shape depends on the data",
-    Sorting: "the operator `sort`",
+    RunningMaximum: "`cummax`",
     NumPyNoise: "`numpy.random`",
     RarelySkips: "`random`",
     OwnGenerator: "`torch.Generator`",
@@ -387,6 +387,6 @@ PLAIN = {
     StartsWithoutAWeight: "in some steps only",
     Complex: "complex numbers",
     Graph: "not an ordinary dense tensor",
-    Forgiving: "the operator `sort`",
+    Forgiving: "the operator `cummax`",
     AttendsToNothing: "fused kernels",
 }

@@ -5,7 +5,12 @@ import torch
 from nofluke.config.recipe import Training
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.data.task import sample_replicate
+from nofluke.models.user_network import UserNetwork
 from nofluke.training.learner import Job
+
+
+def own(model, **arguments):
+    return UserNetwork(source=f"{model.__module__}:{model.__name__}", arguments=arguments)
 
 
 def job_for(task, replicates=(0, 1), **training):

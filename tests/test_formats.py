@@ -12,7 +12,8 @@ from sample_tables import shop
 import nofluke
 from nofluke.config.folders import DATA
 from nofluke.config.params import read_params
-from nofluke.pipeline.storage.datasets import Dataset, attach
+from nofluke.data.rows import attach
+from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.results import read_results
 from nofluke.plan.planner import make_plan

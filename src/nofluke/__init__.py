@@ -5,19 +5,31 @@ from typing import TYPE_CHECKING, Any
 from nofluke.errors import UserError
 
 if TYPE_CHECKING:
-    from nofluke.api import Replicate, load
+    from nofluke.api.comparing import Result, compare
+    from nofluke.api.loading import Replicate, load
     from nofluke.models.positions import PositionalEncoding
     from nofluke.stats.existing import verdict
     from nofluke.studies.waves.volume_preserving import VolumePreservingAttention
 
-__all__ = ["PositionalEncoding", "Replicate", "UserError", "VolumePreservingAttention", "load", "verdict"]
+__all__ = [
+    "PositionalEncoding",
+    "Replicate",
+    "Result",
+    "UserError",
+    "VolumePreservingAttention",
+    "compare",
+    "load",
+    "verdict",
+]
 
 # Each is imported on first use, so that importing nofluke loads neither PyTorch nor SciPy.
 MODULES_OF_PUBLIC_NAMES = {
     "PositionalEncoding": "nofluke.models.positions",
-    "Replicate": "nofluke.api",
+    "Replicate": "nofluke.api.loading",
+    "Result": "nofluke.api.comparing",
     "VolumePreservingAttention": "nofluke.studies.waves.volume_preserving",
-    "load": "nofluke.api",
+    "compare": "nofluke.api.comparing",
+    "load": "nofluke.api.loading",
     "verdict": "nofluke.stats.existing",
 }
 

@@ -1,15 +1,23 @@
 """Settings of the process, and those that libraries read from its environment."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 
 from platformdirs import user_cache_path
 
 CACHE = user_cache_path("nofluke")
 
-# Or glibc hands each large tensor's memory back, only to fault it in again at the next step.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Or glibc hands each large tensor's memory back, only to fault it in again at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def collect_garbage_rarely() -> None:

@@ -56,6 +56,7 @@ X, Y, CUBE, IMAGES = normal(5, 19), normal(19, 5).T, normal(3, 4, 20), normal(2,
 POSITIVE, CLASSES, ROWS = X.abs() + 0.1, whole(19, 5), whole(5, 5)
 MASK = torch.tensor([True, False, True, True, False])
 FUNCTIONS = {
+    "sorting": (lambda x: [*x.sort(0, descending=True), *x.topk(3), x.round().argsort(stable=True)], X),
     "arithmetic": (lambda x, y: [x + y, x - 2 * y, x.sub(y, alpha=3), 1 - x, x / y, x / 3, -x, 2 / y], X, Y),
     "broadcasting": (lambda x, y: [x[:, None] * y[..., None], x + y[0], x[:, :1] - y], X, Y),
     "ternary": (lambda x, y: [x.addcmul(x, y, value=2), x.addcdiv(x, y * y + 1), x.lerp(y, 0.3), x.lerp(y, x)], X, Y),

@@ -1,5 +1,6 @@
 """A file as people save it gives the clean file's table, or a message that names the cause."""
 
+import gzip
 import io
 
 import pandas as pd
@@ -41,6 +42,8 @@ SAVED = {
     "Windows-1252": CLEAN.encode("cp1252"),
     "money": CLEAN.replace("1200", '"$1,200"').replace("15000.5", '"15,000.50 €"').replace("-3", "−3"),
     "another letter case, and decomposed accents": CLEAN.replace("Zürich,2", "ZU\u0308RICH,2"),
+    "units": CLEAN.replace("1.5,", "1.5 kg,").replace("0.125,", "0.125kg,").replace(",2,", ",2 KG,"),
+    "an error cell": CLEAN.replace(",,", ",#DIV/0!,"),
     "other words for empty": CLEAN.replace(",,", ",N/A,"),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
@@ -89,7 +92,8 @@ def test_a_row_that_starts_with_a_hash_is_not_a_comment(tmp_path):
         (b"\x00\x01\x02\xff" * 9, "is not text"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: 3 cells"),
         ("a,b,c\n1,2,3\n3,4\n6,7,8\n", "line 3: 2 cells"),
-        ("a,b\n" + "1,2\n" * 20 + "#DIV/0!,3\n", "line 22, column 'a'"),
+        ("a,b\n" + "1,2\n" * 20 + "oops,3\n", "line 22, column 'a'"),
+        ("a,b\n" + "".join(f"{n}.5 {'g' if n % 3 else 'kg'},1\n" for n in range(40)), "line 2.* another unit than g"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ("a,b\n1,inf\n2,3\n", "line 2, column 'b': 'inf' is infinite"),
         ("a,b\n" + "1,2.5\n" * 20 + "1,2.5kg\n", "line 22, column 'b': '2.5kg' is not a number"),
@@ -122,7 +126,65 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         read_cells(tmp_path / "huge.csv")
 
 
-@pytest.mark.parametrize("negative", ["-$13.21", "$-13.21", "($13.21)", "−13.21"])
+@pytest.mark.parametrize("negative", ["-$13.21", "$-13.21", "($13.21)", "−13.21", "(13.21)", "13.21-"])
 def test_a_negative_amount_is_a_number(negative, tmp_path):
     (tmp_path / "t.csv").write_text(f"profit,y\n$12.57,1\n{negative},2\n", encoding="utf-8")
     assert typed(read_cells(tmp_path / "t.csv"), Locale())["profit"].tolist() == [12.57, -13.21]
+
+
+def test_json_lines_gzip_and_arff(tmp_path):
+    lines = TABLE.assign(day=TABLE["day"].astype(str)).to_json(orient="records", lines=True)
+    for name, content in [
+        ("t.jsonl", lines),
+        ("t.jsonl.gz", gzip.compress(lines.encode())),
+        ("t.csv.gz", gzip.compress(CLEAN.encode("utf-16"))),
+    ]:
+        assert_frame_equal(read(tmp_path, content, name), TABLE, check_column_type=False)
+    arff = "% note\n@relation t\n@attribute a numeric\n@attribute 'b c' {x,y}\n@data\n1.125,x\n?,y\n2,?\n"
+    expected = pd.DataFrame({"a": [1.125, None, 2], "b c": pd.array(["x", "y", None], "string")})
+    assert_frame_equal(read(tmp_path, arff, "t.arff"), expected, check_column_type=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("t.json", "is a .json file"),
+        ("t.csv.zip", "is a .zip file"),
+        ("t.jsonl", "as JSON Lines"),
+        ("t.gz", "unpacked"),
+    ],
+)
+def test_other_formats_are_refused_by_name(tmp_path, name, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, CLEAN, name)
+
+
+def test_a_workbooks_numbers_are_past_any_guess_of_the_decimal_mark(tmp_path):
+    saved = io.BytesIO()
+    pd.DataFrame({"w": [1.125, 2.375, "#DIV/0!"], "typed": ["1,5", "2,25", "3,5"]}).to_excel(saved, index=False)
+    table = read(tmp_path, saved.getvalue(), "t.xlsx")
+    assert (table["w"].fillna(0).tolist(), table["typed"].tolist()) == ([1.125, 2.375, 0], [1.5, 2.25, 3.5])
+
+
+def test_long_identifiers_stay_distinct(tmp_path):
+    table = pd.DataFrame({"g": [1234567890123456789 + n for n in range(4)], "big": [1e20, 2e20, 3e20, 4e20]})
+    table.to_parquet(tmp_path / "t.parquet")
+    for found in (read(tmp_path, table.to_csv(index=False)), typed(read_cells(tmp_path / "t.parquet"), Locale())):
+        assert (found["g"].nunique(), found["big"].tolist()) == (4, table["big"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("first", "is_header"),
+    [
+        ("0,1,2,label", True),
+        ("2019,2020,2021,label", True),
+        ("400.5,401,401.5,label", True),
+        ("0.1,0.2,0.3,cat", False),
+        ("0.5,1,0.25,bird", False),
+    ],
+)
+def test_a_header_of_numbers(tmp_path, first, is_header):
+    rows = "".join(
+        f"{n / 7:.2f},{n / 9 + 0.01:.2f},{1.01 - n / 11:.2f},{['cat', 'dog'][n % 2]}\n" for n in range(1, 31)
+    )
+    assert len(read(tmp_path, f"{first}\n{rows}")) == 31 - is_header

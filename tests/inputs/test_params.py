@@ -42,7 +42,7 @@ def plan_of(folder, text):
         ("train_rows: 50", "train_rows: 1e7, features: 999", ["studies.s.data", "over the limit"]),
         ("lr: 1e-3", "lr: fast", ["studies.s.training.lr", "number", "'fast'"]),
         ("lr: 1e-3", "lr: .nan", ["studies.s.training.lr", "finite"]),
-        ("lr: 1e-3", "optimizer: adamax", ["optimizer", "'adamw'", "'adamax'"]),
+        ("lr: 1e-3", "optimizer: adamax", ["optimizer", "adamw, keras_adam", "'adamax'"]),
         ("lr: 1e-3", "loss: hinge", ["training", "'hinge'", "mae"]),
         ("model: transformer", "model: transfomer", ["variants.a.model", "'transfomer'", "gaussian_process"]),
         ("model: linear", "model: 'gone.py:Net'", ["variants.b.model", "no file gone.py"]),

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from sample_tables import shop
 
 from nofluke.config.recipe import Prepare
+from nofluke.data import splits
 from nofluke.data.preprocessing import Preprocessing
-from nofluke.data.rows import Rows, hold_out
+from nofluke.data.rows import Rows, TaskMetadata, attach, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.table_task import TableTask
-from nofluke.data.tables import splits
+from nofluke.data.tables.repeats import join_groups
 from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import attach
 
 
 def task_for(folder, table, **settings):
@@ -31,7 +31,7 @@ def test_each_column_gets_its_role(tmp_path):
         **{"price": "target", "order_id": "identifier", "code": "identifier", "size": "number", "cents": "number"},
         **{"colour": "category", "day": "date", "planet": "constant", "review": "text", "noise": "dropped"},
     }
-    [warning] = contents.notes()
+    [warning] = contents.notes
     assert "cents alone gives price away" in warning
 
 
@@ -89,7 +89,7 @@ def test_a_missing_target_lists_the_columns(tmp_path):
 )
 def test_a_random_split_parts_the_rows_and_no_group(rows, seed):
     first, second, classes = np.array(rows).T
-    groups = splits.join_groups(first, second)
+    groups = join_groups(first, second)
     assume(groups.max() >= 2)
     split = splits.at_random(splits.shuffled(groups, classes, np.random.default_rng(seed)), 0.2)
     train, validation = hold_out(Rows(split.train, split.train, blocks=split.blocks), 0.2, Seeds(seed, 0))
@@ -118,3 +118,54 @@ def test_rolling_origins_never_look_ahead(times, replicates):
         assert validation.inputs.max() < times[split.test].min()
     tested = np.concatenate([split.test for split in origins])
     assert sorted(tested) == np.flatnonzero(times >= times[tested].min()).tolist()
+
+
+def test_a_class_named_na_is_kept_or_asked_about(tmp_path):
+    def labels(names, **settings):
+        table = shop().assign(price=np.resize(names, 120))
+        return task_for(tmp_path, table, kind=None, **settings).metadata().labels
+
+    assert labels(["NA", "EMEA", "APAC"]) == ["APAC", "EMEA", "NA"]
+    assert labels(["YES", "NO"] * 10 + ["NA"]) == ["NO", "YES"]
+    with pytest.raises(UserError, match="40 rows have 'NA' as their 'price', which could be a class"):
+        labels(["NA", "Europe", "Asia"])
+    assert labels(["NA", "Europe", "Asia"], na="class") == ["Asia", "Europe", "NA"]
+    assert labels(["NA", "Europe", "Asia"], na="missing") == ["Asia", "Europe"]
+    assert labels(["2WD", "4WD"]) == ["2WD", "4WD"]
+
+
+def test_a_column_that_is_constant_in_the_training_rows_is_left_out():
+    inputs = np.c_[np.arange(9.0), np.zeros(9)]
+    fitted = Preprocessing.fit(Prepare(inputs="standard"), TaskMetadata(), Rows(inputs, inputs[:, 0]), Seeds(0, 0))
+    assert fitted.inputs(np.array([[4.0, 5000.0]])).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize(("times", "copied"), [(1, False), (2, True), (5, True), (20, True)])
+def test_copied_records_of_few_values_stay_together(tmp_path, times, copied):
+    records = np.random.default_rng(0).integers(2, size=(100 if copied else 500, 9))
+    table = pd.DataFrame(np.tile(records, (times, 1)), columns=[*"abcdefgh", "price"])
+    assert task_for(tmp_path, table, kind=None).parsed.copies_together == copied
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        lambda table: [table[["size", "price"]].sum().round(2)],
+        lambda table: [{"order_id": "Total", "price": 1}],
+        lambda table: [
+            {"colour": "Sum", "price": table["price"].sum()},
+            {"colour": "Mean", "price": table["price"].mean()},
+        ],
+    ],
+)
+def test_rows_of_totals_are_left_out_and_named(tmp_path, foot):
+    table = shop()
+    parsed = task_for(tmp_path, pd.concat([table, pd.DataFrame(foot(table))])).parsed
+    assert parsed.targets.tolist() == table["price"].tolist()
+    assert "Line 122 sums up the rows above it, and is left out." in parsed.notes
+
+
+def test_a_last_row_that_only_resembles_a_total_is_kept(tmp_path):
+    table = shop()
+    table.loc[119, ["review", "price"]] = ["total rubbish", 900]
+    assert len(task_for(tmp_path, table).parsed.targets) == 120

@@ -87,10 +87,10 @@ from nofluke.pipeline.workers import local
 class Here(local.Workers):
     count = 1
 
-    def submit(self, ticket, item):
+    def submit(self, ticket, items):
         future = Future()
         try:
-            future.set_result(local.work(item))
+            future.set_result(local.work(items))
         except Exception as error:
             future.set_exception(error)
         return future

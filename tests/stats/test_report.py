@@ -10,8 +10,9 @@ from projects import ROOT
 
 from nofluke.pipeline.storage.results import read_results
 from nofluke.report import numbers, pages, tables
+from nofluke.report.curve_figures import loss_curves
 from nofluke.report.drawing import STYLE
-from nofluke.report.figures import loss_curves, score_figures
+from nofluke.report.figures import score_figures
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.intervals import Estimate
 from nofluke.stats.results import Results

@@ -24,7 +24,7 @@ from awkward_modules import (
     SwappedBuffers,
     Tied,
 )
-from jobs import by_hand, job_for, method_of, start_of
+from jobs import by_hand, job_for, method_of, own, start_of
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -33,14 +33,9 @@ from nofluke.compiler.lower.operators import OPERATORS, lowering_of
 from nofluke.compiler.program import program_of
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.errors import TrainApart, UserError
-from nofluke.models.user_network import UserNetwork
 from nofluke.studies.positional.task import Teacher
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
-
-
-def own(model, **arguments):
-    return UserNetwork(source=f"{model.__module__}:{model.__name__}", arguments=arguments)
 
 
 def small_job(**training):

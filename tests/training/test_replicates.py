@@ -79,7 +79,7 @@ def test_init_seed_shifts_only_the_weights():
 def test_a_budget_in_steps_can_end_inside_an_epoch():
     history = MLP().fit(job_for(TEACHER, batch_size=10, steps=7)).history
     assert history.steps == [7, 7]
-    assert [len(each) for each in history.losses] == [3, 3]
+    assert history.losses[0].epoch * 3 == pytest.approx(range(1, 8))
 
 
 @pytest.mark.parametrize("compile", [True, False])

@@ -71,4 +71,4 @@ def test_any_history_window_and_channels(attention):
     job = job_for(Waves(points=30, history=5, window=2, channels=3, test_curves=1), lr=0.03, epochs=20)
     fitted = AttentionForecaster(width=4, attention=attention).fit(job)
     assert fitted.predict(job.validation)[0].shape == (24, 2, 3)
-    assert fitted.history.losses[0][-1] < fitted.history.losses[0][0] / 2
+    assert fitted.history.losses[0].loss[-1] < fitted.history.losses[0].loss[0] / 2

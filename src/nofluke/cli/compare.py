@@ -16,8 +16,6 @@ from nofluke.console import say
 from nofluke.data.seeds import Seeds
 from nofluke.data.table_task import TableTask
 from nofluke.data.tables.cells import find_column, read_cells
-from nofluke.data.tables.parsed import ParsedTable, looks_like_classes
-from nofluke.data.tables.values import Locale, typed
 from nofluke.errors import unknown
 from nofluke.pipeline.create import Files, create
 from nofluke.pipeline.run import run
@@ -32,17 +30,18 @@ def compare(file: Path, out: Path, metric: str | None, replicates: int | None, s
     """`given` holds the keys of the study's `data` block."""
     cells = read_cells(file)
     settings = _settings(file, cells, {key: value for key, value in given.items() if value not in (None, [])})
-    parsed, scorer = ParsedTable(settings, cells), Scorer(settings, {})
+    parsed, settings = settings.parse(cells), settings.settled()
+    scorer = Scorer(settings, {})
     metric = metric or settings.standard_metrics()[0]
     if metric not in scorer.metrics:
         raise unknown(f"{settings.kind} metric", metric, scorer.metrics)
     replicates = replicates or (len(parsed.given) if parsed.metadata.design == "resplit" and parsed.given else 10)
     rows = [len(parsed.split(Seeds(seed, k).rng("data"), k, replicates).train) for k in range(replicates)]
 
-    say(f"{file.name}: {len(cells):,} rows, taken as {settings.kind} and judged on {metric}.", "bold")
+    say(f"{file.name}: {parsed.file_rows:,} rows, taken as {settings.kind} and judged on {metric}.", "bold")
     say("--task and --metric change that.\n")
     show(Table(["Column", "Role", "Treatment"], parsed.treatments()))
-    for note in ["", *parsed.notes(), ""]:
+    for note in ["", *parsed.notes, ""]:
         say(note)
 
     copies = {key: Path(name) for key in ("file", "splits") if (name := getattr(settings, key))}
@@ -73,13 +72,6 @@ def _settings(file: Path, cells: pd.DataFrame, given: dict[str, Any]) -> TableTa
     # One `--drop` may name several columns with commas, unless that is itself a name.
     drop = [part for name in given.get("drop", []) for part in ([name] if name in cells else name.split(","))]
     given["drop"] = [find_column(cells, name) for name in drop]
-    if "kind" not in given:
-        with located(file.name):
-            table = typed(
-                cells.drop(columns=set(given["drop"]) - {given["target"]}),
-                Locale(given.get("decimal"), given.get("dates")),
-            )
-        given["kind"] = "classification" if looks_like_classes(table[given["target"]]) else "regression"
     with located(""):
         return TableTask.model_validate({"file": str(file), **given})
 

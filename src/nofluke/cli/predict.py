@@ -11,11 +11,11 @@ import pandas as pd
 
 from nofluke.config.imports import user_code
 from nofluke.config.settings import located
-from nofluke.data.rows import Array
-from nofluke.data.tables.cells import find_column, read_cells
-from nofluke.data.tables.columns import USED
-from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.values import Locale, typed
+from nofluke.data.rows import Array, attach
+from nofluke.data.tables.cells import read_cells
+from nofluke.data.tables.new_rows import read_new_rows
+from nofluke.data.tables.totals import without_totals
+from nofluke.data.tables.values import NUMBERS, Locale, typed
 from nofluke.errors import UserError
 from nofluke.pipeline.trained import TrainedVariant
 
@@ -39,11 +39,18 @@ def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> 
 
 def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any:
     if trained.metadata.columns:
-        return _table(trained, cells, locale)
-    values = typed(cells, locale, dict.fromkeys(cells, "f"))
+        dataset, (cells, totals) = trained.dataset, without_totals(cells, locale)
+        table, notes = read_new_rows(cells, dataset.table, trained.metadata.columns, dataset.about.data_config, locale)
+        for note in [*totals, *notes]:
+            print(note, file=sys.stderr)
+        return table
+    values = typed(cells, locale, dict.fromkeys(cells, NUMBERS))
     if values.isna().any(axis=None):
         raise UserError(f"line {values.isna().any(axis=1).idxmax()} has an empty cell")
-    inputs, splits = trained.task.read_inputs(values.to_numpy()), trained.dataset.splits(0)
+    inputs, splits = (
+        trained.task.read_inputs(values.to_numpy()),
+        attach(trained.dataset.splits(0), trained.dataset.table),
+    )
     example, vocabulary = splits["train"].inputs, trained.metadata.vocabulary
     if vocabulary and not np.isin(inputs, np.arange(vocabulary)).all():
         raise UserError(f"the tokens must be whole numbers from 0 to {vocabulary - 1}")
@@ -51,27 +58,6 @@ def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any
     if inputs.shape[1] not in lengths:
         raise UserError(f"each row has {inputs.shape[1]} values, and this study's inputs have {example[0].size}")
     return inputs.reshape(-1, *lengths[inputs.shape[1]]).astype(example.dtype)
-
-
-def _table(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> pd.DataFrame:
-    """The training columns, by name and in their order. One that no model reads may be left out."""
-    known, found = trained.dataset.table, {}
-    for name, column in trained.metadata.columns.items():
-        if column.role in USED or name in cells:
-            if name.casefold() not in cells.columns.str.casefold():
-                raise UserError(f"it lacks the column {name!r}. It has: {', '.join(cells.columns)}")
-            found[name] = find_column(cells, name)
-    cells = cells[list(found.values())].set_axis(list(found), axis=1)
-    kinds = {
-        name: known[name].dtype.kind.replace("i", "f") for name in found if trained.metadata.columns[name].role in USED
-    }
-    given = Locale(locale.decimal or trained.study.data["decimal"], locale.dates or trained.study.data["dates"])
-    table = typed(cells, given, kinds).reindex(columns=known.columns)
-    for name in (name for name, column in trained.metadata.columns.items() if column.role == "category"):
-        values = table[name].dropna()
-        if new := list(values[~caseless(values).isin(caseless(known[name].dropna()))].unique()[:5]):
-            print(f"Training never saw {', '.join(map(repr, new))} as {name}.", file=sys.stderr)
-    return table
 
 
 def _columns(trained: TrainedVariant, predicted: Array) -> dict[str, Any]:

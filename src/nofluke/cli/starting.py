@@ -48,6 +48,7 @@ def init(folder: Path, study: str) -> None:
 )
 @click.option("--replicates", type=click.IntRange(1, 10_000), help="[default: 10, or as many as --splits has]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the splits and the training.")
+@click.option("--na", type=click.Choice(["class", "missing"]), help="What NA is in the target, if that is in doubt.")
 @decimal_option
 @dates_option
 def compare(drop: tuple[str, ...], **options: Any) -> None:

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from nofluke.config.objects import current_objects
 from nofluke.environment import configure_keras
 from nofluke.errors import TrainApart, UserError, unknown
 
@@ -40,6 +41,8 @@ def import_root(file: Path) -> Path:
 
 def load(import_path: str) -> Any:
     """The object at an import path. The project's files are found from the working directory."""
+    if import_path in current_objects():
+        return current_objects()[import_path]
     source, _, name = import_path.rpartition(":")
     if not source or not name:
         raise UserError(f"{import_path!r} is not an import path such as file.py:name or package.module:name")
@@ -66,18 +69,22 @@ def _users_file(source: str) -> Path:
     return Path(os.path.abspath(source))  # noqa: PTH100
 
 
-def accepted(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
-    """Those of the offered arguments that a user's function asks for by name."""
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        names = inspect.signature(function).parameters
+        return list(inspect.signature(function).parameters.values())
     except ValueError:  # it is compiled, as a traced module's `forward` is
-        return {}
+        return [inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)]
+
+
+def accepted(function: Callable[..., Any], positional: int = 0, /, **offered: Any) -> dict[str, Any]:
+    """Those of the offered arguments that a user's function asks for by name, after its first arguments."""
+    names = [each.name for each in parameters_of(function)[positional:]]
     return {name: value for name, value in offered.items() if name in names}
 
 
 def option_names(function: Callable[..., Any], given: Iterable[str], positional: int = 0) -> list[str]:
     """The options that a function takes after its first arguments. Refuses any other among `given`."""
-    parameters = list(inspect.signature(function).parameters.values())[positional:]
+    parameters = parameters_of(function)[positional:]
     names = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     if not any(each.kind == each.VAR_KEYWORD for each in parameters):
         for name in given:
@@ -124,9 +131,13 @@ def user_code(doing: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         passed = traceback.extract_tb(error.__traceback__)
-        frames = [frame for frame in passed if is_users(frame.filename)] or passed[-1:]
+        frames = [frame for frame in passed if is_users(frame.filename) or _is_typed_in(frame.filename)] or passed[-1:]
         lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
         raise UserError(f"{doing} failed:\n{''.join(lines).rstrip()}") from error
+
+
+def _is_typed_in(filename: str) -> bool:
+    return filename.startswith(("<stdin>", "<python-input", "<ipython-input"))
 
 
 def is_users(filename: str) -> bool:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from nofluke.config.recipe import WITH_OPTIONS
 from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
 from nofluke.errors import UserError, unknown
 
@@ -63,9 +64,20 @@ class Claim(Settings):
         return str(getattr(self, self.relation))
 
 
+class SuiteTask(Settings):
+    """One of a suite's studies. Each block is laid over the suite's own."""
+
+    data: Block = {}
+    training: Block = {}
+    metrics: dict[Name, Block] = {}
+    compare: Compare = Compare()
+    files: list[str] = []
+
+
 class Study(Settings):
     question: str = ""
-    data: Block
+    data: Block = {}
+    suite: dict[Name, SuiteTask] = {}
     replicates: Annotated[Count, Field(le=10_000)] = 64
     seed: Seed = 0
     training: Block = {}
@@ -74,6 +86,27 @@ class Study(Settings):
     compare: Compare = Compare()
     claims: dict[Name, Claim] = {}
     files: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_data(self) -> Self:
+        if "data" not in self.model_fields_set and not self.suite:
+            raise UserError("the key `data` is required, unless the study has a `suite` of tasks")
+        for name, task in self.suite.items():
+            if task.compare.model_fields_set & {"reference", "rivals"}:
+                raise UserError(f"suite.{name}.compare: every task has the suite's reference and rivals")
+        return self
+
+    def on_task(self, name: str) -> "Study":
+        """The study of one of a suite's tasks. The claims are about the whole suite, so it has none."""
+        own = self.suite[name]
+        blocks = {
+            "data": self.data | own.data,
+            "training": merge_training(self.training, own.training),
+            "metrics": self.metrics | own.metrics,
+            "compare": self.compare.model_copy(update=own.compare.model_dump(exclude_unset=True)),
+            "files": self.files + own.files,
+        }
+        return self.model_copy(update=blocks | {"suite": {}, "claims": {}})
 
 
 class Variant(Settings):
@@ -102,6 +135,10 @@ class Params(Settings):
     def variants_of(self, study: str) -> dict[str, Variant]:
         return {name: variant for name, variant in self.variants.items() if variant.study == study}
 
+    def completed(self) -> "Params":
+        """With each variant given what it takes over from the one that it is `like`."""
+        return self.model_copy(update={"variants": {name: _completed(name, self) for name in self.variants}})
+
     def studies_named(self, study: str | None) -> list[str]:
         """One study, or all of them."""
         if study is not None and study not in self.studies:
@@ -125,8 +162,7 @@ def read_params() -> Params:
     with located(str(PARAMS_FILE)), located(""):
         params = Params.model_validate(given)
     with located(str(PARAMS_FILE)):
-        variants = {name: _completed(name, params) for name in params.variants}
-    return params.model_copy(update={"variants": variants})
+        return params.completed()
 
 
 def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
@@ -139,6 +175,11 @@ def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
     return sizes[id(node)]
 
 
+def study_key(name: str) -> str:
+    """Where a study, or one task of a suite, stands in the params."""
+    return f"studies.{name.replace('/', '.suite.')}"
+
+
 def to_yaml(content: Any) -> str:
     """What was loaded with `YAML()` keeps its comments and style."""
     yaml, text = YAML(), io.StringIO()
@@ -148,12 +189,16 @@ def to_yaml(content: Any) -> str:
 
 
 def merge_training(base: Block, own: Block) -> Block:
-    """`own` over `base`. A budget in epochs replaces an inherited one in steps."""
-    return {**base, **({"steps": None} if "epochs" in own else {}), **own}
+    """`own` over `base`. A budget in epochs replaces one in steps, and another optimiser gets no inherited options."""
+    merged = {**base, **({"steps": None} if "epochs" in own else {}), **own}
+    for name in WITH_OPTIONS:
+        key, replaced = f"{name}_options", name in own and own[name] != base.get(name, own[name])
+        if isinstance(base.get(key), dict) and isinstance(own.get(key, {}), dict):
+            merged[key] = ({} if replaced else base[key]) | own.get(key, {})
+    return merged
 
 
 def _completed(name: str, params: Params, seen: tuple[str, ...] = ()) -> Variant:
-    """The variant with what it takes over from the one that it is `like`."""
     variant = params.variants[name]
     with located(f"variants.{name}.study"):
         params.studies_named(variant.study or "''")

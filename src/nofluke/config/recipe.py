@@ -2,14 +2,36 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from nofluke.config.imports import is_import_path
 from nofluke.config.settings import Count, NonNegative, Positive, Settings, Share
+from nofluke.errors import unknown
+
+# Each of these may name the user's own code, which is then given the block `<name>_options`.
+WITH_OPTIONS = ("loss", "optimizer", "schedule", "augment")
+OPTIMIZER_SETTINGS = {"lr", "betas", "eps", "momentum", "weight_decay"}
+
+
+def _built_in_or_imported(kind: str, built_in: list[str], example: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in built_in and not is_import_path(name):
+            raise unknown(kind, name, [*built_in, example])
+        return name
+
+    return AfterValidator(check)
+
+
+_OPTIMIZERS = ["sgd", "adam", "adamw", "keras_adam", "levenberg_marquardt"]
+Optimizer = Annotated[str, _built_in_or_imported("optimizer", _OPTIMIZERS, "torch.optim:RMSprop")]
+Schedule = Annotated[str, _built_in_or_imported("schedule", ["constant", "linear", "cosine"], "file.py:function")]
 
 
 class Training(Settings):
     loss: str | None = None  # mse for numbers and cross_entropy for classes, unless given
-    optimizer: Literal["sgd", "adam", "adamw", "keras_adam", "levenberg_marquardt"] = "adam"
+    loss_options: dict[str, Any] = {}
+    optimizer: Optimizer = "adam"
+    optimizer_options: dict[str, Any] = {}
     lr: Positive = 0.001
     batch_size: Annotated[Count, Field(le=2**20)] = 32
     epochs: Count = 100
@@ -18,9 +40,14 @@ class Training(Settings):
     eps: Positive = 1e-8
     momentum: Share = 0.0
     weight_decay: NonNegative = 0.0
-    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule: Schedule = "constant"
+    schedule_options: dict[str, Any] = {}
+    schedule_unit: Literal["step", "epoch"] = "step"  # how often a schedule of the user's moves on
     warmup: Share = 0.0  # of the budget
     clip: Positive | None = None  # the gradient's norm
+    augment: str | None = None  # the import path of a function of a training batch
+    augment_options: dict[str, Any] = {}
+    eval_every: Count | None = None  # steps between the points of the metrics' curves
     patience: Count | None = None  # epochs without a better validation loss
     validation: Annotated[Share, Field(gt=0)] = 0.2  # of the training rows, when stopping early or tuning
     refit: bool = False  # score a trial on validation rows, then train it again on all
@@ -33,6 +60,12 @@ class Training(Settings):
 
     def loss_name(self, classes: bool) -> str:
         return self.loss or ("cross_entropy" if classes else "mse")
+
+    def imports(self) -> list[str]:
+        return [path for name in WITH_OPTIONS if is_import_path(path := getattr(self, name) or "")]
+
+    def options(self) -> list[dict[str, Any]]:
+        return [getattr(self, f"{name}_options") for name in WITH_OPTIONS]
 
 
 # These concern any learner, and the plan settles them.

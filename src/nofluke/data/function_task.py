@@ -1,31 +1,40 @@
-"""A user's own task: a function from a random generator and a number of rows to arrays."""
+"""A user's own task: a function that draws as many rows as it is asked for, or that returns a whole finite set."""
 
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from nofluke.config.imports import load, named_files, option_names, user_code
-from nofluke.config.settings import Count, RowCount
-from nofluke.data.rows import Rows, Splits, TaskMetadata, check_size
+from nofluke.config.imports import load, named_files, option_names, parameters_of, user_code
+from nofluke.config.objects import resolved
+from nofluke.config.settings import RowCount, Share
+from nofluke.data import splits
+from nofluke.data.given_rows import Symbols, as_array, checked_rows
+from nofluke.data.overlap import row_keys
+from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
+from nofluke.data.seeds import seed_libraries
 from nofluke.data.task import Task
 from nofluke.errors import UserError
 
-Symbols = Annotated[Count, Field(ge=2, le=100_000)]
 SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
 
-class FunctionTask(Task):
-    """`function(rng, rows, **options)` returns `inputs, targets` or `inputs, targets, mask`.
+def takes_rows(block: dict[str, Any]) -> bool:
+    """Whether a `data` block's function has an argument for the number of rows: `rows`, or else its second."""
+    parameters = parameters_of(load(block["function"]))
+    if any(each.name == "rows" or each.kind == each.VAR_POSITIONAL for each in parameters):
+        return True
+    free = [each for each in parameters[:2] if each.name not in (*block, "split") and each.kind != each.VAR_KEYWORD]
+    return len(free) == 2 and (free[1].default is free[1].empty or bool(block.keys() & {"train_rows", "test_rows"}))
 
-    Keys of the `data` block that are not fields here are the function's options.
-    """
+
+class _UserTask(Task):
+    """Keys of the `data` block that are not fields are the function's options."""
 
     model_config = ConfigDict(extra="allow")
 
     function: str
-    train_rows: RowCount = 1000
-    test_rows: RowCount = 1000
     classes: Symbols | None = None
     vocabulary: Symbols | None = None
     tests: dict[SetName, dict[str, Any]] = {}
@@ -35,7 +44,7 @@ class FunctionTask(Task):
         if reserved := self.tests.keys() & {"train", "test", "validation"}:
             raise UserError(f"a further test set cannot be named {reserved.pop()!r}")
         for options in (self.model_extra or {}, *self.tests.values()):
-            option_names(load(self.function), options, positional=2)
+            option_names(load(self.function), options)
         return self
 
     def imports(self) -> list[str]:
@@ -53,46 +62,83 @@ class FunctionTask(Task):
     def standard_metrics(self) -> list[str]:
         return ["accuracy", "log_loss"] if self.classes else ["mse", "rmse", "mae"]
 
-    def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
-        sets = {"train": {}, "test": {}, **self.tests}
-        rows = self.train_rows + self.test_rows * (len(sets) - 1)
-        if replicate == 0 and rows * replicates > 1_000_000:  # enough to be worth a look at a few first
-            few = [self._draw(np.random.default_rng(0), 100, options) for options in sets.values()]
-            check_size(rows * max(each.inputs.size + each.targets.size for each in few) // 100, replicates)
-        return {
-            name: self._draw(stream, self.train_rows if name == "train" else self.test_rows, options)
-            for (name, options), stream in zip(sets.items(), rng.spawn(len(sets)), strict=True)
-        }
+    @cached_property
+    def _asks_for_split(self) -> bool:
+        """An argument such as `split=0.8` is an option of the function's own."""
+        defaults = [each.default for each in parameters_of(load(self.function)) if each.name == "split"]
+        return any(not isinstance(each, int | float) for each in defaults) and "split" not in (self.model_extra or {})
 
-    def _draw(self, rng: np.random.Generator, count: int, options: dict[str, Any]) -> Rows:
+    def _call(self, name: str, *arguments: Any, **keywords: Any) -> Rows:
+        keywords |= {"split": name} if self._asks_for_split else {}
+        options = resolved((self.model_extra or {}) | self.tests.get(name, {}))
         with user_code(self.function):
-            returned = load(self.function)(rng, count, **{**(self.model_extra or {}), **options})
+            returned = load(self.function)(*arguments, **keywords | options)
             if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
                 raise UserError(f"{self.function} must return (inputs, targets) or (inputs, targets, mask)")
-            inputs, targets, *mask = (np.asarray(part) for part in returned)
-        rows = Rows(inputs, targets, mask[0].astype(bool) if mask else None)
-        if complaint := self._complaint(rows, count):
-            raise UserError(f"{self.function} returned {complaint}")
-        return Rows(
-            (inputs[:, None] if inputs.ndim == 1 else inputs).astype(np.int64 if self.vocabulary else np.float32),
-            targets.astype(np.int64 if self.classes else np.float32),
-            rows.mask,
-        )
+            parts = [as_array(part) for part in returned]
+        return checked_rows(parts, f"{self.function} returned", self.classes, self.vocabulary)
 
-    def _complaint(self, rows: Rows, count: int) -> str | None:
-        for name, values, key in [
-            ("inputs", rows.inputs, "vocabulary"),
-            ("targets", rows.targets, "classes"),
-        ]:
-            if values.shape[:1] != (count,):
-                return f"{name} of shape {values.shape} when asked for {count} rows"
-            if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-                return f"{name} that are not all finite numbers"
-            symbols = getattr(self, key)
-            if symbols and ((values % 1).any() or values.max() >= symbols):
-                return f"{name} up to {values.max()}, but `{key}: {symbols}` needs whole numbers below that"
-        if self.vocabulary and rows.inputs.min() < 0:
-            return "negative tokens; pad with any token, and mark the padding in a mask"
-        if rows.mask is not None and rows.mask.shape != rows.inputs.shape[:2]:
-            return f"a mask of shape {rows.mask.shape} for inputs of shape {rows.inputs.shape}"
-        return None
+
+class FunctionTask(_UserTask):
+    """`function(rng, rows, **options)` returns `inputs, targets` or `inputs, targets, mask`."""
+
+    train_rows: RowCount = 1000
+    test_rows: RowCount = 1000
+
+    def values(self) -> int:
+        return 2 * (self.train_rows + self.test_rows * (1 + len(self.tests)))  # at the least
+
+    def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
+        names = ["train", "test", *self.tests]
+        return {name: self._draw(name, stream) for name, stream in zip(names, rng.spawn(len(names)), strict=True)}
+
+    def _draw(self, name: str, rng: np.random.Generator) -> Rows:
+        count = self.train_rows if name == "train" else self.test_rows
+        names = [each.name for each in parameters_of(load(self.function))]
+        if "rows" in names and names.index("rows") != 1:
+            rows = self._call(name, rows=count, **({"rng": rng} if "rng" in names else {}))
+        else:
+            rows = self._call(name, rng, count)
+        if len(rows) != count:
+            raise UserError(f"{self.function} returned inputs of shape {rows.inputs.shape} when asked for {count} rows")
+        return rows
+
+
+class FiniteTask(_UserTask):
+    """`function(**options)` returns the whole set. With a `split` argument, it returns each set by itself."""
+
+    test_share: Annotated[Share, Field(gt=0)] = 0.2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_row_counts(cls, given: Any) -> Any:
+        if given.keys() & {"train_rows", "test_rows"}:
+            raise UserError(
+                f"{given['function']} has no `rows` argument, so it returns a whole set. "
+                "Give `test_share` in place of `train_rows` and `test_rows`."
+            )
+        return given
+
+    def metadata(self) -> TaskMetadata:
+        return super().metadata().model_copy(update={"design": "fixed" if self._asks_for_split else "finite"})
+
+    def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
+        if self._asks_for_split:
+            return self._sets
+        whole = self._sets["train"]
+        split = splits.at_random(splits.shuffled(self._copies, np.zeros(len(whole)), rng), self.test_share)
+        return self._sets | {"train": whole.take(split.train, split.blocks), "test": whole.take(split.test)}
+
+    @cached_property
+    def _sets(self) -> Splits:
+        """The same for every replicate, even if the function draws random numbers."""
+        names, sets = ["train", *["test"] * self._asks_for_split, *self.tests], {}
+        takes_rng = any(each.name == "rng" for each in parameters_of(load(self.function)))
+        for seed, name in enumerate(names):
+            seed_libraries(seed)
+            sets[name] = self._call(name, **({"rng": np.random.default_rng(seed)} if takes_rng else {}))
+        return sets
+
+    @cached_property
+    def _copies(self) -> Array:
+        return np.unique(row_keys(self._sets["train"]), return_inverse=True)[1]

@@ -21,11 +21,11 @@ class Survey:
     def checked(self, replicates: Iterable[Splits]) -> Iterator[Splits]:
         for splits in replicates:
             train, test = splits["train"], splits["test"]
-            seen = seen_in_training(train, test)
+            seen, test_keys = seen_in_training(train, test), row_keys(test, targets=True)
             if seen.any():
-                _refuse_copies(_keys(train, targets=True), _keys(test, targets=True))
+                _refuse_copies(row_keys(train, targets=True), test_keys)
             self._seen_shares.append(float(seen.mean()))
-            self._test_sets.add(int(_keys(test, targets=True).sum()))
+            self._test_sets.add(int(test_keys.sum()))
             yield splits
 
     @property
@@ -39,7 +39,7 @@ class Survey:
 
 
 def seen_in_training(train: Rows, test: Rows) -> Array:
-    return np.isin(_keys(test), _keys(train))
+    return np.isin(row_keys(test), row_keys(train))
 
 
 def _refuse_copies(train: Array, test: Array) -> None:
@@ -50,14 +50,14 @@ def _refuse_copies(train: Array, test: Array) -> None:
     if all_repeat or (shared >= _LONG_RUN and len(counts) > 1 and (train[:shared] == test[:shared]).all()):
         raise UserError(
             "the task's test rows are its training rows, so a model could score by memory alone. "
-            "Draw every row from the `rng` that the task is given, not from a seed of its own."
+            "A function should draw every row from the `rng` that it is given, not from a seed of its own."
         )
 
 
-def _keys(rows: Rows, targets: bool = False) -> Array:
+def row_keys(rows: Rows, targets: bool = False) -> Array:
     """A 64-bit hash of each row, whatever its padding holds."""
     inputs = rows.inputs
-    if rows.mask is not None:
+    if rows.mask is not None and inputs.ndim > 1:
         inputs = np.where(np.expand_dims(rows.mask, tuple(range(2, inputs.ndim))), inputs + 1, 0)
     keys = np.zeros(len(rows), dtype=np.uint64)
     for seed, values in enumerate([inputs, rows.targets][: 1 + targets]):

@@ -29,11 +29,12 @@ class Preprocessing:
             state["columns"] = np.frombuffer(encoding.encode(), dtype=np.uint8)
         if (recipe.inputs or default) != "raw" and not metadata.vocabulary:
             inputs = preparation.inputs(train.raw_inputs)
-            state["input_mean"], state["input_scale"] = _moments(inputs)
+            # No weight is learnt for an input that never varies in training, so it is left out altogether.
+            state["input_mean"], state["input_scale"] = _moments(inputs, if_constant=np.inf)
             if recipe.inputs == "whiten":
                 state["whitening"] = _whitening((inputs - state["input_mean"]) / state["input_scale"])
         if (recipe.targets or default) != "raw" and not metadata.classes:
-            state["target_mean"], state["target_scale"] = _moments(train.targets)
+            state["target_mean"], state["target_scale"] = _moments(train.targets, if_constant=1.0)
         return preparation
 
     def inputs(self, inputs: Any) -> Array:
@@ -63,11 +64,11 @@ class Preprocessing:
         return "target_mean" in self.state
 
 
-def _moments(values: Array) -> tuple[Array, Array]:
+def _moments(values: Array, if_constant: float) -> tuple[Array, Array]:
     """For each feature on the last axis, or for all values where a row is one number."""
     axes = tuple(range(max(1, values.ndim - 1)))
     mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
-    return np.asarray(mean), np.where(np.ptp(values, axes) > 0, deviation, 1.0)
+    return np.asarray(mean), np.where(np.ptp(values, axes) > 0, deviation, if_constant)
 
 
 def _whitening(standard: Array) -> Array:

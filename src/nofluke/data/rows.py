@@ -1,5 +1,7 @@
 """What tasks hand to models."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,14 +16,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Array = NDArray[Any]
-# How replicates differ: new rows, training alone, another split of one table, a later origin in time,
-# or the whole task.
-Design = Literal["fresh", "fixed", "resplit", "rolling", "tasks"]
+# How replicates differ: new rows, training alone, another split of a task's whole set or of one sample,
+# a later origin in time, or the whole task.
+Design = Literal["fresh", "fixed", "finite", "resplit", "rolling", "tasks"]
 
 
 @dataclass(frozen=True)
 class Rows:
-    inputs: Array  # [rows, ...], or for a table the numbers of its rows
+    inputs: Array  # [rows, ...], or the rows' numbers in a table or array that the replicates share
     targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
     mask: Array | None = None  # [rows, positions], false on padding
     blocks: Array | None = None  # [rows]: validation takes whole blocks, the highest first
@@ -32,6 +34,18 @@ class Rows:
         if isinstance(inputs, np.ndarray):
             return cls(inputs, targets, mask)
         return cls(np.arange(len(inputs)), targets, mask, table=inputs)
+
+    @classmethod
+    def joined(cls, sets: "Sequence[Rows]") -> "Rows":
+        """One after another. They have one form."""
+        targets = np.concatenate([each.targets for each in sets])
+        if sets[0].table is not None:
+            return cls.of(sys.modules["pandas"].concat([each.raw_inputs for each in sets]), targets)  # it is loaded
+        masks = [each.mask for each in sets if each.mask is not None]
+        return cls(np.concatenate([each.inputs for each in sets]), targets, np.concatenate(masks) if masks else None)
+
+    def form(self) -> tuple[object, ...]:
+        return self.inputs.shape[1:], self.targets.shape[1:], self.mask is None
 
     @property
     def raw_inputs(self) -> "Array | DataFrame":
@@ -44,9 +58,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, chosen: Array) -> "Rows":
-        parts: dict[str, Any] = {name: part.take(chosen, axis=0) for name, part in self.arrays().items()}
-        return replace(self, **parts)
+    def take(self, chosen: Array | slice, blocks: Array | None = None) -> "Rows":
+        parts: dict[str, Any] = {name: part[chosen] for name, part in self.arrays().items()}
+        return replace(self, **parts if blocks is None else parts | {"blocks": blocks})
 
     def scored(self, classes: bool) -> Array:
         """True at each target that losses and metrics count."""
@@ -66,6 +80,10 @@ class Column(Settings):
     role: Literal["number", "category", "date", "text", "identifier", "constant", "group"]
     slots: int = 0  # categories or words that get an input of their own
     gaps: bool = False
+    # How its cells were spelt, which settles what a file of new rows leaves open.
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day_first", "month_first"] | None = None
+    unit: str = ""
 
 
 class TaskMetadata(Settings):
@@ -85,7 +103,24 @@ class TaskMetadata(Settings):
     @property
     def overlapping(self) -> bool:
         """Whether one replicate's training rows are another's test rows."""
-        return self.design in ("resplit", "rolling")
+        return self.design in ("finite", "resplit", "rolling")
+
+
+def attach(splits: Splits, table: Any) -> Splits:
+    """Give each set its own rows of a shared table or array."""
+    if table is None:
+        return splits
+    if isinstance(table, np.ndarray):
+        return {name: replace(rows, inputs=table[rows.inputs]) for name, rows in splits.items()}
+    return {
+        name: replace(rows, inputs=np.arange(len(rows)), table=table.take(rows.inputs)) for name, rows in splits.items()
+    }
+
+
+def counts_like_classes(distinct: Array) -> bool:
+    """Any two values, or whole numbers that count up from 0 or 1 to at most 20."""
+    counts_up = 0 < len(distinct) <= 20 and distinct[0] in (0, 1) and all(np.diff(distinct) == 1)
+    return len(distinct) == 2 or counts_up
 
 
 def hold_out(rows: Rows, share: float, seeds: Seeds) -> tuple[Rows, Rows]:

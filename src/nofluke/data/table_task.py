@@ -1,11 +1,13 @@
 """A user's own table, split again for each replicate."""
 
+import hashlib
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from nofluke.config.objects import current_objects
 from nofluke.data.rows import Rows, Splits, TaskMetadata
 from nofluke.data.tables.settings import TableSettings
 from nofluke.data.task import Task
@@ -14,20 +16,41 @@ if TYPE_CHECKING:
     from nofluke.data.tables.parsed import ParsedTable
 
 
+# The last table that was parsed, so that `nofluke compare` and the stages that follow it read the file once.
+_last: list[tuple[object, "ParsedTable"]] = []
+
+
 class TableTask(TableSettings, Task):
+    """Its `file` may also name a DataFrame that was given in Python."""
+
     @cached_property
     def parsed(self) -> "ParsedTable":
         """The file is read, and pandas imported, only by the stages that need rows."""
-        from nofluke.data.tables.cells import read_cells
+        return self.parse()
+
+    def parse(self, cells: Any = None) -> "ParsedTable":
+        """`cells` are the file's, if they have been read already."""
+        from nofluke.data.tables.cells import as_cells, read_cells
         from nofluke.data.tables.parsed import ParsedTable
 
-        return ParsedTable(self, read_cells(Path(self.file)))
+        if self.file in current_objects():
+            return ParsedTable(self, as_cells(current_objects()[self.file]))
+        identity = self._identity()
+        if not (_last and _last[0][0] == identity and self._agrees_with(_last[0][1])):
+            _last[:] = [(identity, ParsedTable(self, read_cells(Path(self.file)) if cells is None else cells))]
+        return _last[0][1]
+
+    def settled(self) -> Self:
+        return self.model_copy(update={"kind": "classification" if self.is_classification() else "regression"})
 
     def files(self) -> list[str]:
-        return [self.file, *filter(None, [self.splits])]
+        return [name for name in (self.file, self.splits) if name and name not in current_objects()]
 
     def is_classification(self) -> bool:
-        return self.kind == "classification"
+        return self.kind == "classification" if self.kind else bool(self.parsed.labels)
+
+    def notes(self) -> list[str]:
+        return self.parsed.notes
 
     def standard_metrics(self) -> list[str]:
         if self.is_classification():
@@ -46,3 +69,10 @@ class TableTask(TableSettings, Task):
             "train": Rows(split.train, targets[split.train], blocks=split.blocks),
             "test": Rows(split.test, targets[split.test]),
         }
+
+    def _identity(self) -> object:
+        contents = [Path(name).is_file() and hashlib.sha256(Path(name).read_bytes()).digest() for name in self.files()]
+        return contents, Path(self.file).suffixes, self.model_dump(exclude={"file", "splits", "kind"})
+
+    def _agrees_with(self, parsed: "ParsedTable") -> bool:
+        return self.kind in (parsed.settings.kind, "classification" if parsed.labels else "regression")

@@ -1,18 +1,19 @@
 """The interface of a task."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from nofluke.config.settings import Settings
-from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
+from nofluke.data.probabilities import Predictions
+from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, check_size
 from nofluke.data.seeds import Seeds, seed_libraries
 
 # Predicts for the second rows, given the training rows, without learning from their inputs.
-Baseline = Callable[[Rows, Rows, np.random.Generator], Array]
+Baseline = Callable[[Rows, Rows, np.random.Generator], Predictions]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Metric:
     scale: Literal["ratio", "difference"] = "ratio"  # how two scores are compared
     floor: float = 1e-12  # the share of the constant baseline's score below which a ratio sees no difference
     constant: Literal["mean", "median"] = "mean"  # the best constant prediction
+    needs: Literal["summary", "each class", "all"] = "all"  # of probabilities that are too many to keep
 
 
 class Task(Settings):
@@ -57,6 +59,10 @@ class Task(Settings):
     def standard_metrics(self) -> list[str]:
         """Names from `nofluke.stats.metrics`."""
 
+    def settled(self) -> Self:
+        """With what it would find out from its rows filled in, so that later stages need not read them."""
+        return self
+
     def values(self) -> int:
         """About how many numbers a replicate's rows hold, where that is known beforehand."""
         return 0
@@ -80,7 +86,7 @@ class Task(Settings):
         return {}
 
     def table(self) -> Any:
-        """A DataFrame that all replicates share. Where there is one, `sample` gives row numbers as inputs."""
+        """A DataFrame or an array that all replicates share. `sample` then gives row numbers as inputs."""
         return None
 
     def read_inputs(self, cells: Array) -> Array:
@@ -90,6 +96,10 @@ class Task(Settings):
     def describe_predictions(self, predicted: Array) -> dict[str, Array] | None:
         """Named columns for predictions, where a plain listing of their values would not do."""
         return None
+
+    def notes(self) -> list[str]:
+        """Sentences about the rows that a reader of the results should know."""
+        return []
 
     def files(self) -> list[str]:
         return []
@@ -105,3 +115,10 @@ def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> 
     seeds = Seeds(seed, source)
     seed_libraries(seeds.integer("data"))  # for a task that draws from the global generators
     return task.sample(seeds.rng("data"), source, replicates)
+
+
+def sample_replicates(task: Task, seed: int, replicates: int) -> Iterator[Splits]:
+    for replicate in range(replicates):
+        splits = sample_replicate(task, seed, replicate, replicates)
+        check_size(sum(rows.inputs.size + rows.targets.size for rows in splits.values()), replicates)
+        yield splits

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from nofluke.config.imports import accepted, load, named_files, option_names
+from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.training.learner import Job, Learner
 
@@ -37,4 +38,4 @@ class UserDefined(Learner):
             input_shape=job.input_shape,
             vocabulary=job.metadata.vocabulary,
         )
-        return own(**shapes | self.arguments)
+        return own(**shapes | resolved(self.arguments))

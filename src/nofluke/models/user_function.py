@@ -1,13 +1,12 @@
 """A user's whole training code, as one function: `fit_predict(train, test_inputs, seed, **options)`."""
 
-from collections.abc import Sequence
-from copy import deepcopy
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from nofluke.config.imports import accepted, load, option_names
+from nofluke.config.objects import resolved
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
@@ -22,34 +21,17 @@ class UserFunction(UserDefined):
         return option_names(load(self.source), self.arguments, positional=3)
 
     def fit(self, job: Job) -> Fitted:
+        replicates = [_Replicate(self, job.metadata, *each) for each in zip(job.train, job.seeds, strict=True)]
+
         def predict(rows: Sequence[Rows]) -> list[Array]:
-            calls = zip(job.train, job.seeds, rows, strict=True)
-            return [self._checked(self._call(job.metadata, *each), job.metadata, each[2]) for each in calls]
+            return [self._checked(each(own), job.metadata, own) for each, own in zip(replicates, rows, strict=True)]
 
-        def model() -> Any:
-            return partial(self._predict_raw, job.metadata, job.train[0], job.seeds[0])
+        def predict_raw(inputs: Any) -> Any:
+            return replicates[0](
+                Rows.of(inputs if hasattr(inputs, "columns") else np.asarray(inputs), np.zeros(len(inputs)))
+            )
 
-        return Fitted(predict, model)
-
-    def _predict_raw(self, metadata: TaskMetadata, train: Rows, seeds: Seeds, inputs: Any) -> Any:
-        return self._call(
-            metadata,
-            train,
-            seeds,
-            Rows.of(inputs if hasattr(inputs, "columns") else np.asarray(inputs), np.zeros(len(inputs))),
-        )
-
-    def _call(self, metadata: TaskMetadata, train: Rows, seeds: Seeds, rows: Rows) -> Any:
-        function, seed = load(self.source), seeds.integer("weights")
-        seed_libraries(seed)  # code that forgets to use its seed is still repeatable
-        if train.table is not None and rows.table is not None:
-            targets = np.array(metadata.labels)[train.targets] if metadata.classes else train.targets
-            given = train.table.take(train.inputs).reset_index(drop=True).assign(**{metadata.target: targets})
-            inputs = rows.table.take(rows.inputs).reset_index(drop=True)
-        else:
-            given, inputs = (train.inputs, train.targets), rows.inputs
-        masks = accepted(function, train_mask=train.mask, test_mask=rows.mask)
-        return function(deepcopy(given), deepcopy(inputs), seed, **masks | self.arguments)
+        return Fitted(predict, lambda: predict_raw)
 
     def _checked(self, returned: Any, metadata: TaskMetadata, rows: Rows) -> Array:
         """Numbers, or for classes either labels or a probability for each label in sorted order."""
@@ -65,10 +47,46 @@ class UserFunction(UserDefined):
             raise UserError(f"{self.source} returned shape {values.shape}, but the targets have shape {shape}")
         if not metadata.classes:
             return values.reshape(shape).astype(np.float64)
-        chosen = values.reshape(*shape, 1).astype(object) == np.array(metadata.labels, dtype=object)
-        if strays := values.reshape(shape)[~chosen.any(-1)].tolist():
+        # A function that was given arrays knows the classes by their indices.
+        labels = metadata.labels if metadata.columns else list(range(metadata.classes))
+        places = {label: place for place, label in enumerate(labels)}
+        given = values.ravel().tolist()
+        if strays := [each for each in given if each not in places]:
             raise UserError(
-                f"{self.source} returned {strays[0]!r}, which is none of the labels {metadata.labels[:20]}. "
+                f"{self.source} returned {strays[0]!r}, which is none of the labels {labels[:20]}. "
                 "Return labels, or a column of probabilities for each."
             )
-        return chosen.astype(np.float32)
+        chosen = np.reshape([places[each] for each in given], (*shape, 1))
+        return (chosen == np.arange(metadata.classes)).astype(np.float32)
+
+
+class _Replicate:
+    """Each call trains anew, unless the function has returned a function that predicts."""
+
+    def __init__(self, learner: UserFunction, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> None:
+        self._learner, self._metadata, self._train, self._seeds = learner, metadata, train, seeds
+        self._predict: Callable[..., Any] | None = None
+
+    def __call__(self, rows: Rows) -> Any:
+        if self._predict is None:
+            function, seed = load(self._learner.source), self._seeds.integer("weights")
+            seed_libraries(seed)  # code that forgets to use its seed is still repeatable
+            masks = accepted(function, train_mask=self._train.mask, test_mask=rows.mask)
+            returned = function(self._training_rows(), _inputs(rows), seed, **masks | resolved(self._learner.arguments))
+            if not callable(returned):
+                return returned
+            self._predict = returned
+        seed_libraries(self._seeds.integer("prediction"))
+        return self._predict(_inputs(rows), **accepted(self._predict, 1, mask=rows.mask))
+
+    def _training_rows(self) -> Any:
+        train, metadata = self._train, self._metadata
+        if train.table is None:
+            return train.inputs.copy(), train.targets.copy()
+        targets = np.array(metadata.labels)[train.targets] if metadata.classes else train.targets.copy()
+        return _inputs(train).assign(**{metadata.target: targets})
+
+
+def _inputs(rows: Rows) -> Any:
+    """A copy, which the function may change."""
+    return rows.inputs.copy() if rows.table is None else rows.table.take(rows.inputs).reset_index(drop=True)

@@ -89,7 +89,7 @@ def _unmet(study: StudyResult) -> Iterator[Fault]:
             cause = f"the required claim {each.name} ({words.statement(each)}) is {each.outcome}"
             yield Fault(Exit.FAILED, f"{study.name}: {cause}")
     for name, variant in study.variants.items():
-        if variant.required and not study.beats_guessing(name):
+        if variant.required and not all(each.beats_guessing(name) for each in study.tasks.values() or [study]):
             yield Fault(Exit.FAILED, f"{study.name}: the required variant {name} does not beat guessing")
 
 

@@ -1,11 +1,53 @@
-"""Tie a process's life to another's."""
+"""Start worker processes, and tie a process's life to another's."""
 
 import os
+import signal
+import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
+from typing import Any
 
+import loky
 import psutil
+
+from nofluke.environment import collect_garbage_rarely
+
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_NEED_THEIR_THREADS = {"jaxlib", "tensorflow", "polars", "duckdb", "numba", "ray"}  # which a fork leaves behind
+
+
+def process_context() -> Any:
+    """A fork starts at once, with all that has been imported. Where that is not safe, each worker starts afresh."""
+    torch = sys.modules.get("torch")
+    unsafe = (
+        sys.platform != "linux"
+        or _NEED_THEIR_THREADS & sys.modules.keys()
+        or (torch and torch.accelerator.is_available())
+    )
+    return loky.backend.get_context("loky") if unsafe else get_context("fork")
+
+
+def start_pool(count: int, context: Any, initializer: Callable[..., None], *arguments: Any) -> Any:
+    """Processes that ignore interrupts, and end with this one. Shut it down with `kill_workers=True`."""
+    start = (os.getpid(), initializer, arguments)
+    pool = loky.ProcessPoolExecutor(count, context=context, initializer=_start, initargs=start, env=_ONE_THREAD)
+    # Its first task starts them. Forked from a thread that has used OpenMP, they would wait for that thread's team.
+    with ThreadPoolExecutor(1) as fresh_thread:
+        fresh_thread.submit(pool.submit, int).result()
+    return pool
+
+
+def _start(parent: int, initializer: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    os.environ.update(_ONE_THREAD)
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = 10**15  # or it takes the import of PyTorch for a leak
+    collect_garbage_rarely()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
+    exit_with(psutil.Process(parent))
+    initializer(*arguments)
 
 
 def exit_with(process: psutil.Process) -> None:

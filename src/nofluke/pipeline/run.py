@@ -10,10 +10,10 @@ from nofluke.pipeline.dvc import Pipeline, open_pipeline
 from nofluke.pipeline.exclusive import exclusive
 from nofluke.pipeline.stage import run_stage
 from nofluke.pipeline.stages import plan as plan_stage
-from nofluke.pipeline.stages.train import train_all
+from nofluke.pipeline.stages.train import parts_to_train, train_and_store
 from nofluke.pipeline.summary import show_study
 from nofluke.plan.planner import StudyPlan, specs_of
-from nofluke.plan.specs import StageSpec, TrainSpec
+from nofluke.plan.specs import AnyTrainSpec, StageSpec, TrainSpec
 
 
 def run(study: str | None = None) -> None:
@@ -38,27 +38,34 @@ class _Execution:
     def __init__(self, pipeline: Pipeline, studies: list[StudyPlan]) -> None:
         self._pipeline, self._studies = pipeline, studies
         self._unfinished: deque[StudyPlan] = deque()  # whose variants have all been handed out
-        self._training: set[str] = set()
+        self._training: dict[str, int] = {}  # for each stage's address, its parts that are not done
         self.tracking_error: TrackingError | None = None
 
     def run(self) -> None:
-        for spec in train_all(self._stale_variants()):
-            self._pipeline.commit(spec.address)
-            self._training.remove(spec.name)
+        for part in train_and_store(self._stale_variants()):
+            self._training[part.address] -= 1
+            self._commit_if_trained(part)
             self._finish_studies()
+
+    def _commit_if_trained(self, spec: AnyTrainSpec) -> None:
+        if not self._training[spec.address]:
+            self._pipeline.commit(spec.address)
+            del self._training[spec.address]
 
     def _stale_variants(self) -> Iterator[TrainSpec]:
         for study in self._studies:
             self._reproduce(study.data)
             for spec in study.train:
                 if self._must_run(spec):
-                    self._training.add(spec.name)
-                    yield spec
+                    parts = parts_to_train(spec)
+                    self._training[spec.address] = len(parts)
+                    self._commit_if_trained(spec)
+                    yield from parts
             self._unfinished.append(study)
             self._finish_studies()
 
     def _finish_studies(self) -> None:
-        while self._unfinished and self._training.isdisjoint(spec.name for spec in self._unfinished[0].train):
+        while self._unfinished and self._training.keys().isdisjoint(spec.address for spec in self._unfinished[0].train):
             study = self._unfinished.popleft()
             self._reproduce(study.evaluate)
             self._reproduce(study.report)

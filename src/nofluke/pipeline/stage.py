@@ -3,23 +3,32 @@
 from nofluke.config.params import read_params
 from nofluke.console import say
 from nofluke.pipeline.exclusive import exclusive
-from nofluke.plan.specs import DataSpec, EvaluateSpec, ReportSpec, StageSpec, TrackSpec, TrainSpec
-
-_SPECS = {spec.stage: spec for spec in (DataSpec, TrainSpec, EvaluateSpec, ReportSpec, TrackSpec)}
+from nofluke.plan.specs import (
+    DataSpec,
+    EvaluateSpec,
+    ReportSpec,
+    StageSpec,
+    SuiteDataSpec,
+    SuiteEvaluateSpec,
+    SuiteTrainSpec,
+    TrackSpec,
+    TrainSpec,
+    read_spec,
+)
 
 
 def run_stage(spec: StageSpec) -> None:
     """Each stage is imported when it runs, so that none pays for another's libraries."""
     match spec:
-        case DataSpec():
+        case DataSpec() | SuiteDataSpec():
             from nofluke.pipeline.stages import data
 
             data.run(spec)
-        case TrainSpec():
+        case TrainSpec() | SuiteTrainSpec():
             from nofluke.pipeline.stages import train
 
             train.run(spec)
-        case EvaluateSpec():
+        case EvaluateSpec() | SuiteEvaluateSpec():
             from nofluke.pipeline.stages import evaluate
 
             evaluate.run(spec)
@@ -47,7 +56,7 @@ def run_for_dvc(kind: str, name: str) -> None:
             from nofluke.pipeline.storage.outputs import outputs_of
             from nofluke.pipeline.storage.ownership import refuse_foreign
 
-            spec = _SPECS[kind].read(name)
+            spec = read_spec(kind, name)
             refuse_foreign(outputs_of(spec))
             if kind == "track":  # a study's last stage
                 from nofluke.pipeline.summary import show_study

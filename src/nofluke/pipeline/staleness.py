@@ -14,12 +14,12 @@ from nofluke.config.folders import METRICS, RESULTS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import Data, Dataset
 from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.code import Code, content_hash, installed_version, short_hash, syntax_hash
 from nofluke.plan.specs import StageSpec, TrainSpec
 
-_HOW_IT_RAN: Any = {"code": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}
+_HOW_IT_RAN: Any = {"code": True, "scoring": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}
 
 
 def changed_code(code: Code) -> list[str]:
@@ -43,7 +43,7 @@ def require_unchanged(code: Code) -> None:
         )
 
 
-def why_run_is_stale(run: Run, fingerprint: str | None, dataset: Dataset) -> str | None:
+def why_run_is_stale(run: Run, fingerprint: str | None, dataset: Data) -> str | None:
     if run.about.data != dataset.about.digests:
         return "its data"
     return None if run.about.fingerprint == fingerprint else "its settings or results"

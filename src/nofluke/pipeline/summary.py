@@ -13,8 +13,8 @@ def show_study(name: str) -> None:
     terminal.show_verdicts(results.study)
     try:
         base = committed_results(name, "HEAD")
-        for each in changes(results, base, "HEAD") if base else []:
-            say(f"{each.variant} against its committed scores: {each.verdict}, {numbers.effect(each)}", "bold")
+        for each in changes(results, base, "its committed scores") if base else []:
+            say(f"{each.variant} against {each.against}: {each.verdict}, {numbers.effect(each)}", "bold")
     except UserError as error:
         say(f"Not compared with the committed scores. {error}", "dim")
     say(f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n", "dim")

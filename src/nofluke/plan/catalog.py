@@ -1,9 +1,11 @@
 """The built-in tasks and models, under the names that params.yaml and the stored results use."""
 
 from collections.abc import Callable
+from typing import Any
 
 from nofluke.config.recipe import DataConfig
-from nofluke.data.function_task import FunctionTask
+from nofluke.data.arrays_task import ArraysTask
+from nofluke.data.function_task import FiniteTask, FunctionTask
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.models.gaussian_process import GaussianProcess
@@ -11,6 +13,7 @@ from nofluke.models.linear import LinearModel
 from nofluke.models.trees import Trees
 from nofluke.models.user_estimator import UserEstimator
 from nofluke.models.user_function import UserFunction
+from nofluke.stats.metrics import Scorer
 from nofluke.studies.last_digit.task import LastDigit
 from nofluke.studies.positional.task import PublishedTeacher, Teacher
 from nofluke.studies.roots.companion_matrix import CompanionMatrix
@@ -25,8 +28,10 @@ TASKS: dict[str, type[Task]] = {
     "waves": Waves,
     "roots": Roots,
     "table": TableTask,
+    "arrays": ArraysTask,
 }
-USER_TASK = "function"  # stands for a task that is named by its import path
+# These stand for a task that is named by its import path.
+_USER_TASKS: dict[str, type[Task]] = {"function": FunctionTask, "finite_function": FiniteTask}
 
 
 # A network is imported only when it is asked for, since PyTorch takes a second to load.
@@ -86,11 +91,16 @@ _USER_MODELS: dict[str, Callable[[], type[Learner]]] = {
 
 
 def task_class(name: str) -> type[Task]:
-    return FunctionTask if name == USER_TASK else TASKS[name]
+    return (TASKS | _USER_TASKS)[name]
 
 
 def build_task(config: DataConfig) -> Task:
     return task_class(config.task).model_validate(config.options)
+
+
+def build_scorer(config: DataConfig, metrics: dict[str, Any]) -> Scorer:
+    """Training reaches the metrics through here, so that only a variant with curves depends on their code."""
+    return Scorer(build_task(config), metrics)
 
 
 def build_learner(name: str, options: dict[str, object]) -> Learner:

@@ -3,7 +3,8 @@
 import ast
 import hashlib
 import os
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
@@ -20,6 +21,15 @@ class Code(Settings):
     package: dict[str, str]  # nofluke's files and their syntax hashes
     project: dict[str, str]  # the user's files and their content hashes; a folder's name ends in a slash
     versions: dict[str, str]
+
+    @classmethod
+    def of_all(cls, codes: "Sequence[Code]") -> "Code":
+        return cls(
+            **{
+                part: dict(sorted(ChainMap(*(getattr(each, part) for each in codes)).items()))
+                for part in cls.model_fields
+            }
+        )
 
     def import_torch(self) -> None:
         """If the code uses it at all. A function that imported it only when called would find it unseeded."""

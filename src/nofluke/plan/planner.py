@@ -1,26 +1,43 @@
 """Check the params in full, and resolve them into the stage spec of every stage."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nofluke.config.imports import PACKAGE, is_import_path, named_files
-from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant
-from nofluke.config.recipe import PLANNED, Training
+from nofluke.config.imports import PACKAGE, named_files
+from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key
+from nofluke.config.recipe import Training
 from nofluke.config.settings import located
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
-from nofluke.plan.catalog import build_learner
+from nofluke.plan.catalog import build_task
+from nofluke.plan.code import Code
+from nofluke.plan.entries import entries_of
 from nofluke.plan.sources import Sources
-from nofluke.plan.specs import DataSpec, Entry, EvaluateSpec, ReportSpec, StageSpec, TrackSpec, TrainSpec
+from nofluke.plan.specs import (
+    AnyDataSpec,
+    AnyEvaluateSpec,
+    AnyTrainSpec,
+    DataSpec,
+    Entry,
+    EvaluateSpec,
+    ReportSpec,
+    StageSpec,
+    SuiteDataSpec,
+    SuiteEvaluateSpec,
+    SuiteTrainSpec,
+    TrackSpec,
+)
 from nofluke.plan.variants import resolve_task, resolve_variant
 from nofluke.stats.metrics import Scorer
+from nofluke.stats.suites import RANK
 
 
 @dataclass(frozen=True)
 class StudyPlan:
-    data: DataSpec
-    train: list[TrainSpec]
-    evaluate: EvaluateSpec
+    data: AnyDataSpec
+    train: Sequence[AnyTrainSpec]
+    evaluate: AnyEvaluateSpec
     report: ReportSpec
     track: TrackSpec
 
@@ -39,13 +56,47 @@ def specs_of(plan: Plan) -> list[StageSpec]:
 def make_plan(params: Params) -> Plan:
     sources = Sources()
     with located(str(PARAMS_FILE)):
-        return {
-            name: _plan_study(name, study, params.variants_of(name), sources) for name, study in params.studies.items()
-        }
+        return {name: plan_study(name, params, sources) for name in params.studies}
 
 
-def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
-    where = f"studies.{name}"
+def plan_study(name: str, params: Params, sources: Sources) -> StudyPlan:
+    study = params.studies[name]
+    return (_plan_suite if study.suite else _plan_one_task)(name, study, params.variants_of(name), sources)
+
+
+def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+    plans = []
+    for task in suite.suite:
+        on_task = {key: each.model_copy(update={"study": f"{name}/{task}"}) for key, each in variants.items()}
+        plans.append(_plan_one_task(f"{name}/{task}", suite.on_task(task), on_task, sources))
+
+    def joined(specs: Iterable[Any]) -> dict[str, Any]:
+        parts = list(specs)
+        return {"parts": parts, "code": Code.of_all([each.code for each in parts])}
+
+    train = [
+        SuiteTrainSpec(name=key, study=name, **joined(plan.train[place] for plan in plans))
+        for place, key in enumerate(variants)
+    ]
+    evaluate = SuiteEvaluateSpec(
+        name=name,
+        question=suite.question,
+        margin=suite.compare.margin,
+        claims=suite.claims,
+        variants={spec.name: spec.fingerprint for spec in train},
+        **joined(plan.evaluate for plan in plans),
+    )
+    shared = [set(Scorer(build_task(part.data_config), part.metrics).test_columns()) for part in evaluate.parts]
+    compared = [key for key, entry in evaluate.parts[0].variants.items() if entry.kind != "sweep"]
+    _check_claims(f"studies.{name}", suite, [*compared, *BASELINES], [*sorted(set.intersection(*shared)), RANK])
+    last = {"name": name, "evaluation": evaluate.fingerprint}
+    report = ReportSpec(**last, code=Code.of_all([plan.report.code for plan in plans]))
+    data = SuiteDataSpec(name=name, **joined(plan.data for plan in plans))
+    return StudyPlan(data, train, evaluate, report, plans[0].track.model_copy(update=last))
+
+
+def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+    where = study_key(name)
     with located(f"{where}.data"):
         task, config = resolve_task(study.data, study)
         task_code = [type(task).__module__, *task.imports()]
@@ -57,7 +108,7 @@ def _plan_study(name: str, study: Study, variants: dict[str, Variant], sources: 
         scorer = Scorer(task, study.metrics)
 
     train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
-    entries = {spec.name: _entry(spec, variants[spec.name], task) for spec in train}
+    entries = entries_of(train, variants, task)
     metric, references = _check_comparisons(where, study, entries, task, scorer)
     searched = {key.rpartition(".")[2] for spec in train for key in spec.trials[0].setting}
     for key in study.tune:
@@ -99,59 +150,38 @@ def _check_comparisons(
     """The main metric and the references, once every name in `compare` and `claims` is known to exist."""
     compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
     if not compared:
-        raise UserError(f"{where}: no variant has this `study`, sweeps aside")
+        raise UserError(f"{where}: no variant has this `study`")
     baselines = list(dict.fromkeys([*BASELINES, *task.baselines()]))
     if taken := entries.keys() & set(baselines):
         raise UserError(f"variants.{min(taken)}: a baseline has this name, so choose another")
 
     metric = study.compare.metric or next(iter(scorer.columns))
     references = list(dict.fromkeys([study.compare.reference or compared[0], *study.compare.rivals]))
-    names = [("compare.reference", references[0]), *(("compare.rivals", each) for each in references[1:])]
-    metrics = [("compare.metric", metric, scorer.test_columns())]
-    for name, claim in study.claims.items():
-        names += [
-            (f"claims.{name}.variant", claim.variant),
-            (f"claims.{name}.{claim.relation}", claim.against),
-        ]
-        metrics.append((f"claims.{name}.metric", claim.metric or metric, list(scorer.columns)))
-        if claim.variant == claim.against:
-            raise UserError(f"{where}.claims.{name}: compares {claim.variant} with itself")
-    for key, name in names:
-        if name not in compared + baselines:
-            raise UserError(f"{where}.{key}: {unknown('variant', name, compared + baselines)}")
-    for key, name, choices in metrics:
-        if name not in choices:
-            raise UserError(f"{where}.{key}: {unknown('metric', name, choices)}. Others go under `metrics` first.")
+    for place, name in enumerate(references):
+        _require(f"{where}.compare.{'rivals' if place else 'reference'}", "variant", name, compared + baselines)
+    _require(f"{where}.compare.metric", "metric", metric, scorer.test_columns())
+    _check_claims(where, study, compared + baselines, [*scorer.columns, *scorer.goals])
+
+    without_curves = [name for name, entry in entries.items() if not entry.has_curves]
+    if without_curves and scorer.goals and (metric in scorer.goals or len(without_curves) == len(entries)):
+        raise UserError(
+            f"{where}.metrics: `steps_until` is read from the curves, and {without_curves[0]} records none. "
+            "A network records them if its `training` has `eval_every`."
+        )
     return metric, references
 
 
-def _entry(spec: TrainSpec, variant: Variant, task: Task) -> Entry:
-    trial = spec.trials[0]
-    learner = build_learner(spec.learner, trial.options)
-    blocks = {
-        "options": trial.options["arguments"] if is_import_path(str(variant.model)) else trial.options,
-        "training": trial.training.model_dump(include=learner.uses(trial.training) - PLANNED),
-        "prepare": trial.prepare.model_dump(),
-    }
-    settings: dict[str, Any] = {
-        f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()
-    }
-    settings |= {
-        "training.validation": trial.hold_out or None,
-        "training.refit": trial.refit or None,
-        "init_seed": spec.init_seed,
-    }
-    if "training.loss" in settings:
-        settings["training.loss"] = trial.training.loss_name(task.is_classification())
-    if trial.training.steps:
-        settings["training.epochs"] = None
-    for key in trial.setting:
-        tried = [each.setting[key] for each in spec.trials]
-        settings[key] = [value for place, value in enumerate(tried) if value not in tried[:place]]
-    return Entry(
-        kind="sweep" if variant.sweep else "tuned" if trial.setting else "plain",
-        model=str(variant.model),
-        fingerprint=spec.fingerprint,
-        settings={key: value for key, value in settings.items() if value is not None},
-        required=variant.required,
-    )
+def _check_claims(where: str, study: Study, variants: list[str], metrics: list[str]) -> None:
+    for name, claim in study.claims.items():
+        if claim.variant == claim.against:
+            raise UserError(f"{where}.claims.{name}: compares {claim.variant} with itself")
+        _require(f"{where}.claims.{name}.variant", "variant", claim.variant, variants)
+        _require(f"{where}.claims.{name}.{claim.relation}", "variant", claim.against, variants)
+        if claim.metric:
+            _require(f"{where}.claims.{name}.metric", "metric", claim.metric, metrics)
+
+
+def _require(where: str, kind: str, name: str, choices: list[str]) -> None:
+    if name not in choices:
+        advice = ". Others go under `metrics` first." if kind == "metric" else ""
+        raise UserError(f"{where}: {unknown(kind, name, choices)}{advice}")

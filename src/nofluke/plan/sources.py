@@ -94,6 +94,13 @@ class Sources:
         return found
 
 
+class Untracked(Sources):
+    """For a study that is run from Python, where nothing is stored and so nothing can be stale."""
+
+    def fingerprint(self, import_paths: Iterable[str], files: Iterable[str | Path] = ()) -> Code:
+        return Code(package={}, project={}, versions=self._versions("numpy") | self._versions("torch"))
+
+
 def _roots(imported: Import) -> list[Path]:
     """A file may import from its own folder, those above it in the project, `src`, and wherever Python looks."""
     top_level = imported.module.partition(".")[0]

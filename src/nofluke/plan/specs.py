@@ -1,8 +1,9 @@
 """Stage specs: everything that one stage's outputs depend on, resolved into one small file."""
 
 import hashlib
+import json
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from nofluke.config.folders import PLAN
 from nofluke.config.params import Block, Claim
@@ -32,17 +33,14 @@ class StageSpec(Settings):
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"
 
-    @classmethod
-    def read(cls, name: str) -> Self:
-        path = PLAN / cls.stage / f"{name}.json"
-        if not path.is_file():
-            raise UserError(f"{cls.stage}@{name} is not planned: run `nofluke run` or `dvc repro`")
-        return cls.model_validate_json(path.read_bytes())
-
 
 class DataSpec(StageSpec):
     stage = "data"
     data_config: DataConfig
+
+    @property
+    def parts(self) -> list["DataSpec"]:
+        return [self]
 
 
 class Trial(Settings):
@@ -62,6 +60,13 @@ class Trial(Settings):
         return 0.0 if self.refit else self.hold_out
 
 
+class Scoring(Settings):
+    """What a variant with `eval_every` records."""
+
+    data_config: DataConfig
+    metrics: dict[str, Block]
+
+
 class TrainSpec(StageSpec):
     stage = "train"
     study: str
@@ -70,6 +75,16 @@ class TrainSpec(StageSpec):
     seed: int
     init_seed: int
     trials: list[Trial]
+    scoring: Scoring | None = None
+
+    @property
+    def parts(self) -> list["TrainSpec"]:
+        return [self]
+
+    @property
+    def label(self) -> str:
+        task = self.study.partition("/")[2]
+        return f"{self.name} on {task}" if task else self.name
 
 
 class Entry(Settings):
@@ -80,6 +95,9 @@ class Entry(Settings):
     fingerprint: str  # of its training
     settings: dict[str, Any]  # flat, and only those that it uses
     required: bool
+    has_curves: bool
+    sweep: str = ""  # in a study that has only sweeps, the one that this is a trial of
+    trial: int = 0
 
 
 class EvaluateSpec(StageSpec):
@@ -95,6 +113,10 @@ class EvaluateSpec(StageSpec):
     claims: dict[str, Claim]
     variants: dict[str, Entry]
 
+    @property
+    def parts(self) -> list["EvaluateSpec"]:
+        return [self]
+
 
 class ReportSpec(StageSpec):
     stage = "report"
@@ -103,3 +125,41 @@ class ReportSpec(StageSpec):
 
 class TrackSpec(ReportSpec):
     stage = "track"
+
+
+# A suite has the stages of one study. Each has a part for every task, whose study is named `<suite>/<task>`.
+
+
+class SuiteDataSpec(StageSpec):
+    stage = "data"
+    parts: list[DataSpec]
+
+
+class SuiteTrainSpec(StageSpec):
+    stage = "train"
+    study: str
+    parts: list[TrainSpec]
+
+
+class SuiteEvaluateSpec(StageSpec):
+    stage = "evaluate"
+    question: str
+    margin: float
+    claims: dict[str, Claim]
+    variants: dict[str, str]  # the fingerprint of each one's training
+    parts: list[EvaluateSpec]
+
+
+AnyDataSpec = DataSpec | SuiteDataSpec
+AnyTrainSpec = TrainSpec | SuiteTrainSpec
+AnyEvaluateSpec = EvaluateSpec | SuiteEvaluateSpec
+_OF_STUDIES = (DataSpec, TrainSpec, EvaluateSpec, ReportSpec, TrackSpec)
+_OF_SUITES = (SuiteDataSpec, SuiteTrainSpec, SuiteEvaluateSpec)
+
+
+def read_spec(stage: str, name: str) -> StageSpec:
+    path = PLAN / stage / f"{name}.json"
+    if not path.is_file():
+        raise UserError(f"{stage}@{name} is not planned: run `nofluke run` or `dvc repro`")
+    kinds = _OF_SUITES if "parts" in json.loads(path.read_bytes()) else _OF_STUDIES
+    return next(kind for kind in kinds if kind.stage == stage).model_validate_json(path.read_bytes())

@@ -7,17 +7,20 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from nofluke.config.imports import is_import_path, load, option_names, user_code
+from nofluke.config.imports import accepted, is_import_path, load, named_files, option_names, user_code
+from nofluke.config.objects import resolved
 from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
+from nofluke.data.function_task import takes_rows
 from nofluke.data.rows import check_size
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
-from nofluke.plan.catalog import MODELS, TASKS, USER_TASK, build_learner, task_class
+from nofluke.plan.catalog import MODELS, TASKS, build_learner, task_class
 from nofluke.plan.sources import Sources
-from nofluke.plan.specs import TrainSpec, Trial
+from nofluke.plan.specs import Scoring, TrainSpec, Trial
+from nofluke.stats.metrics import Scorer
 from nofluke.training.learner import SHAPE_ARGUMENTS, Learner
 
 MOST_TRIALS = 200
@@ -28,13 +31,14 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
     options = dict(data)
     name = options.pop("task", None)
     if isinstance(name, str) and is_import_path(name):
-        catalog_name, options = USER_TASK, {**options, "function": name}
+        options["function"] = name
+        catalog_name = "function" if takes_rows(options) else "finite_function"
     elif isinstance(name, str) and name in TASKS:
         catalog_name = name
     else:
         raise unknown("task", name, [*TASKS, "file.py:function"])
     _check_storable(options)
-    task = task_class(catalog_name).model_validate(options)
+    task = task_class(catalog_name).model_validate(options).settled()
     check_size(task.values(), study.replicates)
     return task, DataConfig(task=catalog_name, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
 
@@ -67,6 +71,12 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         trials.append(trial)
         imports += used
         files += read
+    scoring = None
+    if any(trial.training.eval_every for trial in trials):
+        metrics = {key: each for key, each in study.metrics.items() if "steps_until" not in each}
+        scoring = Scoring(data_config=resolve_task(study.data, study)[1], metrics=metrics)
+        imports += [Scorer.__module__, type(task).__module__, *task.imports(), *Scorer(task, metrics).imports]
+        files += [*named_files(metrics), *task.files(), *study.files]
     if isinstance(task, TableTask):
         imports.append("pandas")  # which encodes the columns
     if sources.fingerprint(imports).project.keys() & sources.fingerprint(task.imports()).project.keys():
@@ -79,6 +89,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         seed=study.seed,
         init_seed=variant.init_seed,
         trials=trials,
+        scoring=scoring,
         code=sources.fingerprint(imports, files),
     )
 
@@ -99,13 +110,27 @@ def _shared_search(grid: Grid, learner: Learner, training: Training) -> Grid:
     """The part of a study's search that a learner has settings for."""
     has = {f"training.{key}" for key in learner.uses(training)} | {f"options.{key}" for key in learner.option_names()}
     has |= {f"prepare.{key}" for key in Prepare.model_fields}
-    return {_full_name(key, learner): values for key, values in grid.items() if _full_name(key, learner) in has}
+    named = {_full_name(key, learner): values for key, values in grid.items()}
+    return {
+        key: values for key, values in named.items() if ".".join(key.split(".")[:2]) in has and _applies(key, training)
+    }
+
+
+def _applies(key: str, training: Training) -> bool:
+    """An option of an optimiser, for one, is searched only where the variant's optimiser has it."""
+    _, setting, *option = key.split(".")
+    if not option:
+        return True
+    source = getattr(training, setting.removesuffix("_options"), None)
+    return isinstance(source, str) and is_import_path(source) and bool(accepted(load(source), **{option[0]: None}))
 
 
 def _full_name(key: str, learner: Learner) -> str:
     if key.removeprefix("training.") in _passed_on(learner):
         return f"options.{key.removeprefix('training.')}"
-    return key if "." in key else f"training.{key}" if key in Training.model_fields else f"options.{key}"
+    if key.partition(".")[0] in Training.model_fields:
+        return f"training.{key}"
+    return key if "." in key else f"options.{key}"
 
 
 def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) -> Grid:
@@ -116,7 +141,7 @@ def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) ->
         block, _, setting = _full_name(key, learner).partition(".")
         if block not in blocks:
             raise unknown("block", block, blocks)
-        if block == "training" and setting not in settings:
+        if block == "training" and setting.partition(".")[0] not in settings:
             raise unknown("training setting", setting, sorted(settings))
         if any(values.count(value) > 1 for value in values):
             raise UserError(f"{key} lists a value twice: {values}")
@@ -129,8 +154,8 @@ def _trial(
     """One recipe, with the import paths and the files that it uses."""
     changed: dict[str, Block] = {block: {} for block in _BLOCKS}
     for key, value in setting.items():
-        block, _, name = key.partition(".")
-        changed[block][name] = value
+        block, name, *option = key.split(".", 2)
+        changed[block][name] = changed[block].get(name, {}) | {option[0]: value} if option else value
 
     _, learner = _learner(variant, variant.options | changed["options"], where)
     with located(f"{where}.prepare"):
@@ -143,10 +168,11 @@ def _trial(
         merged = merge_training(merge_training(study.training, variant.training), changed["training"])
         given = Training.model_validate(merged)
         learner.check(given, classes=task.is_classification())
+        _check_storable(given.options())
         imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
-    training = Training.model_validate(given.model_dump(include=learner.uses(given) - PLANNED))
+        training = learner.settled(given)
 
-    config, files = None, learner.files()
+    config, files = None, [*learner.files(), *named_files(training.options())]
     if changed["data"]:
         with located(f"{where}.data"):
             task, config = resolve_task(study.data | changed["data"], study)
@@ -183,7 +209,7 @@ def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner
         return catalog_name, build_learner(catalog_name, options)
 
 
-def _check_storable(options: Block) -> None:
+def _check_storable(options: Block | list[Block]) -> None:
     """A stage reads its spec from JSON, which would turn a key 0 into "0" and infinity into null."""
     if json.loads(json.dumps(options, default=repr), parse_constant=repr) != options:
         raise UserError(
@@ -197,7 +223,10 @@ def _kind(own: Any, options: Block) -> str:
     if isinstance(own, type):
         made = own
     elif not inspect.isroutine(own) and not isinstance(own, partial):
-        raise UserError("name a class or a function, not an instance, so that each replicate has a fresh one")
+        raise UserError(
+            "name a class or a function, not an instance, so that each replicate has a fresh one. "
+            "In Python, `lambda: nn.Sequential(...)` will do."
+        )
     elif getattr(own, "__name__", "") == "fit_predict":
         return "user_function"
     elif set(arguments := option_names(own, options)) & set(SHAPE_ARGUMENTS):
@@ -206,7 +235,7 @@ def _kind(own: Any, options: Block) -> str:
         return "user_function"
     else:
         with user_code("building the model"):
-            made = type(own(**options))
+            made = type(own(**resolved(options)))
     if {base.__module__.partition(".")[0] for base in made.__mro__} & {"torch", "keras"}:
         return "user_network"
     if hasattr(made, "fit") and hasattr(made, "predict"):

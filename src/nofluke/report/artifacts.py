@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
 from nofluke.data.task import Task
 from nofluke.stats.results import StudyResult
@@ -26,5 +28,19 @@ class Artifacts:
     def predictions(self, variant: str, name: str = "test", replicate: int = 0) -> Array:
         return self.stored(variant, "predictions", replicate)[name]
 
+    def outcomes(self, variant: str) -> tuple[Array, Array]:
+        """The first replicate's scored test targets, and what it predicts: numbers, or the likeliest class."""
+        targets, scored = self.rows().targets, self.rows().scored(bool(self.metadata.classes))
+        if own := self.stored(variant, "targets"):  # a sweep has changed its rows
+            targets, scored = own["test"], self.stored(variant, "scored")["test"]
+        if "test" in (summaries := self.stored(variant, "summaries")):
+            values = summaries["test"][scored]
+            return targets[scored], np.where(np.isfinite(values[:, 1]), values[:, 0], np.nan)
+        predicted = self.predictions(variant)[scored]
+        if self.metadata.classes:
+            predicted = np.where(np.isfinite(predicted).all(-1), predicted.argmax(-1), np.nan)
+        return targets[scored], predicted
+
     def stored(self, variant: str, kind: str, replicate: int = 0) -> dict[str, Array]:
-        return self.arrays(variant, self.study.variants[variant].trial(replicate), replicate, kind)
+        result = self.study.variants[variant]
+        return self.arrays(result.sweep or variant, result.trial(replicate), replicate, kind)

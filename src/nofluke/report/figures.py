@@ -1,7 +1,7 @@
 """The figures that every study gets, from its scores alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nofluke.report import drawing, numbers, words
+from nofluke.report.curve_figures import curve_figures
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
 from nofluke.report.recipes import description, setting
-from nofluke.stats.intervals import Estimate
-from nofluke.stats.results import Results, StudyResult, TrialResult, VariantResult
+from nofluke.stats.intervals import Effect, Estimate
+from nofluke.stats.results import Results, StudyResult, TrialResult
 
 _VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
+_MOST_ROWS = 40
 Line = list[tuple[Any, Estimate]]
 
 
@@ -24,8 +26,7 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
         if figure := effects(study, reference):
             yield "effects" if reference == study.references[0] else f"effects_{reference}", figure
     yield "replicates", replicates(results)
-    if _with_a_loss(results):
-        yield "loss", loss_curves(results)
+    yield from curve_figures(results)
     if tuned := {name: each.trials() for name, each in study.variants.items() if each.tuning}:
         for key in dict.fromkeys(next(iter(trials[0].setting)) for trials in tuned.values()):
             searched = {name: trials for name, trials in tuned.items() if next(iter(trials[0].setting)) == key}
@@ -35,6 +36,10 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
             )
     for name, trials in study.sweeps.items():
         yield f"sweep_{name}", _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials})
+    for name, ablation in study.ablations.items():
+        rows = {words.change(each): each for each in ablation.effects[:_MOST_ROWS] if each.effect is not None}
+        if rows:
+            yield f"ablation_{name}", _effects(f"What each setting of {name} does", study.metric, rows)
     if test_sets:
         yield "test_sets", by_test_set(study, test_sets)
 
@@ -45,14 +50,17 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
     found.sort(key=lambda each: study.trained.index(each.variant))
     if not found:
         return None
-    scale = study.scales[study.metric]
-    axes = drawing.rows_chart(
-        f"Against {reference}" + (", on this one split" if study.design == "fixed" else ""),
-        f"{'ratio of' if scale.ratio else 'difference in'} {study.metric}; shaded: within {numbers.margin(found[0])}",
-        [each.variant for each in found],
-    )
+    title = f"Against {reference}" + (", on this one split" if study.design == "fixed" else "")
+    return _effects(title, study.metric, {each.variant: each for each in found})
+
+
+def _effects(title: str, metric: str, rows: Mapping[str, Effect]) -> Figure:
+    found = list(rows.values())
+    scale, margin = found[0].scale, numbers.margin(found[0])
+    x = f"{'ratio of' if scale.ratio else 'difference in'} {metric}; shaded: within {margin}"
+    axes = drawing.rows_chart(title, x, list(rows))
     shown: Any = np.exp if scale.ratio else np.asarray
-    bound = scale.bound(study.margin)
+    bound = scale.bound(found[0].margin)
     axes.axvspan(shown(-bound), shown(bound), color=GREEN, alpha=0.15, linewidth=0)
     axes.axvline(shown(0.0), color=GREY, linewidth=0.8, alpha=0.5)
     for row, each in enumerate(found):
@@ -70,7 +78,7 @@ def replicates(results: Results) -> Figure:
     study = results.study
     scale = study.scales[study.metric]
     axes = drawing.rows_chart(
-        "Each replicate, with the mean and its 95% interval",
+        f"Each {'task' if study.tasks else 'replicate'}, with the mean and its 95% interval",
         f"{study.metric} ({words.direction(study)}); grey: baselines",
         list(study.in_order),
     )
@@ -87,39 +95,6 @@ def replicates(results: Results) -> Figure:
     if scale.ratio:
         logarithmic(axes.xaxis)
     return figure_of(axes)
-
-
-def loss_curves(results: Results) -> Figure:
-    """Only variants that minimise the same loss, on targets in the same units, share their axes."""
-    variants, names = results.study.variants, _with_a_loss(results)
-    losses = {name: _loss_of(variants[name]) for name in names}
-    title = "Training loss: the median replicate, and the 10th to 90th percentile"
-    panels = drawing.panels(title, "epoch", "loss", names, scales=losses)
-    for name, axes in panels.items():
-        axes.set_ylabel(drawing.short(losses[name][0].rpartition(":")[2], 18))
-        if curve := results.curves.get(name):
-            axes.fill_between(curve.epochs, curve.low, curve.high, color=BLUE, alpha=0.25, linewidth=0)
-            axes.plot(curve.epochs, curve.loss, color=BLUE, marker="." if len(curve.epochs) < 12 else None)
-        if diverged := variants[name].diverged:
-            drawing.warn(axes, f"{len(diverged)} diverged")
-    for loss in set(losses.values()):
-        drawn = {name: axes for name, axes in panels.items() if losses[name] == loss and name in results.curves}
-        if drawn and min(min(results.curves[name].low) for name in drawn) > 0:
-            logarithmic(max(drawn.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
-    return figure_of(panels)
-
-
-def _with_a_loss(results: Results) -> list[str]:
-    """The variants that have a curve, or would have had one but for diverging."""
-    variants = results.study.in_order
-    return [name for name, each in variants.items() if name in results.curves or (each.diverged and each.steps)]
-
-
-def _loss_of(variant: VariantResult) -> tuple[str, str]:
-    """Its name, and what else decides its values."""
-    loss, settings = variant.settings.get("training.loss"), variant.settings
-    own = None if loss else (variant.model, settings.get("training.optimizer"))
-    return str(loss or "its own loss"), str((own, settings.get("prepare.targets")))
 
 
 def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Figure:

@@ -11,8 +11,8 @@ from nofluke.report.tables import markdown_text
 from nofluke.stats.results import Results, StudyResult
 
 
-def html(results: Results, pictures: dict[str, bytes], revision: str) -> str:
-    """`revision` names the result files that it shows."""
+def html(results: Results, pictures: dict[str, bytes], revision: str | None, whole: bool = True) -> str:
+    """`revision` names the result files of a project that it shows. A notebook takes less than a whole page."""
     study = results.study
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
@@ -20,14 +20,13 @@ def html(results: Results, pictures: dict[str, bytes], revision: str) -> str:
     return environment.from_string(files("nofluke.report").joinpath("page.html").read_text("utf-8")).render(
         study=study,
         revision=revision,
+        whole=whole,
         results=results,
         tables=tables,
-        direction=words.direction(study),
-        best=words.best(study),
-        answer=words.answer(study),
+        words=words,
         decisive=tables.in_order(study, study.decisive),
         exploratory=tables.in_order(study, [each for each in study.comparisons if each.family == "exploratory"]),
-        overview=[name for name in pictures if name == "replicates" or name.startswith("effects")],
+        overview=[name for name in pictures if "." not in name and name.startswith(("replicates", "effects"))],
         pictures={name: b64encode(svg).decode() for name, svg in pictures.items()},
     )
 
@@ -38,7 +37,11 @@ def verdicts_markdown(study: StudyResult) -> str:
         markdown_text(study.question),
         markdown_text(words.best(study)),
         "\n".join(f"- {markdown_text(sentence)}" for sentence in words.answer(study)),
-        *(table.markdown() for table in (tables.summary(study), tables.claims(study)) if table.rows),
+        *(
+            table.markdown()
+            for table in (tables.summary(study), tables.by_task(study), tables.claims(study))
+            if table.rows
+        ),
     ]
     return _joined(blocks)
 
@@ -50,6 +53,7 @@ def markdown(results: Results, pictures: Iterable[str]) -> str:
         "All metrics": tables.scores(results),
         "Tuning": tables.tuning(study),
         "Sweeps": tables.sweeps(study),
+        "Effects of the settings": tables.setting_effects(study),
         "Cost": tables.costs(study),
         "Settings and versions": tables.settings(study),
     }

@@ -19,17 +19,14 @@ def figures(artifacts: Artifacts) -> Named:
 
 
 def predicted_against_true(artifacts: Artifacts) -> Figure:
-    rows, target = artifacts.rows(), artifacts.metadata.target
-    scored = rows.scored(classes=False)
-    shown = slice(None, None, -(-scored.sum() // _MOST_POINTS))
-    true = rows.targets[scored][shown]
+    target = artifacts.metadata.target
     panels = drawing.panels(
         "Test predictions of the first replicate", f"true {target}", "predicted", artifacts.variants
     )
-    room = np.ptp(true) / 4 or 1
-    low, high = true.min() - room, true.max() + room
     for name, axes in panels.items():
-        predicted = artifacts.predictions(name)[scored][shown]
+        true, predicted = (each[:: -(-len(each) // _MOST_POINTS)] for each in artifacts.outcomes(name))
+        room = np.ptp(true) / 4 or 1
+        low, high = true.min() - room, true.max() + room
         if not np.isfinite(predicted).all():
             drawing.warn(axes, "diverged")
             continue
@@ -42,16 +39,16 @@ def predicted_against_true(artifacts: Artifacts) -> Figure:
 
 
 def confusion(artifacts: Artifacts) -> Figure:
-    rows, labels = artifacts.rows(), artifacts.metadata.labels[:100]
-    scored, edges = rows.scored(classes=True), np.arange(len(labels) + 1) - 0.5
+    labels = artifacts.metadata.labels[:100]
+    edges = np.arange(len(labels) + 1) - 0.5
     title = "How each true class is predicted in the first replicate: the stronger the colour, the more often"
     panels = drawing.panels(title, "predicted", "true", artifacts.variants)
     for name, axes in panels.items():
-        if not np.isfinite(artifacts.predictions(name)[scored]).all():
+        targets, predicted = artifacts.outcomes(name)
+        if not np.isfinite(predicted).all():
             drawing.warn(axes, "diverged")
             continue
-        predicted = artifacts.predictions(name)[scored].argmax(-1)
-        counts = np.histogram2d(rows.targets[scored], predicted, (edges, edges))[0]
+        counts = np.histogram2d(targets, predicted, (edges, edges))[0]
         axes.imshow(counts / counts.sum(1, keepdims=True).clip(1), "Blues", vmin=0, vmax=1, aspect="auto")
         for (true, guess), count in np.ndenumerate(counts) if len(labels) <= 3 else ():
             colour = "white" if count > counts[true].sum() / 2 else "black"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nofluke.config.objects import PREFIX
 from nofluke.stats.results import StudyResult
 
 _BASELINES = {"random_guess": "a random answer", "constant": "one answer for every row"}
@@ -9,7 +10,12 @@ _MOST_SHOWN = 4
 
 
 def setting(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in values.items())
+    return ", ".join(f"{key.rpartition('.')[2]}={plain(value)}" for key, value in values.items())
+
+
+def plain(value: Any) -> str:
+    """An object from Python goes by its own name."""
+    return str(value).replace(PREFIX, "")
 
 
 def metric_options(study: StudyResult) -> dict[str, Any]:
@@ -24,6 +30,8 @@ def description(study: StudyResult, name: str) -> str:
     if own is None:
         return _BASELINES.get(name, "a baseline of the task" if name in study.variants else "")
 
+    if name in study.variants and (sweep := study.variants[name].sweep) in study.sweeps:
+        return setting(study.sweeps[sweep][study.variants[name].trial(0)].setting)
     same_model = [each for each in recipes.values() if each["model"] == own["model"]]
 
     def stands_out(key: str) -> bool:
@@ -36,5 +44,5 @@ def description(study: StudyResult, name: str) -> str:
         return not values or values.count(own[key]) < 0.7 * len(values)
 
     shown = [key for key in own if key != "model" and stands_out(key)]
-    words = [own["model"], *(setting({key: own[key]}) for key in shown[:_MOST_SHOWN])]
+    words = [plain(own["model"]), *(setting({key: own[key]}) for key in shown[:_MOST_SHOWN])]
     return ", ".join(words) + ", …" * (len(shown) > _MOST_SHOWN)

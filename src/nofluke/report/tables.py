@@ -12,6 +12,7 @@ from nofluke.report import numbers, words
 from nofluke.report.recipes import description, metric_options, setting
 from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
+from nofluke.stats.suites import RANK
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "×": r"$\times$"}
 _LATEX |= {"…": r"\ldots{}"}
@@ -62,6 +63,8 @@ def summary(study: StudyResult) -> Table:
     }
     if (unseen := f"{UNSEEN}_{study.metric}") in study.scales and study.seen_share:
         columns["On unseen rows"] = _estimates(study, unseen)
+    if study.tasks and study.metric != RANK:
+        columns["Mean rank"] = [f"{each.estimates[RANK].mean:.3g}" for each in variants.values()]
     columns |= {
         f"Against {reference}": [effects.get(name, "") for name in variants],
         "Verdict": [verdicts.get(name, "") for name in variants],
@@ -121,7 +124,11 @@ def replicates(results: Results) -> Table:
     study = results.study
     scores = {name: results.scores[name][study.metric] for name in study.in_order}
     columns = {name: list(map(numbers.notation(own), own)) for name, own in scores.items()}
-    return Table.of({"Replicate": [str(k) for k in range(study.replicates)], **columns})
+    return Table.of(
+        {"Task": list(study.tasks), **columns}
+        if study.tasks
+        else {"Replicate": [str(k) for k in range(study.replicates)], **columns}
+    )
 
 
 def costs(study: StudyResult) -> Table:
@@ -132,7 +139,7 @@ def costs(study: StudyResult) -> Table:
             *(str(len(each.trials()) or 1), str(len(each.diverged)), each.method),
         ]
         for name, each in study.in_order.items()
-        if not each.baseline
+        if not each.baseline and not study.tasks
     ]
     return Table(["Variant", "Parameters", "Updates a replicate", "Trials", "Diverged", "Trained"], rows)
 
@@ -147,16 +154,51 @@ def tuning(study: StudyResult) -> Table:
 
 
 def sweeps(study: StudyResult) -> Table:
-    trials = [(name, trial) for name, own in study.sweeps.items() for trial in own]
+    """The combinations of several settings go from the best down."""
+    trials, ranks = [], []
+    for name, own in study.sweeps.items():
+        ablation = study.ablations.get(name)
+        for rank, place in enumerate(ablation.ranking if ablation else range(len(own)), 1):
+            trials.append((name, own[place]))
+            ranks.append(f"{rank}{', among the best' * (place in ablation.contenders)}" if ablation else "")
     return Table.of(
         {
             "Sweep": [name for name, _ in trials],
             "Setting": [setting(trial.setting) for _, trial in trials],
             f"{study.metric} [95%]": numbers.estimates([trial.score for _, trial in trials]),
+            **({"Rank": ranks} if study.ablations else {}),
             "Diverged": [str(trial.diverged) for _, trial in trials],
             "What it is": [description(study, name) for name, _ in trials],
         }
     )
+
+
+def setting_effects(study: StudyResult) -> Table:
+    found = [(name, each) for name, ablation in study.ablations.items() for each in ablation.effects]
+    return Table.of(
+        {
+            "Sweep": [name for name, _ in found],
+            "Change": [words.change(each) for _, each in found],
+            "Kind": ["main effect" if len(each.changes) == 1 else "interaction" for _, each in found],
+            "Effect [interval]": numbers.effects([each for _, each in found]),
+            "Verdict": [each.verdict for _, each in found],
+        }
+    )
+
+
+def by_task(study: StudyResult) -> Table:
+    """A suite's verdicts on each task."""
+    reference, rows = study.references[0], []
+    for task, own in study.tasks.items():
+        scores = dict(zip(own.in_order, _estimates(own, own.metric), strict=True))
+        effects = effects_on_reference(own)
+        for name in own.trained:
+            found = own.comparison(name, reference)
+            verdict = found.verdict if found else "reference"
+            rows.append(
+                [task, name, f"{own.metric} {scores[name]}", effects.get(name, ""), verdict, words.guessing(own, name)]
+            )
+    return Table(["Task", "Variant", "Score [95%]", f"Against {reference}", "Verdict", "Beats guessing"], rows)
 
 
 def settings(study: StudyResult) -> Table:

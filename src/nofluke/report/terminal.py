@@ -1,44 +1,58 @@
 """Results on the terminal."""
 
+import io
 import re
+from functools import partial
 
 from rich import box
+from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from nofluke.console import console, say
+from nofluke.console import console, plain_console, say
 from nofluke.report import tables, words
 from nofluke.stats.results import StudyResult
 
 _STYLES = {"better": "blue", "holds": "blue", "worse": "dark_orange", "refuted": "dark_orange"}
 
 
-def show(table: tables.Table) -> None:
+def show(table: tables.Table, on: Console = console) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for place, title in enumerate(table.header):
         grid.add_column(Text(title), overflow="fold", no_wrap=not place or title == "Verdict")
     for row in table.rows:
         grid.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
-    console.print(grid)
+    on.print(grid)
 
 
-def show_verdicts(study: StudyResult) -> None:
-    say(f"\n{study.name}: {study.question}".removesuffix(": "), "bold")
+def show_verdicts(study: StudyResult, on: Console = console) -> None:
+    line = partial(say, on=on)
+    line(f"\n{study.name}: {study.question}".removesuffix(": "), "bold")
     if best := words.best(study):
-        say(best, "bold")
-    say(f"{study.replicates} replicates; {words.direction(study)}\n")
-    _show_fitted(tables.summary(study))
-    say()
+        line(best, "bold")
+    line(f"{words.extent(study)}; {words.direction(study)}\n")
+    _show_fitted(tables.summary(study), on)
+    for table in (tables.by_task(study), tables.setting_effects(study)):
+        if table.rows:
+            line()
+            show(table, on)
+    line()
     for sentence in words.answer(study):
-        say(sentence)
+        line(sentence)
     for claim in study.claims:
-        say(f"Claim {claim.name} ({words.statement(claim)}): {claim.outcome}", _STYLES.get(claim.outcome))
+        line(f"Claim {claim.name} ({words.statement(claim)}): {claim.outcome}", _STYLES.get(claim.outcome))
 
 
-def _show_fitted(summary: tables.Table) -> None:
+def verdicts_text(study: StudyResult) -> str:
+    text = io.StringIO()
+    show_verdicts(study, plain_console(file=text, width=console.width, force_terminal=False))
+    return "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines())
+
+
+def _show_fitted(summary: tables.Table, on: Console) -> None:
     """On a narrow terminal the descriptions go below the table. On a narrower one, what the sentences repeat goes."""
     if _fits(summary):
-        show(summary)
+        show(summary, on)
         return
     header, *rows = (row[:-1] for row in [summary.header, *summary.rows])
     if not _fits(tables.Table(header, rows)):
@@ -46,8 +60,8 @@ def _show_fitted(summary: tables.Table) -> None:
             [name, *(re.sub(r" \[.*\]", "", each) for each in scores), effect, verdict]
             for name, *scores, effect, verdict, _ in [header, *rows]
         )
-    show(tables.Table(header, rows))
-    say("".join(f"\n{row[0]}: {row[-1]}" for row in summary.rows), "dim")
+    show(tables.Table(header, rows), on)
+    say("".join(f"\n{row[0]}: {row[-1]}" for row in summary.rows), "dim", on)
 
 
 def _fits(table: tables.Table) -> bool:

@@ -5,23 +5,31 @@ from collections.abc import Iterator, Sequence
 
 from nofluke.config.params import BASELINES
 from nofluke.data.rows import Design
-from nofluke.report.numbers import margin
+from nofluke.report.numbers import effect, margin
 from nofluke.report.recipes import setting
 from nofluke.stats.intervals import ALPHA, rarest_failure_seen
-from nofluke.stats.results import ClaimResult, Comparison, StudyResult, TrialResult
+from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyResult, TrialResult
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
     "fixed": "All replicates are tested on the same rows, so this holds for that split alone.",
-    "resplit": "The replicates are overlapping splits of one table, and the intervals allow for that.",
+    "finite": "Each replicate split the task's whole set of rows anew, so this holds for that set.",
+    "resplit": "The replicates are overlapping splits of one data set, and the intervals allow for that.",
     "rolling": "The replicates are rolling origins in one table, and the intervals allow for their overlap.",
     "tasks": "Each task counts once, with its mean score, so this holds for tasks like these.",
 }
+_MOST_EFFECTS = 8
 _RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
 
 
 def direction(study: StudyResult) -> str:
     return f"{'higher' if study.scales[study.metric].higher_is_better else 'lower'} is better"
+
+
+def extent(study: StudyResult) -> str:
+    if not study.tasks:
+        return f"{study.replicates} replicates"
+    return f"{len(study.tasks)} tasks, each with {next(iter(study.tasks.values())).replicates} replicates"
 
 
 def listing(names: Sequence[str]) -> str:
@@ -57,7 +65,9 @@ def _advice(group: Sequence[Comparison], design: Design) -> str:
         counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
         how = "Confirm on new tasks; the tasks" if design == "tasks" else "Confirm on a new seed; the replicates"
         advice.append(f"{how} needed are about {counts}.")
-    if beyond := [each.variant for each in group if each not in in_reach]:
+    if censored := [each.variant for each in group if each.censored]:
+        advice.append(f"Some replicates never reached the goal, so {listing(censored)} may need a longer training.")
+    if beyond := [each.variant for each in group if each not in in_reach and not each.censored]:
         named = listing(beyond) if in_reach else "that"
         if design in ("resplit", "rolling"):
             advice.append(f"No number of overlapping splits would reliably settle {named}: it takes more rows.")
@@ -89,7 +99,12 @@ def answer(study: StudyResult) -> list[str]:
     verdicts = [*sentences(main, study.design), *_guessing(study)]
     return [
         *_divergence(study),
+        *(f"On {task}, {each}" for task, own in study.tasks.items() for each in (*_divergence(own), *_unreached(own))),
         *verdicts,
+        *_unreached(study),
+        *_ablations(study),
+        *study.notes,
+        *_exact(study),
         *_ties(main),
         *_seen(study),
         *_tuning(study),
@@ -125,6 +140,50 @@ def _divergence(study: StudyResult) -> Iterator[str]:
         if count := len(variant.diverged):
             share = "every replicate" if count == study.replicates else f"{count} of {study.replicates} replicates"
             yield f"{name} diverged in {share}, and each is given the worst score seen."
+
+
+def _unreached(study: StudyResult) -> Iterator[str]:
+    for name in study.trained:
+        for goal, count in study.variants[name].unreached.items():
+            yield (
+                f"{name} never reached the goal of {goal} in {count} of {study.replicates} replicates. "
+                f"Each of those counts as {study.horizon:,} steps, which is less than it would really take."
+            )
+
+
+def change(found: SettingEffect) -> str:
+    return " with ".join(setting({key: new}) for key, (_, new) in found.changes.items())
+
+
+def _ablations(study: StudyResult) -> Iterator[str]:
+    for name, ablation in study.ablations.items():
+        if name not in {each.sweep for each in study.variants.values()}:
+            first, *others = (setting(study.sweeps[name][place].setting) for place in ablation.contenders)
+            rest = f"{len(others)} of the others cannot be told from it" if others else "it beats all the others"
+            yield f"In {name}, the combination {first} scored best, and {rest}."
+        clear = [each for each in ablation.effects if each.verdict in ("better", "worse")]
+        for each in clear[:_MOST_EFFECTS]:
+            firsts = setting({key: first for key, (first, _) in each.changes.items()})
+            rival = firsts if len(each.changes) == 1 else "their separate effects would suggest"
+            yield f"In {name}, {change(each)} is {each.verdict} than {rival}: {effect(each)}."
+        if not clear:
+            yield f"In {name}, no setting is shown to matter."
+
+
+def _exact(study: StudyResult) -> Iterator[str]:
+    """On data that people bring, a perfect score more often means a leak than a perfect model."""
+
+    def is_exact(name: str) -> bool:
+        own, constant = study.variants[name].estimates, study.variants["constant"].estimates
+        if "rmse" in own:
+            return (own["rmse"].mean or 0) < 1e-4 * (constant["rmse"].mean or 0)
+        return own["accuracy"].mean == 1
+
+    if study.task in ("table", "arrays") and (exact := list(filter(is_exact, study.trained))):
+        yield (
+            f"Warning: {listing(exact)} predicted every test row exactly. "
+            "Check that the target was not worked out from the inputs, or the inputs from the target."
+        )
 
 
 def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:

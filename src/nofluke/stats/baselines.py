@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from nofluke.data.probabilities import Predictions, Summary, is_summarised, of_target, slices
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.task import Baseline, Metric, Task
 
 
-def baselines(task: Task, metadata: TaskMetadata, main: Metric) -> dict[str, Baseline]:
+def baselines(task: Task, metadata: TaskMetadata, main: Metric | None) -> dict[str, Baseline]:
     standard: dict[str, Baseline] = {
         "random_guess": partial(_random_guess, metadata.classes),
         "constant": partial(_constant, metadata.classes, main),
@@ -16,20 +17,34 @@ def baselines(task: Task, metadata: TaskMetadata, main: Metric) -> dict[str, Bas
     return standard | task.baselines()
 
 
-def _random_guess(classes: int, train: Rows, rows: Rows, rng: np.random.Generator) -> Array:
+def _random_guess(classes: int, train: Rows, rows: Rows, rng: np.random.Generator) -> Predictions:
     pool = _pool(classes, train, rows)
     drawn = pool[rng.integers(len(pool), size=rows.targets.shape[: rows.targets.ndim - pool.ndim + 1])]
-    return (drawn[..., None] == np.arange(classes)).astype(np.float32) if classes else drawn
+    if not is_summarised(rows.targets, classes):
+        return _one_hot(drawn, classes) if classes else drawn
+    parts = slices(drawn, classes)
+    return Summary.of(drawn, drawn == rows.targets, classes, lambda: (_one_hot(drawn[each], classes) for each in parts))
 
 
-def _constant(classes: int, main: Metric, train: Rows, rows: Rows, rng: np.random.Generator) -> Array:
+def _one_hot(chosen: Array, classes: int) -> Array:
+    return (chosen[..., None] == np.arange(classes)).astype(np.float32)
+
+
+def _constant(classes: int, main: Metric | None, train: Rows, rows: Rows, rng: np.random.Generator) -> Predictions:
     """For classes it predicts their training shares, of which the likeliest is the majority class."""
     pool = _pool(classes, train, rows)
-    if classes:
-        shares = (pool[..., None] == np.arange(classes)).mean(axis=0)
-        return np.broadcast_to(shares, (*rows.targets.shape, classes))
-    centre = np.median(pool, axis=0) if main.constant == "median" else pool.mean(axis=0, dtype=np.float64)
-    return np.broadcast_to(centre, rows.targets.shape)
+    if not classes:
+        centre = np.median(pool, axis=0) if main and main.constant == "median" else pool.mean(axis=0, dtype=np.float64)
+        return np.broadcast_to(centre, rows.targets.shape)
+    shares = np.apply_along_axis(np.bincount, 0, pool, minlength=classes) / len(pool)
+    shares = np.moveaxis(shares, 0, -1)
+    every = np.broadcast_to(shares, (*rows.targets.shape, classes))
+    if not is_summarised(rows.targets, classes):
+        return every
+    parts = slices(rows.targets, classes)
+    return Summary.of(
+        shares.argmax(-1), of_target(every, rows.targets), classes, lambda: (every[each] for each in parts)
+    )
 
 
 def _pool(classes: int, train: Rows, rows: Rows) -> Array:

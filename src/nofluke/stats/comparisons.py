@@ -1,6 +1,6 @@
 """A study's comparisons. Each pair belongs to one family, which is corrected for its own size."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -25,6 +25,7 @@ class Comparisons:
     baselines: Sequence[str]
     references: Sequence[str]
     claims: dict[str, Claim]
+    censored: Collection[tuple[str, str]] = ()  # variants and goals that some replicate never reached
 
     def standard(self) -> list[Comparison]:
         """Against the references and the baselines, and on other metrics against the references."""
@@ -90,7 +91,10 @@ class Comparisons:
         scale = self.scales[metric]
         for name in pair:
             if metric not in self.scores[name]:
-                raise UserError(f"{name} has no {metric}: a fit_predict function is not scored on its training rows")
+                raise UserError(
+                    f"{name} has no {metric}. A fit_predict function is not scored on its training rows, "
+                    "and over millions of tokens only accuracies and log loss are."
+                )
         if margin is None:
             # A margin in per cent carries over to any ratio. One in a metric's units does not.
             carries = metric == self.metric or (scale.ratio and self.scales[self.metric].ratio)
@@ -98,12 +102,16 @@ class Comparisons:
         size = self._sizes.get((frozenset(pair), metric), len(self._variants) - 1 if family == "best" else 1)
         ours, theirs = (self.scores[name][metric] for name in pair)
         effect = compare(ours, theirs, scale, margin, size, self.dependence)
+        if effect.verdict in ("equivalent", "inconclusive") and any((name, metric) in self.censored for name in pair):
+            effect.verdict, effect.needed, effect.censored = "inconclusive", None, True
         return Comparison(**dict(effect), variant=pair[0], against=pair[1], metric=metric, family=family)
 
 
 def _outcome(claim: Claim, comparison: Comparison) -> Literal["holds", "refuted", "inconclusive"]:
     least, most = comparison.gains
     bound = comparison.scale.bound(comparison.margin)
+    if comparison.censored:
+        return "inconclusive"
     holds, refuted = {
         "beats": (comparison.verdict == "better", comparison.verdict in ("worse", "equivalent")),
         "matches": (comparison.verdict == "equivalent", least > bound or most < -bound),

@@ -68,6 +68,7 @@ class Effect(BaseModel):
     replicates: int
     won: float | None = None  # the share of paired replicates, with a tie as half
     needed: int | None = None  # replicates that would probably settle it, if any number would
+    censored: bool = False  # whether it is left open because some replicates never reached a goal
 
     @property
     def gains(self) -> tuple[float, float]:

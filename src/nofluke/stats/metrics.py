@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from nofluke.config.imports import accepted, load, option_names, user_code
+from nofluke.config.objects import resolved
 from nofluke.config.settings import Positive, Settings, located
+from nofluke.data.probabilities import Predictions, Summary, by_class, is_finite, likeliest, of_target
 from nofluke.data.rows import Array
 from nofluke.data.task import Metric, Task
 from nofluke.errors import UserError, unknown
@@ -20,33 +22,33 @@ def mse(predicted: Array, target: Array) -> float:
 
 
 def r2(predicted: Array, target: Array) -> float:
-    from sklearn.metrics import r2_score
-
-    return r2_score(target.ravel(), predicted.ravel()) if np.ptp(target) else np.nan
+    return 1 - mse(predicted, target) / target.var() if np.ptp(target) else np.nan
 
 
-def balanced_accuracy(predicted: Array, target: Array) -> float:
+def accuracy(predicted: Predictions, target: Array) -> float:
+    return float(np.mean(likeliest(predicted) == target))
+
+
+def balanced_accuracy(predicted: Predictions, target: Array) -> float:
     """The mean recall of the classes that are present."""
-    from sklearn.metrics import recall_score
-
-    return recall_score(target.ravel(), predicted.argmax(-1).ravel(), labels=np.unique(target), average="macro")
-
-
-def log_loss(predicted: Array, target: Array) -> float:
-    chosen = np.take_along_axis(predicted, target[..., None], axis=-1)
-    return float(-np.log(chosen.clip(min=1e-15)).mean())
+    counts, hits = np.bincount(target.ravel()), np.bincount(target.ravel(), (likeliest(predicted) == target).ravel())
+    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
 
 
-def _ranking(name: str, predicted: Array, target: Array) -> float:
+def log_loss(predicted: Predictions, target: Array) -> float:
+    return float(-np.log(of_target(predicted, target).clip(min=1e-15)).mean())
+
+
+def _ranking(name: str, predicted: Predictions, target: Array) -> float:
     """For the second of two classes, or else averaged over the classes present, each against the rest."""
     from sklearn import metrics
 
     present = np.unique(target)
     if len(present) < 2:
         return np.nan
-    classes = [1] if predicted.shape[-1] == 2 else present
-    score = getattr(metrics, name)
-    return float(np.mean([score(target.ravel() == each, predicted[..., each].ravel()) for each in classes]))
+    classes = present[1:] if not isinstance(predicted, Summary) and predicted.shape[-1] == 2 else present
+    columns = zip(classes, by_class(predicted, classes), strict=True)
+    return float(np.mean([getattr(metrics, name)(target.ravel() == each, column) for each, column in columns]))
 
 
 _share = partial(Metric, higher_is_better=True, scale="difference")
@@ -60,11 +62,11 @@ FOR_NUMBERS = {
     ),
 }
 FOR_CLASSES = {
-    "accuracy": _share(lambda predicted, target: np.mean(predicted.argmax(-1) == target)),
-    "balanced_accuracy": _share(balanced_accuracy),
-    "log_loss": Metric(log_loss, floor=1e-6),
-    "roc_auc": _share(partial(_ranking, "roc_auc_score")),
-    "average_precision": _share(partial(_ranking, "average_precision_score")),
+    "accuracy": _share(accuracy, needs="summary"),
+    "balanced_accuracy": _share(balanced_accuracy, needs="summary"),
+    "log_loss": Metric(log_loss, floor=1e-6, needs="summary"),
+    "roc_auc": _share(partial(_ranking, "roc_auc_score"), needs="each class"),
+    "average_precision": _share(partial(_ranking, "average_precision_score"), needs="each class"),
 }
 
 
@@ -79,6 +81,12 @@ class MetricSettings(Settings):
     floor: Positive | None = None
 
 
+class Goal(Settings):
+    """An entry of `metrics` that counts the steps until some scores are all at least this good."""
+
+    steps_until: Annotated[dict[str, float], Field(min_length=1)]
+
+
 class Scorer:
     """Scores every metric of a study on each of its sets of rows."""
 
@@ -86,37 +94,59 @@ class Scorer:
         standard = FOR_CLASSES if task.is_classification() else FOR_NUMBERS
         self.metrics = {name: standard[name] for name in task.standard_metrics()} | task.own_metrics()
         self.imports: list[str] = []
+        self.goals: dict[str, dict[str, float]] = {}
         for name, given in settings.items():
             with located(name):
-                self.metrics[name] = self._configured(name, MetricSettings.model_validate(given), standard)
+                _check_name(name)
+                if "steps_until" in given:
+                    self.goals[name] = Goal.model_validate(given).steps_until
+                else:
+                    self.metrics[name] = self._configured(name, MetricSettings.model_validate(given), standard)
+        self._masked = {name for name, each in self.metrics.items() if accepted(each.score, mask=None)}
         # The test set's scores go by the metric's name alone.
         self.columns = {
             name if rows == "test" else f"{rows}_{name}": (rows, name)
             for rows in ["test", *task.test_sets(), *further_sets, "train"]
             for name in self.metrics
         }
+        for name, goal in self.goals.items():
+            if name in self.columns:
+                raise UserError(f"{name}: another score has this name, so choose another")
+            without_curves = [*further_sets, *(task.metadata().rollouts if task.test_sets() else [])]
+            recorded = [column for column, (rows, _) in self.columns.items() if rows not in without_curves]
+            for column in goal.keys() - set(recorded):
+                raise UserError(f"{name}.steps_until: {unknown('metric', column, recorded)}")
 
     def test_columns(self) -> list[str]:
-        return [column for column, (rows, _) in self.columns.items() if rows != "train"]
+        return [*(column for column, (rows, _) in self.columns.items() if rows != "train"), *self.goals]
 
     def metric(self, column: str) -> Metric:
         return self.metrics[self.columns[column][1]]
 
-    def score(self, name: str, predicted: Array, target: Array, scored: Array) -> float:
+    def scores(self, rows: str, predicted: Predictions, target: Array, scored: Array) -> dict[str, float]:
+        """Each metric's on one set: infinite where the predictions are not finite, and NaN where it is undefined."""
+        names = list(self.metrics)
+        if rows == "train" and isinstance(predicted, Summary) and predicted.is_huge:
+            names = [name for name in names if self.metrics[name].needs == "summary"]
+        if not len(predicted) or not is_finite(predicted, scored):
+            return dict.fromkeys(names, np.inf if len(predicted) else np.nan)
+        values = {name: self.score(name, predicted, target, scored) for name in names}
+        return {name: value if np.isfinite(value) else abs(value) for name, value in values.items()}
+
+    def score(self, name: str, predicted: Predictions, target: Array, scored: Array) -> float:
         """A metric sees only the scored targets, unless it asks for a `mask` of them."""
-        function = self.metrics[name].score
-        predicted = predicted.astype(np.float64)
-        target = target.astype(np.float64) if target.dtype.kind == "f" else target
-        mask = accepted(function, mask=scored)
+        metric, mask = self.metrics[name], {"mask": scored} if name in self._masked else {}
         if not mask and not scored.all():
             predicted, target = predicted[scored], target[scored]
+        if isinstance(predicted, Summary) and metric.needs == "all":
+            predicted = predicted.whole()
+        predicted = predicted if isinstance(predicted, Summary) else predicted.astype(np.float64)
+        target = target.astype(np.float64) if target.dtype.kind == "f" else target
         with user_code(f"the metric {name}"), np.errstate(all="ignore"):
-            return float(function(predicted, target, **mask))
+            return float(metric.score(predicted, target, **mask))
 
     def _configured(self, name: str, given: MetricSettings, standard: dict[str, Metric]) -> Metric:
         known = standard | self.metrics
-        if name in ("variant", "replicate", "replicates", "diverged") or name.endswith(("_low", "_high")):
-            raise UserError("the results use this name for something else, so choose another")
         if given.function:
             if given.higher_is_better is None:
                 raise UserError("say which way is better, with `higher_is_better: true` or `false`")
@@ -129,4 +159,9 @@ class Scorer:
         options = given.model_extra or {}
         option_names(metric.score, options, positional=2)
         declared = given.model_dump(include={"higher_is_better", "scale", "floor"}, exclude_none=True)
-        return replace(metric, score=partial(metric.score, **options), **declared)
+        return replace(metric, score=partial(metric.score, **resolved(options)), **declared)
+
+
+def _check_name(name: str) -> None:
+    if name in ("variant", "replicate", "replicates", "diverged") or name.endswith(("_low", "_high")):
+        raise UserError("the results use this name for something else, so choose another")

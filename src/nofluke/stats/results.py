@@ -37,6 +37,20 @@ class TrialResult(BaseModel):
     score: Estimate
     chosen: int = 0  # by how many replicates
     diverged: int = 0
+    estimates: dict[str, Estimate] = {}  # in a sweep, of every metric
+    scores: list[float | None] = []  # in a sweep, each replicate's on the main metric
+
+
+class SettingEffect(Effect):
+    """Of changing one setting from its first value, or for two what changing both adds to their separate effects."""
+
+    changes: dict[str, list[Any]]  # each setting's first value, and the other
+
+
+class Ablation(BaseModel):
+    ranking: list[int]  # the sweep's trials, from the best down
+    contenders: list[int]  # the best, and those that cannot be told from it
+    effects: list[SettingEffect]
 
 
 class Tuning(BaseModel):
@@ -61,6 +75,8 @@ class VariantResult(BaseModel):
     method: str = ""
     tuning: Tuning | None = None
     chosen_trials: list[int] = []  # each replicate's chosen trial, unless all chose the first
+    sweep: str = ""  # that it is a trial of, in a study that has only sweeps
+    unreached: dict[str, int] = {}  # for each goal, the replicates that never got there
 
     def trials(self) -> list[TrialResult]:
         return self.tuning.trials if self.tuning else []
@@ -70,10 +86,11 @@ class VariantResult(BaseModel):
 
 
 class Curve(BaseModel):
-    """Training loss over the replicates: the median, and the 10th and 90th percentiles."""
+    """The training loss or a score, over the replicates: the median, and the 10th and 90th percentiles."""
 
-    epochs: list[int]
-    loss: list[float]
+    steps: list[int]
+    epochs: list[float]
+    median: list[float]
     low: list[float]
     high: list[float]
 
@@ -103,6 +120,10 @@ class StudyResult(BaseModel):
     ranking: list[str] = []  # the trained variants, from the best down
     contenders: list[str] = []  # the best, and those that cannot be told from it
     seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
+    notes: list[str] = []  # on the data
+    ablations: dict[str, Ablation] = {}  # of the sweeps over several settings
+    horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
+    tasks: dict[str, "StudyResult"] = {}  # of a suite, whose own replicates are these tasks
 
     @property
     def dependence(self) -> Dependence:
@@ -143,7 +164,8 @@ class StudyResult(BaseModel):
 class Results(BaseModel, arbitrary_types_allowed=True):
     study: StudyResult
     scores: ScoreTable
-    curves: dict[str, Curve]
+    curves: dict[str, dict[str, Curve]]  # variant, then "loss" or a column of the scores
+    tasks: dict[str, "Results"] = {}
 
 
 def rounded(value: Any) -> Any:

@@ -14,13 +14,20 @@ from nofluke.stats.results import ClaimResult, Comparison, Results, StudyResult
 def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     """Paired on the replicates that both have. Refuses when the rows or the metric differ."""
     study, was = now.study, base.study
+    if now.tasks and base.tasks:
+        shared_tasks = [task for task in now.tasks if task in base.tasks]
+        return [
+            each
+            for task in shared_tasks
+            for each in changes(now.tasks[task], base.tasks[task], f"{revision} on {task}")
+        ]
     metric, shared = study.metric, min(study.replicates, was.replicates)
     if not _same_rows(now, base, shared):
-        raise UserError(f"{study.name}: the data differs from that at {revision}, so the scores cannot be paired")
+        raise UserError(f"{study.name}: the data differs from that of {revision}, so the scores cannot be paired")
     if metric != was.metric:
-        raise UserError(f"{study.name}: the main metric is {metric}, but at {revision} it was {was.metric}")
+        raise UserError(f"{study.name}: the main metric is {metric}, but for {revision} it was {was.metric}")
     if _definition(study) != _definition(was) or any(_differs(now, base, name, shared) for name in BASELINES):
-        raise UserError(f"{study.name}: {metric} is computed otherwise than at {revision}")
+        raise UserError(f"{study.name}: {metric} is computed otherwise than for {revision}")
 
     changed = [
         name
@@ -69,6 +76,8 @@ def losses(was: StudyResult, now: StudyResult | None) -> Iterator[Loss]:
             yield Loss(f"the {'required ' * variant.required}variant {name}", variant.required)
         elif variant.required and not variants[name].required:
             yield Loss(f"the `required` of variant {name}", True)
+    for name in was.tasks.keys() - (now.tasks.keys() if now else set()):
+        yield Loss(f"the task {name}", False)
     for name in was.sweeps.keys() - ({*now.sweeps, *variants} if now else set()):
         yield Loss(f"the sweep {name}", False)
     for each in was.claims:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nofluke.data.tables.cells import find_column
 from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.values import Locale, typed
+from nofluke.data.tables.values import NUMBERS, Locale, typed
 from nofluke.errors import UserError
 
 SEED_NAMES = ("seed", "replicate", "run", "fold", "split")
@@ -91,12 +91,12 @@ def _long(cells: pd.DataFrame, metric: str, variant: str) -> pd.DataFrame:
     _refuse(variants.eq(""), "names no variant")
     _refuse(caseless(variants).duplicated() & ~variants.duplicated(), "spells a variant in another letter case")
     return _complete(
-        pd.DataFrame({"variant": variants, "score": typed(cells[[metric]], Locale(), {metric: "f"})[metric]})
+        pd.DataFrame({"variant": variants, "score": typed(cells[[metric]], Locale(), {metric: NUMBERS})[metric]})
     )
 
 
 def _wide(cells: pd.DataFrame, labelled: bool) -> pd.DataFrame:
-    scores = typed(cells, Locale(), dict.fromkeys(cells, "f"))
+    scores = typed(cells, Locale(), dict.fromkeys(cells, NUMBERS))
     above, last = scores.iloc[:-1], scores.iloc[-1]
     for summary, least_rows in ((above.sum(), 2), (above.mean(), 4)):
         if not labelled and len(above) >= least_rows and above.std().all() and np.allclose(last, summary, 1e-4, 0):

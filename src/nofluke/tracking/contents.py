@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nofluke.report import numbers, words
@@ -21,7 +21,7 @@ class Contents(NamedTuple):
     metrics: dict[str, float | None]
     tags: dict[str, str]  # which may change while the scores stay
     scores: dict[str, list[float]]  # of each replicate, or for a sweep its mean alone
-    curve: Curve | None = None
+    curves: Mapping[str, Curve] = {}
 
     @property
     def table(self) -> dict[str, list[Any]]:
@@ -33,7 +33,11 @@ class Contents(NamedTuple):
         return hashlib.sha256(json.dumps([self.params, self.scores], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def contents_of(results: Results, seconds: dict[str, float | None]) -> Iterator[Contents]:
+def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Iterator[Contents]:
+    """`seconds` gives the time that a training took, by its fingerprint. A suite also has runs for each task."""
+    for task, on_task in results.tasks.items():
+        for each in contents_of(on_task, seconds):
+            yield each._replace(name=f"{each.name} on {task}", tags=each.tags | {"task": task})
     study, effects = results.study, effects_on_reference(results.study)
     spelt = numbers.estimates([each.estimates[study.metric] for each in study.variants.values()])
     for (name, own), score in zip(study.variants.items(), spelt, strict=True):
@@ -41,15 +45,19 @@ def contents_of(results: Results, seconds: dict[str, float | None]) -> Iterator[
         yield Contents(
             name,
             _params(study, {"model": own.model, **own.settings, **chosen}),
-            study.flat_metrics(name) | {"parameters": own.parameters, "train_seconds": seconds[name]},
+            study.flat_metrics(name)
+            | {"parameters": own.parameters, "train_seconds": None if own.sweep else seconds(own.fingerprint)},
             {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
             rounded({column: each.tolist() for column, each in results.scores[name].items()}),
-            results.curves.get(name),
+            results.curves.get(name, {}),
         )
     for name, trials in study.sweeps.items():
+        if name in {each.sweep for each in study.variants.values()}:  # its trials are the variants above
+            continue
         for trial, score in zip(trials, numbers.estimates([each.score for each in trials]), strict=True):
             metrics = {study.metric: trial.score.mean, f"{study.metric}_low": trial.score.low}
             metrics |= {f"{study.metric}_high": trial.score.high, "diverged": trial.diverged}
+            metrics |= {column: each.mean for column, each in trial.estimates.items()}
             yield Contents(
                 f"{name} [{setting(trial.setting)}]",
                 _params(study, study.sweep_settings.get(name, {}) | trial.setting),

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _KEY, _PROJECT, _VARIANT, _PENDING = "nofluke.key", f"{HIDDEN}.project", f"{HIDD
 class Origin(NamedTuple):
     project: str | None  # its id
     tags: dict[str, str]  # which a run gets when it is made
-    seconds: dict[str, float | None]  # that each variant took to train
+    seconds: Callable[[str], float | None]  # that a training took, by its fingerprint
 
 
 def sync(client: MlflowClient, results: Results, origin: Origin, report: Report) -> str:
@@ -108,9 +108,9 @@ class _Mirror:
 def _metrics(contents: Contents) -> Iterator[Metric]:
     now = int(time.time() * 1000)
     yield from (Metric(name, value, now, 0) for name, value in contents.metrics.items() if value is not None)
-    if curve := contents.curve:
+    for name, curve in contents.curves.items():
         yield from (
-            Metric("loss_curve", loss, now, epoch) for epoch, loss in zip(curve.epochs, curve.loss, strict=True)
+            Metric(f"{name}_curve", each, now, step) for step, each in zip(curve.steps, curve.median, strict=True)
         )
 
 

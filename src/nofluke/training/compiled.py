@@ -1,6 +1,6 @@
 """The same loop, with each epoch of a whole group of replicates run by a compiled program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,9 +14,10 @@ from nofluke.compiler.program import program_of
 from nofluke.compiler.record.recording import Recording
 from nofluke.compiler.record.snapshot import Snapshot
 from nofluke.data.rows import Array
-from nofluke.data.seeds import Seeds
+from nofluke.data.seeds import Seeds, preserving_generators, seed_libraries
 from nofluke.training.batches import Batch, Epoch, real_dtype
 from nofluke.training.loop import Trainer
+from nofluke.training.outputs import Outputs
 from nofluke.training.rehearsal import Rehearsal, make_machine
 from nofluke.training.trainable import Trainable
 
@@ -28,6 +29,7 @@ class Member:
     """A replicate, and the rehearsal whose recordings apply to it."""
 
     trainable: Trainable
+    spare: Callable[[], Trainable]
     seeds: Seeds
     train: Batch
     validation: Batch | None
@@ -41,8 +43,9 @@ class Member:
 class CompiledTrainer(Trainer):
     """Its members have rows of the same shapes, and recorded the same traces."""
 
-    def __init__(self, members: list[Member], epoch: Epoch) -> None:
-        self.members, self.epoch = members, epoch
+    def __init__(self, members: list[Member], epoch: Epoch, rates: Callable[[Array], Array]) -> None:
+        """`rates` gives the [steps, groups] learning rates of some steps."""
+        self.members, self.epoch, self._rates_of = members, epoch, rates
         self.seeds, self.rows = [each.seeds for each in members], members[0].train.rows
         self._machine = self._new_machine()
         self._runners = {size: self._machine.bind(each) for size, each in members[0].rehearsal.programs.items()}
@@ -52,40 +55,49 @@ class CompiledTrainer(Trainer):
         self._steps = np.tile(np.arange(epoch.steps)[:, None], (len(members), 1, 1))
         self._first_losses = [each.first_loss for each in members] if members[0].rehearsal.warm_up else None
         self._faulted = np.zeros(len(members), dtype=bool)
-        self._validator = _Evaluator(members, self._machine, probabilities=False)
-        self._predictor: _Evaluator | None = None
-        if members[0].validation:
-            self.validation_losses()  # which may refuse, and should do so before any training
+        self._predictor = _Evaluator(members, self._machine, probabilities=True)
+        self._validator = self._compiled_validator(members[0].validation) if members[0].validation else None
+        self._finished: set[int] = set()
 
-    def run_epoch(self, orders: Array, rates: Array) -> Array:
+    def run_steps(self, orders: Array, steps: Array) -> Array:
+        rates = self._rates_of(steps)
         if not np.array_equal(rates, self._rates):
             self._rates = rates
             table = torch.from_numpy(rates).to(real_dtype(self.members[0].trainable.training)).numpy()
             for runner in self._runners.values():
                 runner.feed(0, [table] * len(self.members))
         size, full = self.epoch.batch_size, orders.shape[1] // self.epoch.batch_size
-        taken, totals = 0, np.zeros(len(orders))
+        taken, losses = 0, np.empty((len(orders), len(steps)))
         if self._first_losses:
-            taken, totals, self._first_losses = 1, np.array(self._first_losses), None
+            taken, losses[:, 0], self._first_losses = 1, self._first_losses, None
         for first, end in ((taken, full), (full, len(rates))):
             if first < end:
                 rows = orders[:, first * size : end * size].reshape(len(orders), end - first, -1)
                 runner = self._runners[rows.shape[2]]
-                (losses,), faulted = runner.run([self._steps[:, first:end], *[rows] * (len(runner.program.rows) - 1)])
-                totals += losses.astype(np.float64, order="C").sum(axis=1)
+                tables = [self._steps[:, first:end], *[rows] * (len(runner.program.rows) - 1)]
+                (losses[:, first:end],), faulted = runner.run(tables)
                 self._faulted |= faulted
-        return np.where(self._faulted, np.nan, totals / len(rates))
+        losses[self._faulted] = np.nan
+        return losses
 
     def validation_losses(self) -> Array:
         rows = [each.validation for each in self.members if each.validation]
+        if not self._validator:
+            return np.array([self._plain_validation_loss(replicate, own) for replicate, own in enumerate(rows)])
         outputs, faulted = self._validator.evaluate(rows)
         self._faulted |= faulted
         with torch.no_grad():
             losses = [
-                member.trainable.loss(own, batch.targets, batch.scored)
+                member.trainable.loss(Outputs(own), batch, None)
                 for member, own, batch in zip(self.members, outputs, rows, strict=True)
             ]
         return torch.stack(losses).numpy()
+
+    def copy(self, replicate: int) -> Trainable:
+        member = self.members[replicate]
+        _load(member, self._machine.state(replicate))
+        member.spare().load(member.trainable.weights())
+        return member.spare()
 
     def checkpoint(self) -> Machine:
         return self._machine.copy()
@@ -93,16 +105,43 @@ class CompiledTrainer(Trainer):
     def finish(self, replicate: int, checkpoint: Machine | None) -> None:
         member = self.members[replicate]
         member.state, member.faulted = (checkpoint or self._machine).state(replicate), self._faulted[replicate]
-        for number in member.rehearsal.changed - {0}:
-            member.snapshot.storages[number - 1].copy_(member.state[number])
+        _load(member, member.state)
+        self._finished.add(replicate)
+        if len(self._finished) == len(self.members):  # the machine has moved on from those that stopped early
+            self._predictor = _Evaluator(self.members, self._new_machine(), probabilities=True)
 
     def predict(self, rows: Sequence[Batch]) -> list[Tensor | None]:
-        """After training. None stands for a replicate that the plain model has to predict for."""
-        self._predictor = self._predictor or _Evaluator(self.members, self._new_machine(), probabilities=True)
+        """None stands for a replicate that the plain model has to predict for."""
         with suppress(CannotCompile):
             outputs, faulted = self._predictor.evaluate(rows)
             return [None if failed else own for own, failed in zip(outputs, faulted, strict=True)]
         return [None] * len(rows)
+
+    def _compiled_validator(self, rows: Batch) -> "_Evaluator | None":
+        """None if PyTorch has to give the validation loss. That is right only if it leaves the model as it was."""
+        spare = self.copy(0)
+        before = spare.weights()
+        spare.model.eval()
+        with torch.no_grad():
+            outputs = spare.outputs(rows.take(slice(2)))
+        if spare.loss.needs_only_predictions(outputs) and rows.rows <= spare.rows_at_once(rows):
+            validator = _Evaluator(self.members, self._machine, probabilities=False)
+            with suppress(CannotCompile):
+                validator.evaluate([each.validation for each in self.members if each.validation])
+                return validator
+        after = spare.weights()
+        own_modes = any(type(each).train is not torch.nn.Module.train for each in spare.model.modules())
+        if own_modes or before.keys() != after.keys() or not all(np.array_equal(before[n], after[n]) for n in after):
+            raise CannotCompile("it changes when it is validated")
+        return None
+
+    def _plain_validation_loss(self, replicate: int, rows: Batch) -> float:
+        if replicate in self._finished or self._faulted[replicate]:
+            return np.nan
+        with preserving_generators():
+            spare = self.copy(replicate)
+            seed_libraries(self.seeds[replicate].integer("prediction"))
+            return spare.validation_loss(rows)
 
     def _new_machine(self) -> Machine:
         first, states = self.members[0], [each.state for each in self.members]
@@ -154,6 +193,11 @@ class _Evaluator:
         if any(each.trace != first.trace for each in others):
             raise CannotCompile("its replicates predict in different ways")
         return first
+
+
+def _load(member: Member, state: list[Tensor]) -> None:
+    for number in member.rehearsal.changed - {0}:
+        member.snapshot.storages[number - 1].copy_(state[number])
 
 
 def _diverged(member: Member) -> bool:

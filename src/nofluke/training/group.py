@@ -3,26 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.record.draws import advance
 from nofluke.compiler.record.snapshot import Snapshot
+from nofluke.config.imports import is_import_path
 from nofluke.data.rows import Array, Rows
-from nofluke.data.seeds import seed_libraries
+from nofluke.data.seeds import preserving_generators, seed_libraries
 from nofluke.errors import TrainApart
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.compiled import CompiledTrainer, Member
-from nofluke.training.learner import COMPILED, History, Job, plain_loop
+from nofluke.training.learner import COMPILED, History, Job, Losses, plain_loop
 from nofluke.training.loop import Trainer, train
-from nofluke.training.losses import selects_targets
-from nofluke.training.optimizers import learning_rates
+from nofluke.training.losses import loss_for
 from nofluke.training.plain import PlainTrainer
-from nofluke.training.rehearsal import Rehearsal, on_any_doubt
-from nofluke.training.trainable import Trainable
+from nofluke.training.rehearsal import Rehearsal, on_any_doubt, require_same_updates
+from nofluke.training.schedules import factors, has_scheduler, is_constant, scheduled_rates
+from nofluke.training.trainable import Rates, TorchTrainable, Trainable
 
 Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
 
@@ -38,11 +40,12 @@ class Group:
         """Groups with the same `cache_key` build the same kind of model, and train it in the same way."""
         self._job, self._build = job, build
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
-        self._histories: dict[int, tuple[Array, int]] = {}
+        self._histories: dict[int, Losses] = {}
         self._reasons: dict[int, str] = {}  # for the plain loop
         self._trainers: list[tuple[list[int], CompiledTrainer]] = []
         self._rehearsals: dict[object, list[Rehearsal]] = {}  # by the shapes of the rows
         self._earlier = _first_rehearsals(cache_key)
+        self._schedules: dict[object, Callable[[Array], Array]] = {}
 
     def fit(self) -> History:
         places, cohorts = range(len(self._job.seeds)), defaultdict[object, dict[int, Member]](dict)
@@ -52,14 +55,14 @@ class Group:
             except CannotCompile as reason:
                 self._refuse([place], str(reason))
                 continue
-            cohorts[member.train.rows, member.rehearsal.warm_up, *member.rehearsal.programs.values()][place] = member
+            rehearsal, rates = member.rehearsal, member.trainable.base_rates
+            cohorts[member.train.rows, rates, rehearsal.warm_up, *rehearsal.programs.values()][place] = member
         for members in cohorts.values():
             self._fit_compiled(members)
         for place in sorted(self._reasons):
             self._fit_plain(place)
-        losses, steps = zip(*(self._histories[place] for place in places), strict=True)
         methods = {plain_loop(self._reasons[place]) if place in self._reasons else COMPILED for place in places}
-        return History(list(losses), list(steps), frozenset(methods))
+        return History([self._histories[place] for place in places], frozenset(methods))
 
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
         job, found = self._job, dict[int, Tensor]()
@@ -70,9 +73,24 @@ class Group:
                     found[place] = own
         for place, trainable in self.trainables.items():
             if place not in found:
-                seed_libraries(job.seeds[place].integer("prediction"))
-                found[place] = trainable.evaluate(self._batch(rows[place], trainable.device), probabilities=True)
+                found[place] = self._predict_plainly(trainable, place, rows[place])
         return [found[place].numpy() for place in range(len(rows))]
+
+    def _predict_plainly(self, trainable: Trainable, place: int, rows: Rows) -> Tensor:
+        seed_libraries(self._job.seeds[place].integer("prediction"))
+        return trainable.predict(self._batch(rows, trainable.device))
+
+    def _observe(self, trainer: Trainer, places: list[int], step: int, running: Array) -> None:
+        def predict(rows: Sequence[Rows]) -> list[Array]:
+            own, found = dict(zip(running.tolist(), rows, strict=True)), list[Tensor | None]([None] * len(places))
+            if isinstance(trainer, CompiledTrainer):  # which also computes those that have stopped
+                found = trainer.predict([self._batch(own.get(replicate, rows[0])) for replicate in range(len(places))])
+            for replicate in (each for each in own if found[each] is None):
+                found[replicate] = self._predict_plainly(trainer.copy(replicate), places[replicate], own[replicate])
+            return [np.asarray(found[replicate]) for replicate in own]
+
+        with preserving_generators():
+            self._job.observe(step, [places[each] for each in running], predict)
 
     def _member(self, place: int) -> Member:
         job, training = self._job, self._job.training
@@ -81,7 +99,7 @@ class Group:
         if training.precision == "bfloat16":
             raise CannotCompile("the compiler does not cover bfloat16")
         rows, seeds = self._batch(job.train[place]), job.seeds[place]
-        if rows.scored is not None and selects_targets(training.loss):
+        if rows.scored is not None and loss_for(training, bool(job.metadata.classes)).selects_targets:
             raise CannotCompile("its loss has no `mask` argument, and so gets another number of targets at each step")
         shapes = (rows.rows, rows.form())
         known = self._rehearsals.setdefault(shapes, [self._earlier[shapes]] if shapes in self._earlier else [])
@@ -102,8 +120,10 @@ class Group:
                 snapshot = Snapshot(trainable)
         rehearsal.require_fit(snapshot)
         key = torch.from_numpy(seeds.rng("dropout").integers(-(2**31), 2**31, size=2)).int()
-        validation = self._batch(job.validation[place]) if training.patience else None
-        return Member(trainable, seeds, rows, validation, snapshot, rehearsal, first_loss, [key, *snapshot.storages])
+        if first_loss is not None:  # so that each step draws the same, whichever variant takes it
+            advance(key)
+        validation, state = self._batch(job.validation[place]) if training.patience else None, [key, *snapshot.storages]
+        return Member(trainable, self._spare(place), seeds, rows, validation, snapshot, rehearsal, first_loss, state)
 
     def _rehearse(self, place: int, rows: Batch, known: list[Rehearsal]) -> Rehearsal:
         @on_any_doubt()
@@ -120,20 +140,46 @@ class Group:
         return known[-1]
 
     def _start(self, place: int, rows: Batch, warm_up: bool) -> tuple[Trainable, float | None]:
-        training, seeds, epoch = self._job.training, self._job.seeds[place], self._epoch(rows.rows)
+        seeds, epoch = self._job.seeds[place], self._epoch(rows.rows)
         trainable = self._build(place, "cpu")
         trainable.start_training(recordable=True)
+        rates = self._schedule(place, trainable, epoch)
         if not warm_up:
             return trainable, None
         seed_libraries(seeds.integer("dropout"))
         first = torch.from_numpy(seeds.rng("batches").permutation(rows.rows)[: epoch.batch_size])
-        rates = learning_rates(training, np.arange(1), epoch.budget(training))
-        return trainable, trainable.step(rows.take(first), rates.item()).item()
+        return trainable, trainable.step(trainable.augmented(rows.take(first)), rates(np.arange(1))[0].tolist()).item()
+
+    def _schedule(self, place: int, trainable: Trainable, epoch: Epoch) -> Callable[[Array], Array]:
+        """From steps to their [steps, groups] learning rates."""
+        training, base = self._job.training, trainable.base_rates
+        if (epoch, base) in self._schedules:
+            return self._schedules[epoch, base]
+
+        def fresh(recordable: bool) -> TorchTrainable:
+            spare = self._build(place, "cpu")
+            assert isinstance(spare, TorchTrainable)
+            spare.start_training(recordable)
+            return spare
+
+        rates: Callable[[Array], Array] = lambda steps: np.outer(factors(training, steps, epoch), base)  # noqa: E731
+        with on_any_doubt(), preserving_generators():
+            if has_scheduler(training):
+                rates = scheduled_rates(fresh(recordable=False).optimizer, training, epoch).__getitem__
+            if is_import_path(training.optimizer) and isinstance(trainable, TorchTrainable):
+                first: list[Rates] = rates(np.arange(min(3, epoch.budget(training)))).tolist()
+                require_same_updates(fresh(False), fresh(True), [None] * 3 if is_constant(training) else first)
+        return self._schedules.setdefault((epoch, base), rates)
+
+    def _spare(self, place: int, device: str = "cpu") -> Callable[[], Trainable]:
+        """It is built only if it is needed."""
+        return cache(partial(self._build, place, device))
 
     def _fit_compiled(self, members: dict[int, Member]) -> None:
-        places = list(members)
+        places, first = list(members), next(iter(members.values()))
+        epoch = self._epoch(first.train.rows)
         try:
-            trainer = CompiledTrainer(list(members.values()), self._epoch(members[places[0]].train.rows))
+            trainer = CompiledTrainer(list(members.values()), epoch, self._schedule(places[0], first.trainable, epoch))
         except CannotCompile as reason:
             self._refuse(places, str(reason))
             return
@@ -147,16 +193,18 @@ class Group:
         job, device = self._job, self._job.training.device
         rows = self._batch(job.train[place], device)
         validation = self._batch(job.validation[place], device) if job.training.patience else None
-        epoch = self._epoch(rows.rows)
+        epoch, spare = self._epoch(rows.rows), self._spare(place, device)
         self.trainables[place] = self._build(place, device)
-        self._train(PlainTrainer(self.trainables[place], job.seeds[place], epoch, rows, validation), [place])
+        self._train(PlainTrainer(self.trainables[place], spare, job.seeds[place], epoch, rows, validation), [place])
 
     def _train(self, trainer: Trainer, places: list[int]) -> None:
         job, done = self._job, len(self._histories.keys() - set(places))
-        losses, steps = train(
-            trainer, job.training, lambda share: job.progress((done + share * len(places)) / len(job.seeds))
-        )
-        self._histories |= zip(places, zip(losses, steps, strict=True), strict=True)
+
+        def progress(share: float) -> None:
+            job.progress((done + share * len(places)) / len(job.seeds))
+
+        losses = train(trainer, job.training, progress, partial(self._observe, trainer, places))
+        self._histories |= zip(places, losses, strict=True)
 
     def _refuse(self, places: list[int], reason: str) -> None:
         self._spread_over_cores()

@@ -3,8 +3,8 @@
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
-from nofluke.training.network import LEAST_SQUARES, Network, Setup
-from nofluke.training.trainable import Trainable
+from nofluke.training.network import LEAST_SQUARES, Network
+from nofluke.training.trainable import Setup, Trainable
 
 
 class AnyNetwork(Network):
@@ -14,7 +14,7 @@ class AnyNetwork(Network):
         from nofluke.training.keras_trainable import KerasTrainable, keras_building
 
         with keras_building(job.training, setup.device, seed):  # again, now that Keras's own settings matter
-            return KerasTrainable(self.build(job), *setup)
+            return KerasTrainable(self.build(job), setup)
 
     def check(self, training: Training, classes: bool) -> None:
         super().check(training, classes)

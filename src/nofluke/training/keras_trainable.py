@@ -2,22 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
 import torch
 from torch import Tensor
 
-from nofluke.config.imports import accepted
+from nofluke.config.imports import accepted, is_import_path, load, parameters_of
+from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
 from nofluke.training.learner import Weights
-from nofluke.training.losses import Loss
-from nofluke.training.trainable import Trainable
+from nofluke.training.outputs import Outputs
+from nofluke.training.schedules import has_scheduler
+from nofluke.training.trainable import Rates, Setup, Trainable
 
 _POLICIES = {"float32": "float32", "float64": "float64", "bfloat16": "mixed_bfloat16"}
+_STEP_METHODS = ("train_step", "compute_loss")
 # Steps of the backward pass whose forward steps turn probabilities into probabilities.
 _KEEPS_PROBABILITIES = re.compile(
     "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
@@ -42,7 +45,8 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
 class KerasTrainable(Trainable):
     has_serial_names = True
 
-    def __init__(self, model: Any, example: Batch, loss: Loss, training: Training, classes: int, device: str) -> None:
+    def __init__(self, model: Any, setup: Setup) -> None:
+        example = setup.example
         self._batch: Batch | None = None  # while the model is being called
         if not model.built:
             model(example.inputs, **accepted(model.call, training=False))
@@ -51,40 +55,44 @@ class KerasTrainable(Trainable):
         self._variables |= {f"kept.{n}": each for n, each in enumerate(model.non_trainable_variables)}
         weights = set(map(id, model.weights))
         self.seed_states = [each.value for each in model.variables if id(each) not in weights]
-        super().__init__(model, loss, training, classes, device)
+        super().__init__(model, setup)
         self._takes_mask = bool(accepted(model.call, mask=None))
         # Layers finish setting themselves up in their first call, which must not count as training.
         untouched, outputs = self.weights(), self._call(example)
         self.load(untouched)
-        self._squashed = _final_activation(getattr(outputs, "grad_fn", None)) if classes else None
-        self._example = (example, keras.tree.map_structure(Tensor.detach, outputs))
+        self._squashed = _final_activation(getattr(outputs, "grad_fn", None)) if self.classes else None
+        own_step = any(getattr(type(model), name) is not getattr(keras.Model, name) for name in _STEP_METHODS)
+        # Keras would apply the loss to each of several outputs, so its step is shown the prediction alone.
+        self._hides_outputs, self._returned = not isinstance(outputs, Tensor) and not own_step, None
+        if self._hides_outputs:
+            outputs = self._only_prediction(outputs, example)
+            self._squashed = _final_activation(outputs.grad_fn) if self.classes else None
+        self._example, self._returned = (example, keras.tree.map_structure(Tensor.detach, outputs)), None
 
     def start_training(self, recordable: bool) -> None:
-        training = self.training
-        options = {"weight_decay": training.weight_decay or None, "global_clipnorm": training.clip}
+        if has_scheduler(self.training):
+            raise UserError("a Keras model cannot use a PyTorch scheduler: give `schedule` a function of the step")
         with keras.device(self.device):
-            if training.optimizer == "sgd":
-                optimizer = keras.optimizers.SGD(training.lr, training.momentum, **options)
-            elif training.optimizer == "adamw":
-                options["weight_decay"] = training.weight_decay
-                optimizer = keras.optimizers.AdamW(training.lr, **_adam_options(training), **options)
-            else:
-                optimizer = keras.optimizers.Adam(training.lr, **_adam_options(training), **options)
+            optimizer = _optimizer(self.model, self.training)
+            own = is_import_path(self.training.optimizer)
+            self.base_rates = (float(optimizer.learning_rate) if own else self.training.lr,)
             self.model.compile(optimizer, _Loss(self._batch_loss), jit_compile=False, auto_scale_loss=False)
             optimizer.build(self.model.trainable_variables)
         example, outputs = self._example
-        with self._calling(example), torch.no_grad(), suppress(UserError):  # a `train_step` may not need our loss
+        with self._calling(example), torch.no_grad():
+            self._batch = None
             keras.Model.compute_loss(self.model, example.inputs, example.targets, outputs)  # which builds the loss
 
-    def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
-        with self._calling(batch):
-            self.model.optimizer.learning_rate = rate
+    def step(self, batch: Batch, rates: Rates) -> Tensor:
+        with self._calling(batch, self._hides_outputs):
+            if rates is not None:
+                self.model.optimizer.learning_rate = rates[0]
             self.model.reset_metrics()  # or the loss would be a running mean
             logs = self.model.train_step((batch.inputs, batch.targets))
         return torch.as_tensor(logs.get("loss", next(iter(logs.values())))).detach()
 
-    def outputs(self, batch: Batch) -> Tensor:
-        return self.shaped(self._logits(self._call(batch)), batch.targets)
+    def outputs(self, batch: Batch) -> Outputs:
+        return self._shaped_logits(self._call(batch), batch.targets)
 
     def parameters(self) -> list[Tensor]:
         return [each.value for each in self.model.trainable_variables]
@@ -106,25 +114,40 @@ class KerasTrainable(Trainable):
             return self.model(batch.inputs, **accepted(self.model.call, training=False))
 
     @contextmanager
-    def _calling(self, batch: Batch) -> Iterator[None]:
+    def _calling(self, batch: Batch, hide_outputs: bool = False) -> Iterator[None]:
         """`train_step` has no place for the padding mask, so a hook adds it to the call."""
 
         def add_mask(model: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             return args, kwargs | {"mask": batch.mask}
 
-        self._batch, masks = batch, self._takes_mask and batch.mask is not None
-        hook = self.model.register_forward_pre_hook(add_mask, with_kwargs=True) if masks else None
-        try:
-            with keras.device(self.device):
+        self._batch = batch
+        with ExitStack() as hooks, keras.device(self.device):
+            if self._takes_mask and batch.mask is not None:
+                hooks.enter_context(self.model.register_forward_pre_hook(add_mask, with_kwargs=True))
+            if hide_outputs:
+                hooks.enter_context(
+                    self.model.register_forward_hook(lambda *call: self._only_prediction(call[2], batch))
+                )
+            try:
                 yield
-        finally:
-            self._batch = None
-            if hook:
-                hook.remove()
+            finally:
+                self._batch = self._returned = None
+
+    def _only_prediction(self, returned: Any, batch: Batch) -> Tensor:
+        self._returned = returned
+        return returned[self.shaped(returned, batch.targets).place]
 
     def _batch_loss(self, targets: Tensor, outputs: Tensor) -> Tensor:
-        assert self._batch
-        return self.loss(self.shaped(self._logits(outputs), targets), targets, self._batch.scored)
+        if self._batch is None:  # Keras is only building its loss
+            return torch.zeros(())
+        shaped = self._shaped_logits(outputs if self._returned is None else self._returned, targets)
+        return self.loss(shaped, self._batch._replace(targets=targets), self.model)
+
+    def _shaped_logits(self, returned: Any, targets: Tensor) -> Outputs:
+        if isinstance(returned, Tensor):
+            return self.shaped(self._logits(returned), targets)
+        outputs = self.shaped(returned, targets)
+        return outputs._replace(prediction=self.shaped(self._logits(returned[outputs.place]), targets).prediction)
 
     def _logits(self, outputs: Tensor) -> Tensor:
         """Probabilities are kept off 0 and 1, as in Keras's own losses."""
@@ -145,8 +168,23 @@ class _Loss(keras.Loss):
         return self._function(y_true, y_pred)
 
 
-def _adam_options(training: Training) -> dict[str, float]:
-    return {"beta_1": training.betas[0], "beta_2": training.betas[1], "epsilon": training.eps}
+def _optimizer(model: Any, training: Training) -> Any:
+    if is_import_path(training.optimizer):
+        source, optimizer = load(training.optimizer), None
+        first = next((each.name for each in parameters_of(source)), "")
+        if first not in ("params", "parameters"):  # as in PyTorch's optimisers
+            optimizer = source(*[model] * (first == "model"), **resolved(training.optimizer_options))
+        if not isinstance(optimizer, keras.optimizers.Optimizer):
+            raise UserError("a Keras model needs one of Keras's optimisers, such as keras.optimizers:RMSprop")
+        optimizer.global_clipnorm = training.clip or optimizer.global_clipnorm
+        return optimizer
+    options = {"weight_decay": training.weight_decay or None, "global_clipnorm": training.clip}
+    if training.optimizer == "sgd":
+        return keras.optimizers.SGD(training.lr, training.momentum, **options)
+    options |= {"beta_1": training.betas[0], "beta_2": training.betas[1], "epsilon": training.eps}
+    if training.optimizer == "adamw":
+        return keras.optimizers.AdamW(training.lr, **options | {"weight_decay": training.weight_decay})
+    return keras.optimizers.Adam(training.lr, **options)
 
 
 def _final_activation(node: Any) -> str | None:

@@ -3,14 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from nofluke.config.recipe import Training
+from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import Settings
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds
 
 Weights = dict[str, Array]
+Predict = Callable[[Sequence[Rows]], list[Array]]  # numbers or class probabilities, for each replicate
+# Is told the step, the places in the job of some replicates, and how they predict just now.
+Observer = Callable[[int, list[int], Predict], None]
 # A user's class or function is given those of these that it asks for by name.
 SHAPE_ARGUMENTS = ("inputs", "outputs", "input_shape", "vocabulary")
 COMPILED = "compiled"
@@ -30,6 +33,7 @@ class Job:
     train: list[Rows]
     validation: list[Rows] = field(default_factory=list)
     progress: Callable[[float], None] = lambda share: None
+    observe: Observer = lambda step, places, predict: None  # every `eval_every` steps
     may_split: bool = False  # whether `fit` may raise `TrainApart`
 
     @property
@@ -42,16 +46,28 @@ class Job:
         return self.train[0].targets.shape[1:] + ((self.metadata.classes,) if self.metadata.classes else ())
 
 
+class Losses(NamedTuple):
+    """A replicate's mean training loss over stretches of steps."""
+
+    loss: Array
+    step: Array  # that each stretch ends with, counted from 1
+    epoch: Array  # the same, in epochs
+
+
 @dataclass(frozen=True)
 class History:
-    losses: list[Array] = field(default_factory=list)  # each replicate's training loss by epoch
-    steps: list[int] = field(default_factory=list)  # and its number of updates
+    losses: list[Losses] = field(default_factory=list)  # of each replicate
     methods: frozenset[str] = frozenset([plain_loop("it is trained by its own library or code")])
+
+    @property
+    def steps(self) -> list[int]:
+        """Each replicate's number of updates."""
+        return [int(each.step[-1]) for each in self.losses]
 
 
 @dataclass(frozen=True)
 class Fitted:
-    predict: Callable[[Sequence[Rows]], list[Array]]  # numbers or class probabilities, for each replicate
+    predict: Predict
     model: Callable[[], Any]  # the first replicate, as an ordinary model of its library
     weights: list[Weights] = field(default_factory=list)
     parameters: int | None = None
@@ -96,6 +112,10 @@ class Learner(Settings):
     def uses(self, training: Training) -> set[str]:
         """The training settings that it uses. A change to any other leaves it current."""
         return set()
+
+    def settled(self, training: Training) -> Training:
+        """The recipe as it is stored, with every setting that it does not use at its default."""
+        return Training.model_validate(training.model_dump(include=self.uses(training) - PLANNED))
 
     def check(self, training: Training, classes: bool) -> None:
         """Refuse, before anything runs, a recipe or a kind of target that cannot work."""

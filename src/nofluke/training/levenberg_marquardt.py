@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
-from nofluke.training.learner import History, Job
+from nofluke.training.learner import History, Job, Losses
 from nofluke.training.row_functions import RowFunctions
 from nofluke.training.trainable import Trainable
 
@@ -45,7 +45,8 @@ def fit_least_squares(trainables: list[Trainable], job: Job) -> History:
     for trainable, own in zip(trainables, flat.cpu(), strict=True):
         nn.utils.vector_to_parameters(own, trainable.parameters())
     losses = torch.stack(curve, dim=1).float().cpu().numpy()
-    return History(list(losses), [len(curve)] * len(flat), frozenset([functions.method]))
+    steps = np.arange(1, len(curve) + 1)
+    return History([Losses(each, steps, steps) for each in losses], frozenset([functions.method]))
 
 
 def rollouts(job: Job, rows: list[Batch], horizon: int) -> list[Batch]:

@@ -1,7 +1,9 @@
-"""The loop over epochs: shuffling, the schedule, divergence and early stopping."""
+"""The loop over epochs: shuffling, curves, divergence and early stopping."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
 from nofluke.data.seeds import Seeds
 from nofluke.training.batches import Epoch
-from nofluke.training.optimizers import learning_rates
+from nofluke.training.learner import Losses
+from nofluke.training.trainable import Trainable
 
 _SHUFFLED_AT_ONCE = 2**13  # rows for each replicate
+_LOSS_POINTS = 100  # that the curve has at the least, however soon training stops
 
 
 class Trainer(ABC):
@@ -23,11 +27,18 @@ class Trainer(ABC):
     epoch: Epoch
 
     @abstractmethod
-    def run_epoch(self, orders: Array, rates: Array) -> Array:
-        """Go through [replicates, rows] row numbers, with a rate for each step. Returns the mean losses."""
+    def run_steps(self, orders: Array, steps: Array) -> Array:
+        """Take these steps of one epoch, on [replicates, rows] row numbers. Returns [replicates, steps] losses."""
 
     @abstractmethod
     def validation_losses(self) -> Array: ...
+
+    def end_epoch(self, losses: Array) -> None:  # noqa: B027
+        """Given each replicate's mean training loss, or with `patience` its validation loss."""
+
+    @abstractmethod
+    def copy(self, replicate: int) -> Trainable:
+        """A spare model with a replicate's current weights. Calling it cannot affect the training."""
 
     @abstractmethod
     def checkpoint(self) -> Any: ...
@@ -37,35 +48,56 @@ class Trainer(ABC):
         """Leave a replicate's model as it was at a checkpoint, or without one as it is now."""
 
 
-def train(trainer: Trainer, training: Training, progress: Callable[[float], None]) -> tuple[list[Array], list[int]]:
-    """Returns each replicate's loss by epoch, and its number of steps."""
+def train(
+    trainer: Trainer, training: Training, progress: Callable[[float], None], observe: Callable[[int, Array], None]
+) -> list[Losses]:
+    """`observe` is given the step and the replicates that are still running, every `eval_every` steps."""
     count, epoch = len(trainer.seeds), trainer.epoch
-    budget = epoch.budget(training)
-    running, epochs_run = np.ones(count, dtype=bool), np.zeros(count, dtype=int)
+    budget, every = epoch.budget(training), training.eval_every
+    running, last_steps = np.ones(count, dtype=bool), np.zeros(count, dtype=int)
     best_losses, best_epochs, checkpoints = np.full(count, np.inf), np.zeros(count, dtype=int), [None] * count
-    losses = []
-    for done, orders in zip(range(0, budget, epoch.steps), _shuffles(trainer.seeds, trainer.rows), strict=False):
-        rates = learning_rates(training, np.arange(done, min(done + epoch.steps, budget)), budget)
-        losses.append(trainer.run_epoch(orders[:, : min(epoch.rows, len(rates) * epoch.batch_size)], rates))
-        progress((done + len(rates)) / budget)
+    means, ends = [], []
+    for number, orders in enumerate(_shuffles(trainer.seeds, trainer.rows), 1):
+        done = (number - 1) * epoch.steps
+        end, orders, losses = min(done + epoch.steps, budget), orders[:, : epoch.rows], []
+        pauses = range(done - done % every + every, end, every) if every else ()
+        for first, last in pairwise([done, *pauses, end]):
+            rows = orders[:, (first - done) * epoch.batch_size : (last - done) * epoch.batch_size]
+            losses.append(trainer.run_steps(rows, np.arange(first, last)))
+            progress(last / budget)
+            if every and (last % every == 0 or last == budget):
+                observe(last, np.flatnonzero(running))
 
-        stopping = ~np.isfinite(losses[-1]) | (done + len(rates) == budget)
+        starts, lengths = _stretches(end - done, -(-_LOSS_POINTS // number))
+        sums = np.add.reduceat(np.concatenate(losses, axis=1, dtype=np.float64), starts, axis=1)
+        means.append(sums / lengths)
+        ends.append(done + starts + lengths)
+        watched = sums.sum(axis=1) / (end - done)
+        stopping = ~np.isfinite(watched) | (end == budget)
         if training.patience:
-            validation = trainer.validation_losses()
-            better = running & (validation < best_losses)
+            watched = trainer.validation_losses()
+            better = running & (watched < best_losses)
             checkpoint = trainer.checkpoint() if better.any() else None
             checkpoints = [checkpoint if now else earlier for now, earlier in zip(better, checkpoints, strict=True)]
-            best_losses[better], best_epochs[better] = validation[better], len(losses)
-            stopping |= len(losses) - best_epochs >= training.patience
+            best_losses[better], best_epochs[better] = watched[better], number
+            stopping |= number - best_epochs >= training.patience
+        trainer.end_epoch(watched)
         for replicate in np.flatnonzero(running & stopping).tolist():
             trainer.finish(replicate, checkpoints[replicate])
-            running[replicate], epochs_run[replicate] = False, len(losses)
+            running[replicate], last_steps[replicate] = False, end
         if not running.any():
             break
 
-    curves = np.array(losses, dtype=np.float32).T
-    steps = np.minimum(epochs_run * epoch.steps, budget)
-    return [curve[:epochs] for curve, epochs in zip(curves, epochs_run, strict=True)], steps.tolist()
+    curves, steps = np.concatenate(means, axis=1).astype(np.float32), np.concatenate(ends)
+    taken = [steps <= last for last in last_steps]
+    return [Losses(curve[own], steps[own], steps[own] / epoch.steps) for curve, own in zip(curves, taken, strict=True)]
+
+
+@cache
+def _stretches(steps: int, most: int) -> tuple[Array, Array]:
+    """The starts and lengths of about equal stretches of an epoch's steps."""
+    edges = np.unique(np.linspace(0, steps, most + 1).round().astype(int))
+    return edges[:-1], np.diff(edges)
 
 
 def _shuffles(seeds: list[Seeds], rows: int) -> Iterator[Array]:

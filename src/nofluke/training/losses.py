@@ -1,16 +1,18 @@
-"""The losses. Each takes a batch's outputs and targets, and a mask of the targets that count unless all do."""
+"""The losses. A built-in one takes predictions, targets, and a mask of the targets that count unless all do."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from nofluke.config.imports import accepted, is_import_path, load
+from nofluke.config.imports import accepted, is_import_path, load, option_names
+from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.errors import unknown
-
-Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+from nofluke.training.batches import Batch
+from nofluke.training.outputs import Outputs
 
 
 def mse(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
@@ -29,7 +31,8 @@ def relative(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
 
 
 def cross_entropy(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
-    logits, classes = outputs.flatten(0, -2), targets.flatten()
+    """Targets that an augmentation has mixed are probabilities."""
+    logits, classes = outputs.flatten(0, -2), targets.flatten(0, -2 if targets.is_floating_point() else -1)
     if scored is None:
         return functional.cross_entropy(logits, classes)
     return _mean(functional.cross_entropy(logits, classes.clamp(min=0), reduction="none"), scored.flatten())
@@ -39,33 +42,55 @@ def _mean(values: Tensor, scored: Tensor) -> Tensor:
     return values.where(scored, 0).sum() / scored.sum().clamp(min=1)
 
 
-LOSSES: dict[str, Loss] = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_entropy}
+LOSSES = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_entropy}
+
+
+class Loss:
+    """Of a batch, given the model's outputs for it."""
+
+    selects_targets = False  # whether it picks out the scored targets, whose number varies
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.function = function
+
+    def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
+        return self.function(outputs.prediction, batch.targets, batch.scored)
+
+    def needs_only_predictions(self, outputs: Outputs) -> bool:
+        return True
+
+
+class UserLoss(Loss):
+    """`function(output, target)` gets the scored targets, or with a `mask` argument whole rows."""
+
+    def __init__(self, source: Any, options: dict[str, Any]) -> None:
+        if isinstance(source, type):
+            option_names(source, options)
+            source, options = source(**options), {}
+        super().__init__(source)
+        called = source.forward if isinstance(source, nn.Module) else source
+        option_names(called, options, positional=2)
+        self._options, self._asked = options, list(accepted(called, 2, mask=None, model=None, inputs=None))
+        self.selects_targets = "mask" not in self._asked
+
+    def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
+        prediction, targets, scored = outputs.prediction, batch.targets, batch.scored
+        if self.selects_targets and scored is not None and not scored.all():
+            prediction, targets = prediction[scored], targets[scored]
+        mask = torch.ones_like(targets, dtype=torch.bool) if scored is None else scored
+        offered = {"mask": mask, "model": model, "inputs": batch.inputs}
+        asked = {name: offered[name] for name in self._asked}
+        return self.function(outputs.whole(prediction), targets, **asked | self._options).mean()
+
+    def needs_only_predictions(self, outputs: Outputs) -> bool:
+        return outputs.place is None and "model" not in self._asked
 
 
 def loss_for(training: Training, classes: bool) -> Loss:
     name = training.loss_name(classes)
     if is_import_path(name):
-        return _users_loss(load(name))
+        return UserLoss(load(name), resolved(training.loss_options))
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])
-    return LOSSES[name]
-
-
-def selects_targets(name: str | None) -> bool:
-    return name is not None and is_import_path(name) and not accepted(load(name), mask=None)
-
-
-def _users_loss(function: Callable[..., Tensor]) -> Loss:
-    """`function(predicted, target)` gets the scored targets, or with a `mask` argument whole rows."""
-    takes_mask = bool(accepted(function, mask=None))
-
-    def loss(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
-        if takes_mask:
-            mask = torch.ones_like(targets, dtype=torch.bool) if scored is None else scored
-            return function(outputs, targets, mask=mask).mean()
-        if scored is not None and not scored.all():
-            outputs, targets = outputs[scored], targets[scored]
-        return function(outputs, targets).mean()
-
-    return loss
+    return Loss(LOSSES[name])

@@ -2,36 +2,29 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from nofluke.config.imports import is_import_path
-from nofluke.config.recipe import PLANNED, Training
-from nofluke.data.seeds import seed_libraries
+from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
+from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
+from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch
 from nofluke.training.group import Group
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
 from nofluke.training.levenberg_marquardt import fit_least_squares
-from nofluke.training.losses import Loss, loss_for
-from nofluke.training.trainable import TorchTrainable, Trainable
+from nofluke.training.losses import loss_for
+from nofluke.training.schedules import check_schedule
+from nofluke.training.trainable import Setup, TorchTrainable, Trainable
+from nofluke.training.user_optimizers import settings_taken, with_settings_as_options
 
 LEAST_SQUARES = "levenberg_marquardt"
 _ONLY_LEAST_SQUARES = {"horizons", "input_noise"}
 _EITHER = {"optimizer", "epochs", "steps", "weight_decay", "precision", "device", "compile"}
 MOST_PARAMETERS = 250_000_000
-
-
-class Setup(NamedTuple):
-    """What a `Trainable` is made with, besides its model."""
-
-    example: Batch
-    loss: Loss
-    training: Training
-    classes: int
-    device: str
 
 
 class Network(Learner):
@@ -54,7 +47,7 @@ class Network(Learner):
         """
 
     def wrap(self, model: Any, job: Job, setup: Setup, seed: int) -> Trainable:
-        return TorchTrainable(model, *setup)
+        return TorchTrainable(model, setup)
 
     @torch.inference_mode(False)  # which turns gradients on, whatever mode the caller of `nofluke.load` is in
     def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
@@ -63,9 +56,12 @@ class Network(Learner):
         example = Batch.of(
             job.train[place].take(np.arange(2) % len(job.train[place])), job.metadata, job.training, device
         )
-        loss = loss_for(job.training, bool(job.metadata.classes))
+        training, classes = job.training, job.metadata.classes
         seed_libraries(seed)
-        return self.wrap(self.build(job), job, Setup(example, loss, job.training, job.metadata.classes, device), seed)
+        model = self.build(job)
+        augmentation = Augmentation(training.augment, training, job.seeds[place]) if training.augment else None
+        setup = Setup(example, loss_for(training, bool(classes)), augmentation, training, classes, device)
+        return self.wrap(model, job, setup, seed)
 
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
@@ -87,10 +83,29 @@ class Network(Learner):
         if training.optimizer == LEAST_SQUARES:
             return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
+        if is_import_path(training.optimizer):
+            unused = OPTIMIZER_SETTINGS - settings_taken(training).keys()
+        if not is_import_path(training.schedule):
+            unused |= {"schedule_unit"}
         return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused - PLANNED
+
+    def settled(self, training: Training) -> Training:
+        kept = super().settled(training).model_dump()
+        if not training.augment:  # as where a sweep turns it off
+            kept["augment_options"] = {}
+        if is_import_path(kept["optimizer"]):
+            kept = {key: value for key, value in kept.items() if key not in OPTIMIZER_SETTINGS}
+            kept["optimizer_options"] = with_settings_as_options(training)
+        return Training.model_validate(kept)
 
     def check(self, training: Training, classes: bool) -> None:
         loss_for(training, classes)
+        check_schedule(training)
+        if training.augment:
+            Augmentation(training.augment, training, Seeds(0, 0))
+        for name in WITH_OPTIONS[:-1]:
+            if getattr(training, f"{name}_options") and not is_import_path(getattr(training, name) or ""):
+                raise UserError(f"{name}_options are passed to a {name} that is given by its import path")
         if training.optimizer == LEAST_SQUARES and classes:
             raise UserError(f"{LEAST_SQUARES} fits numbers, not classes")
         if training.optimizer == LEAST_SQUARES and training.precision == "bfloat16":
@@ -100,7 +115,7 @@ class Network(Learner):
         return 1024 if training.device == "cuda" else 16
 
     def imports(self, training: Training) -> list[str]:
-        return list(filter(is_import_path, [training.loss or ""]))
+        return training.imports()
 
     def _group(self, job: Job) -> Group:
         return Group(job, partial(self.trainable, job), cache_key=repr((self, job.training, job.metadata)))

@@ -1,27 +1,15 @@
-"""The optimisers of PyTorch modules, and the learning rate at each step."""
+"""The built-in optimisers of PyTorch modules."""
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import skip_first_step_check
 from nofluke.config.recipe import Training
-from nofluke.data.rows import Array
 from nofluke.training.batches import real_dtype
-
-
-def learning_rates(training: Training, steps: Array, budget: int) -> Array:
-    """For the updates that follow `steps` earlier ones, out of `budget`."""
-    warmup = int(training.warmup * budget)
-    if training.schedule == "constant" and not warmup:
-        return np.full(len(steps), training.lr)
-    past = np.clip((steps - warmup) / (budget - warmup), 0, 1)
-    decay = {"constant": 1.0, "linear": 1 - past, "cosine": (1 + np.cos(np.pi * past)) / 2}[training.schedule]
-    return training.lr * np.where(steps < warmup, (steps + 1) / max(warmup, 1), decay)
 
 
 def make_optimizer(parameters: list[nn.Parameter], training: Training, recordable: bool) -> torch.optim.Optimizer:
@@ -45,14 +33,6 @@ def make_optimizer(parameters: list[nn.Parameter], training: Training, recordabl
     if recordable or training.optimizer == "keras_adam":
         optimizer.state.update({each: _first_state(each, training) for each in parameters})
     return optimizer
-
-
-def set_learning_rate(optimizer: torch.optim.Optimizer, rate: float | Tensor) -> None:
-    for group in optimizer.param_groups:
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(rate)
-        else:
-            group["lr"] = rate
 
 
 def _first_state(parameter: Tensor, training: Training) -> dict[str, Tensor]:

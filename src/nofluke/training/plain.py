@@ -1,5 +1,7 @@
 """The plain loop: one replicate, stepped by PyTorch. It runs any model."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -8,31 +10,50 @@ from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.learner import Weights
 from nofluke.training.loop import Trainer
-from nofluke.training.trainable import Trainable
+from nofluke.training.schedules import Scheduler, factors, has_scheduler, is_constant
+from nofluke.training.trainable import Rates, TorchTrainable, Trainable
 
 
 class PlainTrainer(Trainer):
     def __init__(
-        self, trainable: Trainable, seeds: Seeds, epoch: Epoch, train: Batch, validation: Batch | None
+        self,
+        trainable: Trainable,
+        spare: Callable[[], Trainable],
+        seeds: Seeds,
+        epoch: Epoch,
+        train: Batch,
+        validation: Batch | None,
     ) -> None:
         self.seeds, self.rows, self.epoch = [seeds], train.rows, epoch
-        self._trainable, self._train, self._validation = trainable, train, validation
+        self._trainable, self._spare, self._train, self._validation = trainable, spare, train, validation
         trainable.start_training(recordable=False)
+        self._scheduler = None
+        if has_scheduler(trainable.training) and isinstance(trainable, TorchTrainable):
+            self._scheduler = Scheduler(trainable.optimizer, trainable.training, epoch)
+        self._augment_state = torch.Generator().manual_seed(seeds.integer("augment")).get_state()
         seed_libraries(seeds.integer("dropout"))
 
-    def run_epoch(self, orders: Array, rates: Array) -> Array:
-        self._trainable.model.train()
-        batches = torch.from_numpy(orders[0]).to(self._trainable.device).split(self.epoch.batch_size)
-        losses = [
-            self._trainable.step(self._train.take(batch), rate)
-            for batch, rate in zip(batches, rates.tolist(), strict=True)
-        ]
-        return np.array([torch.stack(losses).mean().item()])
+    def run_steps(self, orders: Array, steps: Array) -> Array:
+        if not steps[0] % self.epoch.steps:
+            self._trainable.model.train()
+        batches, losses = torch.from_numpy(orders[0]).to(self._trainable.device).split(self.epoch.batch_size), []
+        for batch, rates in zip(batches, self._rates(steps), strict=True):
+            losses.append(self._trainable.step(self._augmented(self._train.take(batch)), rates))
+            if self._scheduler:
+                self._scheduler.after_step()
+        return torch.stack(losses).double().cpu().numpy()[None]
 
     def validation_losses(self) -> Array:
         assert self._validation
-        outputs = self._trainable.evaluate(self._validation, probabilities=False).to(self._trainable.device)
-        return np.array([self._trainable.loss(outputs, self._validation.targets, self._validation.scored).item()])
+        return np.array([self._trainable.validation_loss(self._validation)])
+
+    def end_epoch(self, losses: Array) -> None:
+        if self._scheduler:
+            self._scheduler.after_epoch(losses.item())
+
+    def copy(self, replicate: int) -> Trainable:
+        self._spare().load(self._trainable.weights())
+        return self._spare()
 
     def checkpoint(self) -> Weights:
         return self._trainable.weights()
@@ -40,3 +61,19 @@ class PlainTrainer(Trainer):
     def finish(self, replicate: int, checkpoint: Weights | None) -> None:
         if checkpoint:
             self._trainable.load(checkpoint)
+
+    def _rates(self, steps: Array) -> list[Rates]:
+        training = self._trainable.training
+        if self._scheduler or is_constant(training):
+            return [None] * len(steps)
+        return np.outer(factors(training, steps, self.epoch), self._trainable.base_rates).tolist()
+
+    def _augmented(self, batch: Batch) -> Batch:
+        """From a stream of its own, so that variants see the same batches whatever their dropout draws."""
+        if not self._trainable.augmentation:
+            return batch
+        of_the_model = torch.get_rng_state()
+        torch.set_rng_state(self._augment_state)
+        batch, self._augment_state = self._trainable.augmented(batch), torch.get_rng_state()
+        torch.set_rng_state(of_the_model)
+        return batch

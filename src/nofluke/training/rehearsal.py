@@ -14,9 +14,10 @@ from nofluke.compiler.program import Program, program_of
 from nofluke.compiler.record.recording import Recording, record
 from nofluke.compiler.record.snapshot import Snapshot, address
 from nofluke.compiler.replay import ReplayMachine
+from nofluke.data.seeds import seed_libraries
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch, Epoch, real_dtype
-from nofluke.training.trainable import Trainable
+from nofluke.training.trainable import Rates, TorchTrainable, Trainable
 
 _RATE = 1e-4  # the rate is an input of the step, so any will do, and a small one cannot diverge
 _DISAGREES = "a compiled step did not give PyTorch's result"
@@ -38,12 +39,28 @@ def on_any_doubt() -> Iterator[None]:
         raise CannotCompile(f"recording it failed with: {str(error).strip().partition(chr(10))[0][:120]}") from error
 
 
+def require_same_updates(ordinary: TorchTrainable, recordable: TorchTrainable, rates: list[Rates]) -> None:
+    """Check that a user's optimiser steps with its numbers in tensors as it does without. None is its own rate."""
+    start = nn.utils.parameters_to_vector(ordinary.parameters()).detach()
+    for trainable in (ordinary, recordable):
+        seed_libraries(0)
+        for own in rates:
+            for weight in trainable.parameters():
+                weight.grad = torch.randn_like(weight) / 10
+            trainable.set_rates(trainable.base_rates if own is None and trainable is recordable else own)
+            trainable.update()
+    expected, found = (nn.utils.parameters_to_vector(each.parameters()).detach() for each in (ordinary, recordable))
+    if not (found - expected).norm() <= 1e-3 * (expected - start).norm() + 1e-7 * start.norm():
+        raise CannotCompile("its optimiser takes other steps when its rate and counts are tensors")
+
+
 class Rehearsal:
     """With `warm_up`, the spare has taken the replicate's first step, in which a model may set itself up."""
 
     def __init__(self, spare: Trainable, rows: Batch, epoch: Epoch, warm_up: bool, group: int) -> None:
         self.spare, self.warm_up, self._group = spare, warm_up, group
         self._key = torch.tensor([1, 2], dtype=torch.int32)
+        self._rates = [_RATE] * len(spare.base_rates)
         self._updated = self._have_gradients() if warm_up else None
         size, last = epoch.batch_size, epoch.rows % epoch.batch_size
         first, second = rows.take(slice(size)), rows.take(torch.arange(rows.rows).flip(0)[:size])
@@ -87,7 +104,7 @@ class Rehearsal:
         if any(type(each).train is not nn.Module.train for each in model.modules()):
             raise CannotCompile("it has a `train` method of its own")
         self._load(state)
-        compute = self.spare.predictions if probabilities else self.spare.outputs
+        compute = self.spare.predictions if probabilities else self.spare.logits
         model.eval()
         try:
             with torch.no_grad():
@@ -104,15 +121,15 @@ class Rehearsal:
         return recording
 
     def _record_step(self, batch: Batch) -> Recording:
-        inputs = [torch.tensor([_RATE], dtype=real_dtype(self.spare.training)), *batch.tensors()]
-        recording = self._record(lambda rate, *tensors: self._step(batch.with_tensors(tensors), rate[0]), inputs)
+        inputs = [torch.tensor([self._rates], dtype=real_dtype(self.spare.training)), *batch.tensors()]
+        recording = self._record(lambda rates, *tensors: self._step(batch.with_tensors(tensors), rates[0]), inputs)
         self._updated = self._updated or self._have_gradients()
         if self._have_gradients() != self._updated:
             raise CannotCompile("it updates some weights in some steps only")
         return recording
 
-    def _step(self, batch: Batch, rate: Tensor | float) -> list[Tensor]:
-        loss = self.spare.step(batch, rate)
+    def _step(self, batch: Batch, rates: Rates) -> list[Tensor]:
+        loss = self.spare.step(self.spare.augmented(batch), rates)
         return [loss, *(each.grad for each in self.spare.parameters() if each.grad is not None)]
 
     def _have_gradients(self) -> list[bool]:
@@ -123,7 +140,7 @@ class Rehearsal:
         if 0 in recording.changed:
             return True
         self._load(recording.state_before)
-        outputs = self._step(batch.take(torch.arange(batch.rows)), _RATE)
+        outputs = self._step(batch.take(torch.arange(batch.rows)), self._rates)
         return are_close([each.numpy() for each in outputs], [each.numpy() for each in recording.outputs])
 
     def _load(self, state: Sequence[Tensor]) -> None:

@@ -89,7 +89,7 @@ def _output(trainable: Trainable, flat: Tensor, row: Batch) -> list[Tensor]:
     parts = flat.split([each.numel() for each in trained.values()])
     weights = {name: part.view_as(each) for (name, each), part in zip(trained.items(), parts, strict=True)}
     outputs = functional_call(trainable.model, weights, (row.inputs,), {} if row.mask is None else {"mask": row.mask})
-    return [trainable.shaped(outputs, row.targets)[0]]
+    return [trainable.shaped(outputs, row.targets).prediction[0]]
 
 
 def _derivatives(trainable: Trainable, flat: Tensor, row: Batch) -> list[Tensor]:

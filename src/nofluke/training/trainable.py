@@ -1,44 +1,65 @@
 """One replicate's model, with its loss and optimiser. Its `step` defines what training means."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nofluke.config.imports import accepted
+from nofluke.compiler.errors import CannotCompile
+from nofluke.config.imports import accepted, is_import_path
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
+from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch, real_dtype
 from nofluke.training.learner import Weights
 from nofluke.training.losses import Loss
 from nofluke.training.module_state import load_module_state, module_state
-from nofluke.training.optimizers import make_optimizer, set_learning_rate
+from nofluke.training.optimizers import make_optimizer
+from nofluke.training.outputs import Outputs, outputs_of
+from nofluke.training.user_optimizers import make_user_optimizer, needs_closure, step_with_tensors
 
-_VALUES_A_PREDICTION = 2**16  # bounds the memory of predicting
+# These bound the memory of one call on many rows.
+_INPUT_VALUES = 2**16
+_OUTPUT_VALUES = 2**22
+
+Rates = Sequence[float] | Tensor | None  # for each parameter group. None leaves them to the optimiser
+
+
+class Setup(NamedTuple):
+    """What a `Trainable` is made with, besides its model."""
+
+    example: Batch
+    loss: Loss
+    augmentation: Augmentation | None
+    training: Training
+    classes: int
+    device: str
 
 
 class Trainable(ABC):
     has_serial_names = False  # whether two models from one seed still differ in their Python values
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
+    base_rates: tuple[float, ...]  # of each parameter group, before any schedule
 
-    def __init__(self, model: Any, loss: Loss, training: Training, classes: int, device: str) -> None:
-        self.model, self.loss, self.training, self.classes, self.device = model, loss, training, classes, device
+    def __init__(self, model: Any, setup: Setup) -> None:
+        self.model, self.loss, self.augmentation = model, setup.loss, setup.augmentation
+        self.training, self.classes, self.device = setup.training, setup.classes, setup.device
         if not self.parameters():
             raise UserError("the model has no parameters to train")
 
     @abstractmethod
     def start_training(self, recordable: bool) -> None:
-        """Make the optimiser."""
+        """Make the optimiser, and set `base_rates`."""
 
     @abstractmethod
-    def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
+    def step(self, batch: Batch, rates: Rates) -> Tensor:
         """One update. Returns the batch's loss."""
 
     @abstractmethod
-    def outputs(self, batch: Batch) -> Tensor:
-        """Shaped like the targets, with a last axis of logits for classes."""
+    def outputs(self, batch: Batch) -> Outputs: ...
 
     @abstractmethod
     def parameters(self) -> list[Tensor]:
@@ -51,61 +72,105 @@ class Trainable(ABC):
     @abstractmethod
     def load(self, weights: Weights) -> None: ...
 
+    def augmented(self, batch: Batch) -> Batch:
+        return self.augmentation(batch) if self.augmentation else batch
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        return self.loss(self.outputs(batch), batch, self.model)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """Or for a task without classes, its numbers."""
+        return self.outputs(batch).prediction
+
     def predictions(self, batch: Batch) -> Tensor:
         """Numbers, or class probabilities."""
-        return self.outputs(batch).softmax(-1) if self.classes else self.outputs(batch)
+        return self.logits(batch).softmax(-1) if self.classes else self.logits(batch)
 
     @torch.no_grad()
-    def evaluate(self, rows: Batch, probabilities: bool) -> Tensor:
-        size = max(self.training.batch_size, _VALUES_A_PREDICTION // rows.inputs[0].numel())
-        compute = self.predictions if probabilities else self.outputs
+    def predict(self, rows: Batch) -> Tensor:
         self.model.eval()
-        return torch.cat([compute(rows.take(slice(start, start + size))) for start in range(0, rows.rows, size)]).cpu()
+        size = _INPUT_VALUES // rows.inputs[0].numel()
+        return torch.cat([self.predictions(part) for part in self._parts(rows, size)]).cpu()
 
-    def shaped(self, outputs: Any, targets: Tensor) -> Tensor:
-        """A wrong shape is refused, since a loss would broadcast it."""
-        if not isinstance(outputs, Tensor):
-            raise UserError(f"the model must return one tensor, not a {type(outputs).__name__}")
-        outputs, shape = outputs.to(real_dtype(self.training)), targets.shape
-        if self.classes == 2 and outputs.numel() == shape.numel():  # one logit, for the second class
-            return torch.stack([torch.zeros_like(outputs), outputs], dim=-1).reshape(*shape, 2)
-        wanted = torch.Size((*shape, self.classes)) if self.classes else shape
-        flattened = outputs.ndim == 2 and outputs.numel() == wanted.numel() and len(outputs) == len(targets)
-        if not flattened and [n for n in outputs.shape if n != 1] != [n for n in wanted if n != 1]:
-            raise UserError(f"the model returns {list(outputs.shape)}, but the task needs {list(wanted)}")
-        return outputs.reshape(wanted)
+    @torch.no_grad()
+    def validation_loss(self, rows: Batch) -> float:
+        """Of all the rows at once, or if they are many, the mean over large parts of them."""
+        self.model.eval()
+        parts = list(self._parts(rows, self.rows_at_once(rows)))
+        counts = [part.rows if part.scored is None else int(part.scored.sum()) for part in parts]
+        total = sum(self.batch_loss(part).item() * count for part, count in zip(parts, counts, strict=True))
+        return total / max(sum(counts), 1)
+
+    def rows_at_once(self, rows: Batch) -> int:
+        return _OUTPUT_VALUES // max(rows.targets[0].numel() * max(self.classes, 1), 4 * rows.inputs[0].numel())
+
+    def shaped(self, returned: Any, targets: Tensor) -> Outputs:
+        mixed = self.classes and targets.is_floating_point()  # by an augmentation, into probabilities
+        return outputs_of(returned, targets.shape[: -1 if mixed else None], self.classes, real_dtype(self.training))
+
+    def _parts(self, rows: Batch, size: int) -> Iterator[Batch]:
+        size = max(size, self.training.batch_size)
+        return (rows.take(slice(start, start + size)) for start in range(0, rows.rows, size))
 
 
 class TorchTrainable(Trainable):
     model: nn.Module
 
-    def __init__(
-        self, model: nn.Module, example: Batch, loss: Loss, training: Training, classes: int, device: str
-    ) -> None:
-        model = (model.double() if training.precision == "float64" else model.float()).to(device)
+    def __init__(self, model: nn.Module, setup: Setup) -> None:
+        for module in (each for each in (model, setup.loss.function) if isinstance(each, nn.Module)):
+            (module.double() if setup.training.precision == "float64" else module.float()).to(setup.device)
         self._takes_mask = bool(accepted(model.forward, mask=None))
-        super().__init__(model, loss, training, classes, device)
+        super().__init__(model, setup)
         if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
-            self.evaluate(example, probabilities=False)  # lazy layers take their shapes from a first call
+            self.predict(setup.example)  # lazy layers take their shapes from a first call
 
     def start_training(self, recordable: bool) -> None:
         self.model.train()
-        self.optimizer = make_optimizer(list(self.model.parameters()), self.training, recordable)
+        self._with_tensors = self._with_closure = False
+        if not is_import_path(self.training.optimizer):
+            self.optimizer = make_optimizer(list(self.model.parameters()), self.training, recordable)
+            self.base_rates = (self.training.lr,)
+            return
+        self.optimizer = make_user_optimizer(self.model, self.training)
+        self.base_rates = tuple(float(group["lr"]) for group in self._groups()) or (1.0,)
+        self._with_tensors, self._with_closure = recordable, needs_closure(self.optimizer)
+        if recordable and self._with_closure:
+            raise CannotCompile("its optimiser calls the model again within a step")
+        for group in self._groups() if recordable else ():
+            group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
 
-    def step(self, batch: Batch, rate: float | Tensor) -> Tensor:
-        set_learning_rate(self.optimizer, rate)
-        self.optimizer.zero_grad()
-        loss = self.batch_loss(batch)
-        loss.backward()
-        if self.training.clip:
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip)
-        self.optimizer.step()
-        return loss.detach()
+    def step(self, batch: Batch, rates: Rates) -> Tensor:
+        def gradients() -> Tensor:
+            self.optimizer.zero_grad()
+            loss = self.batch_loss(batch)
+            loss.backward()
+            if self.training.clip:
+                nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip)
+            return loss.detach()
 
-    def batch_loss(self, batch: Batch) -> Tensor:
-        return self.loss(self.outputs(batch), batch.targets, batch.scored)
+        self.set_rates(rates)
+        if self._with_closure:
+            return torch.as_tensor(self.optimizer.step(gradients))  # type: ignore[arg-type]
+        loss = gradients()
+        self.update()
+        return loss
 
-    def outputs(self, batch: Batch) -> Tensor:
+    def set_rates(self, rates: Rates) -> None:
+        if rates is None:
+            return
+        for place, group in enumerate(self._groups()):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rates[place])
+            else:
+                group["lr"] = rates[place]
+
+    def update(self) -> None:
+        if self._with_tensors:
+            step_with_tensors(self.optimizer)
+        else:
+            self.optimizer.step()
+
+    def outputs(self, batch: Batch) -> Outputs:
         mask = {"mask": batch.mask} if self._takes_mask and batch.mask is not None else {}
         with torch.autocast(self.device, torch.bfloat16) if self.training.precision == "bfloat16" else nullcontext():
             return self.shaped(self.model(batch.inputs, **mask), batch.targets)
@@ -118,3 +183,6 @@ class TorchTrainable(Trainable):
 
     def load(self, weights: Weights) -> None:
         load_module_state(self.model, weights, self.device)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for group in self.optimizer.param_groups if group.get("lr") is not None]

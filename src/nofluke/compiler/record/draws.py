@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.record.orderings import ranks
 from nofluke.compiler.record.snapshot import whole_storage
 
 # Multipliers with low bias, from Chris Wellons's hash prospector.
@@ -53,7 +54,7 @@ class Draws:
 
     def bits(self, like: Tensor) -> Tensor:
         if self._salts is None:
-            self._key += torch.tensor([_GOLDEN, _FIRST], dtype=torch.int32)
+            advance(self._key)
             self._salts = _mix(self._key + _mix(self._key[0]) + self._key[1])
         counter = torch.empty_like(like, dtype=torch.int32)
         whole_storage(counter).copy_(torch.arange(self._drawn, self._drawn + like.numel()) * _GOLDEN)
@@ -74,6 +75,11 @@ class Draws:
         return self.bits(like) < int(p * 2**32) - 2**31
 
 
+def advance(key: Tensor) -> None:
+    """To the next call's random numbers."""
+    key += torch.tensor([_GOLDEN, _FIRST], dtype=torch.int32)
+
+
 def _identity(state: Tensor) -> bytes:
     return state.numpy().tobytes()
 
@@ -91,6 +97,10 @@ def _integers(draws: Draws, like: Tensor, *arguments: Any) -> Tensor:
     return (((draws.bits(like).long() + 2**31) * (high - sum(low))) >> 32) + sum(low)
 
 
+def _permutation(draws: Draws, like: Tensor, count: int) -> Tensor:
+    return ranks(draws.bits(like))
+
+
 # Each is given the draws, a tensor like the result, and the operator's own arguments.
 DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
     "bernoulli": lambda draws, like, x, p=None: draws.bernoulli(like, x if p is None else p),
@@ -102,6 +112,7 @@ DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
     "rand_like": lambda draws, like, x: draws.uniform(like),
     "randint": _integers,
     "randint_like": _integers,
+    "randperm": _permutation,
     "randn": lambda draws, like, size: draws.normal(like),
     "randn_like": lambda draws, like, x: draws.normal(like),
     "uniform_": lambda draws, like, x, low=0.0, high=1.0: draws.uniform(like) * (high - low) + low,

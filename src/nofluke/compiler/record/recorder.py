@@ -10,6 +10,7 @@ from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import DispatchMode, Operator, decomposition, is_composite, written_positions
 from nofluke.compiler.lower.operators import lowering_of
 from nofluke.compiler.record.draws import DISTRIBUTIONS, Draws
+from nofluke.compiler.record.orderings import ORDERINGS
 from nofluke.compiler.record.snapshot import address, whole_storage
 from nofluke.compiler.trace import Operation, Storage, TensorRef, storages_in
 
@@ -124,7 +125,7 @@ class Recorder(DispatchMode):
 
     def _decompose(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
         """List the operators that PyTorch defines this one by, but go on with its own kernel's result."""
-        definition = decomposition(func)
+        definition = ORDERINGS.get(name) or decomposition(func)
         if definition is None or func in self._decomposing:
             outermost = [*self._decomposing, func][0].overloadpacket.__name__
             raise CannotCompile(f"the compiler does not cover the operator `{outermost}`")

@@ -1,9 +1,11 @@
-"""Read the cells of a file as people save it: delimited text, a workbook or Parquet."""
+"""Read the cells of a file as people save it: delimited text, a workbook, Parquet, JSON Lines or ARFF."""
 
 import csv
+import gzip
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,7 +14,7 @@ import charset_normalizer
 import clevercsv
 import pandas as pd
 
-from nofluke.data.tables.layout import Line, find_table
+from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, Line, find_table, tidy
 from nofluke.errors import UserError, unknown
 
 MOST_BYTES = 256 * 2**20
@@ -20,23 +22,34 @@ MOST_CELLS = 20_000_000
 MOST_COLUMNS = 2_000
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_OTHER_FORMATS = """
+.7z .arrow .avro .bz2 .db .doc .docx .dta .duckdb .feather .h5 .hdf5 .htm .html .joblib .json .mat .nc .npy .npz
+.numbers .orc .pdf .pickle .pkl .pt .rar .rdata .rds .sas7bdat .sav .sqlite .tar .tgz .xml .xz .yaml .zip .zst
+"""
+_FORMATS = "delimited text, JSON Lines or ARFF, any of them gzipped, a workbook, or Parquet"
 _DELIMITERS = ["\t", ";", ",", "|", " "]
 _SAMPLE = 200
 
 
 def read_cells(path: Path) -> pd.DataFrame:
-    """Indexed by line number. Columns are text, except those that a Parquet file has typed."""
+    """Indexed by line number. Columns are text, except those that the file itself has typed."""
     if not path.is_file():
         raise UserError(f"there is no file {path}")
     _check_size(path, "bytes", path.stat().st_size, MOST_BYTES)
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _parquet(path)
-    if path.suffix.lower() in _WORKBOOKS:
-        lines, delimiter = _workbook(path), ""
+    suffix, typed_cells = Path(path.name.lower().removesuffix(".gz")).suffix, set[str]()
+    if suffix in _OTHER_FORMATS.split():
+        raise UserError(f"{path} is a {suffix} file, which nofluke does not read as a table. It reads {_FORMATS}.")
+    if suffix in _TYPED_FORMATS:
+        table = as_cells(_TYPED_FORMATS[suffix](path))
+        _check_size(path, "columns", table.shape[1], MOST_COLUMNS)
+        return table
+    if suffix in _WORKBOOKS:
+        (lines, typed_cells), delimiter = _workbook(path), ""
     else:
         lines, delimiter = _delimited(path)
     _check_size(path, "columns", min((len(cells) for _, cells in lines[-3:]), default=0), MOST_COLUMNS)
     table = find_table(path, lines)
+    table = table.apply(_with_typed_numbers, args=[typed_cells]) if typed_cells else table
     blank = [number for number, cells in lines if len(cells) > 1 and not any(cells)]
     table.attrs |= {"delimiter": delimiter, "blank": [n for n in blank if table.index[0] < n < table.index[-1]][:10]}
     return table
@@ -44,9 +57,16 @@ def read_cells(path: Path) -> pd.DataFrame:
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
     """A typed table, as `read_cells` would give it."""
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str)
-    table.index += 1
-    return table.apply(lambda column: column if column.dtype.kind in "iufM" else column.astype("string").fillna(""))
+    named_index = any(table.index.names) and not set(table.index.names) & set(table.columns)
+    table = table.reset_index(drop=not named_index).infer_objects()
+    names = tidy(pd.Series(list(map(str, table.columns)), dtype="string")).tolist()
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"there are two columns named {twice[0]!r}: rename one")
+    columns = (
+        each if each.dtype.kind in "iufM" else tidy(each.astype("string").fillna("")) for _, each in table.items()
+    )
+    cells = pd.DataFrame(dict(zip(names, columns, strict=True)))
+    return cells.set_axis(cells.index + 1)
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -73,13 +93,42 @@ def _parquet(path: Path) -> pd.DataFrame:
         about = pyarrow.parquet.read_metadata(path)
         _check_size(path, "columns", about.num_columns, MOST_COLUMNS)
         _check_size(path, "cells", about.num_rows * about.num_columns, MOST_CELLS)
-        table = pd.read_parquet(path)
+        return pd.read_parquet(path)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
-    return as_cells(table)
 
 
-def _workbook(path: Path) -> list[Line]:
+def _json_lines(path: Path) -> pd.DataFrame:
+    try:
+        return pd.read_json(io.StringIO(_text(path)), lines=True, dtype=False, convert_dates=False, precise_float=True)
+    except ValueError as error:
+        raise UserError(f"{path} cannot be read as JSON Lines, with one object on each line: {error}") from None
+
+
+def _arff(path: Path) -> pd.DataFrame:
+    from scipy.io import arff
+
+    text = io.StringIO(_text(path), None)
+    try:
+        table = pd.DataFrame(arff.loadarff(text)[0])
+    except (OSError, ValueError, LookupError, NotImplementedError, StopIteration) as error:
+        raise UserError(f"{path} cannot be read as ARFF: {error}. Save it as CSV instead.") from None
+    return table.apply(lambda column: column.str.decode("utf-8") if column.dtype.kind == "O" else column)
+
+
+_TYPED_FORMATS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json_lines, ".ndjson": _json_lines, ".arff": _arff}
+
+
+def _with_typed_numbers(column: pd.Series, typed_cells: set[str]) -> pd.Series:
+    """A workbook's own numbers are past any doubt about the decimal mark."""
+    typed = column.isin(typed_cells)
+    if typed.any() and (typed | column.str.lower().isin(MISSING) | column.str.fullmatch(SPREADSHEET_ERROR)).all():
+        return column.where(typed).astype(float)
+    return column.mask(typed & column.str.fullmatch(r"-?\d+\.\d{3}"), column + "0")
+
+
+def _workbook(path: Path) -> tuple[list[Line], set[str]]:
+    """And the spellings of the cells that hold numbers, as opposed to text."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(path):
@@ -99,18 +148,29 @@ def _workbook(path: Path) -> list[Line]:
         raise UserError(f"{path} has {len(tables)} sheets with a table ({', '.join(tables)}): keep just one")
     [sheet] = tables.values()
     _check_size(path, "cells", sheet.height * sheet.width, MOST_CELLS)
-    rows = enumerate(sheet.to_python(), sheet.start[0] + 1 if sheet.start else 1)
-    return [
-        (n, [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]) for n, row in rows
-    ]
+    rows = sheet.to_python()
+    numbers = {cell: str(cell).removesuffix(".0") for row in rows for cell in row if type(cell) in (int, float)}
+    spelt = ([numbers[cell] if type(cell) in (int, float) else str(cell) for cell in row] for row in rows)
+    return list(enumerate(spelt, sheet.start[0] + 1 if sheet.start else 1)), set(numbers.values())
 
 
-def _delimited(path: Path) -> tuple[list[Line], str]:
-    readings = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+def _text(path: Path) -> str:
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}") from None
+    _check_size(path, "bytes or more unpacked", len(content), MOST_BYTES)
+    readings = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
     decoded = min(readings, key=lambda each: each.encoding != "utf_8", default=None)  # it is never valid by chance
     text = str(decoded or "")
     if decoded is None or "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook, or named .parquet")
+    return text
+
+
+def _delimited(path: Path) -> tuple[list[Line], str]:
+    text = _text(path)
     head = "".join(line for line in islice(io.StringIO(text[: 2**20], None), _SAMPLE) if not line.startswith("# "))
     dialect = clevercsv.Detector().detect(head, delimiters=_DELIMITERS)
     delimiter = (dialect and dialect.delimiter) or (";" if re.search(r"\d,\d", head) else ",")  # or a single column

@@ -36,7 +36,7 @@ def treatment(cells: pd.Series, column: Column) -> str:
     filled = f"{empty}, flagged and set to the training median" if column.gaps else ""
     kept = "" if cells.nunique() <= column.slots else f"the {column.slots} commonest of "
     return {
-        "number": f"standardised{filled}",
+        "number": f"standardised{f', in {column.unit}' * bool(column.unit)}{filled}",
         "date": f"as a trend, and a time of day, week and year{filled}",
         "category": f"one-hot, {kept}{cells.nunique()} values{empty}",
         "text": f"whether it has each of the {column.slots} commonest words{empty}",

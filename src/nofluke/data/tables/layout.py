@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 
 from nofluke.errors import UserError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--")
 _DATUM = re.compile(r"[-+−]?[.,]?\d[\d.,/: -]*([eE][-+]?\d+|T[\d:.]+Z?)?")  # a number or a date
-_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+SPREADSHEET_ERROR = r"#N/[AD]|#NV|#[¡¿]?[A-ZÄÖÜ/0]+[!?]|####+|Err:\d{3}"  # in several languages
 _SAMPLE = 200
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -23,7 +24,7 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
     width = Counter(len(cells) for _, cells in data[-_SAMPLE:][::-1]).most_common(1)[0][0]
     lines = _without_captions(_without_comments(lines, width))
     header = (
-        _tidy(pd.Series(lines[0][1], dtype="string")).tolist()
+        tidy(pd.Series(lines[0][1], dtype="string")).tolist()
         if _is_header([cells for _, cells in lines[:_SAMPLE]])
         else []
     )
@@ -37,7 +38,7 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
             raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
 
     table = pd.DataFrame([cells for _, cells in lines], index=[number for number, _ in lines], dtype="string")
-    table = table.fillna("").apply(_tidy)
+    table = table.fillna("").apply(tidy)
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
@@ -48,7 +49,11 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
     return table
 
 
-def _tidy(column: pd.Series) -> pd.Series:
+def cell_error(column: pd.Series, line: int, problem: str) -> UserError:
+    return UserError(f"line {line}, column {column.name!r}: {str(column[line])!r} {problem}")
+
+
+def tidy(column: pd.Series) -> pd.Series:
     """One spelling for text that looks the same."""
     if column.str.contains(r"[^\x00-\x7f]").any():
         column = column.str.normalize("NFC").str.replace("\u00a0", " ")
@@ -66,7 +71,7 @@ def _without_comments(lines: list[Line], width: int) -> list[Line]:
             if cells[0] == "#" and len(cells) == width + 1:  # as numpy.savetxt writes a header
                 cells = cells[1:]
             heads = not has_header and not kept and lines[place + 1 :][:1] and lines[place + 1][1][0][:1] != "#"
-            is_row = _SPREADSHEET_ERROR.fullmatch(cells[0]) or not (numbers_first or cells[0].startswith("# "))
+            is_row = re.fullmatch(SPREADSHEET_ERROR, cells[0]) or not (numbers_first or cells[0].startswith("# "))
             if len(cells) != width or _filled(cells) == 1 < width or not (heads or is_row):
                 continue
         kept.append((number, cells))
@@ -104,7 +109,7 @@ def _is_header(rows: list[list[str]]) -> bool:
     if _has_names(rows) or (len(first) > 2 and first == [str(n) for n in range(len(first))] and first not in rows[1:]):
         return True
     if any(map(_DATUM.fullmatch, first)):
-        return False
+        return _has_numbered_names(rows)
     # All is text, and names do not come again among their own values.
     return not any(cell and cell in column for cell, column in zip(first, zip(*rows[1:], strict=False), strict=False))
 
@@ -117,6 +122,36 @@ def _has_names(rows: list[list[str]]) -> bool:
         if numeric and name.strip().casefold() not in MISSING and not _DATUM.fullmatch(name.strip()):
             return True
     return False
+
+
+def _has_numbered_names(rows: list[list[str]]) -> bool:
+    """Whether the first row's numbers rise as years or wavelengths do, and its cells are unlike those below them."""
+    columns = [
+        (name.strip(), [cell.strip() for cell in rest]) for name, *rest in zip(*rows, strict=False) if name.strip()
+    ]
+    numbers = [_number(name) for name, _ in columns if _DATUM.fullmatch(name)]
+    steps = np.diff(numbers)
+    if len(rows) < 5 or not (np.all(steps > 0) or np.all(steps < 0)) or np.isnan(numbers).any():
+        return False
+    strangers = {name: _is_stranger(name, column) for name, column in columns}
+    even = len(numbers) >= 2 and np.allclose(steps, steps[0]) and all(each % 1 == 0 for each in numbers)
+    has_word = any(strange and not _DATUM.fullmatch(name) for name, strange in strangers.items())
+    return bool((even and has_word) or (sum(strangers.values()) > max(1, len(strangers) / 2) and len(numbers) >= 2))
+
+
+def _is_stranger(name: str, column: list[str]) -> bool:
+    if not _DATUM.fullmatch(name):  # among a few labels, each of which comes again
+        return name not in column and name.casefold() not in MISSING and min(Counter(column).values()) > 1
+    values = np.array([_number(cell) for cell in column])
+    values, own = values[~np.isnan(values)], _number(name)
+    if not len(values):
+        return True
+    far = abs(own - np.median(values)) > 2 * np.ptp(values)
+    return bool(far or (name.isdecimal() and np.mean(values % 1 != 0) > 0.9))
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else np.nan
 
 
 def _filled(cells: list[str]) -> int:

@@ -14,7 +14,7 @@ ColumnName = Annotated[str, BeforeValidator(lambda value: str(value) if type(val
 class TableSettings(Settings):
     file: str
     target: ColumnName
-    kind: Literal["regression", "classification"]
+    kind: Literal["regression", "classification"] | None = None  # by the target, unless given
     drop: list[ColumnName] = []
     group: ColumnName | None = None
     time: ColumnName | None = None
@@ -23,6 +23,7 @@ class TableSettings(Settings):
     test_share: Annotated[Share, Field(gt=0)] = 0.2
     decimal: Literal[".", ","] | None = None
     dates: Literal["day_first", "month_first"] | None = None
+    na: Literal["class", "missing"] | None = Field(None, exclude_if=lambda given: given is None)  # in the target
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:

@@ -1,6 +1,5 @@
 """`plan`: write a file for each stage, and clear away what the params no longer name."""
 
-from collections import ChainMap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,10 +40,7 @@ def write_plan(params: Params) -> Plan:
 
 def verify(params: Params, plan: Plan) -> None:
     """Refuse a plan whose params or code have changed since it was made."""
-    codes = [spec.code for spec in specs_of(plan)]
-    require_unchanged(
-        Code(**{part: dict(ChainMap(*(getattr(code, part) for code in codes))) for part in Code.model_fields})
-    )
+    require_unchanged(Code.of_all([spec.code for spec in specs_of(plan)]))
     if read_params() != params:
         raise UserError(f"{PARAMS_FILE} changed during the run: run again")
 
@@ -55,7 +51,9 @@ def _leftovers(plan: Plan, gone: dict[str, Any]) -> list[Path]:
     locked = [Path(each["path"]) for stage in stages for each in stage["outs"]]
     # Evaluation depends on a study's whole folder of runs, and git leaves these behind on another branch.
     trained = {RUNS / spec.study / spec.name for study in plan.values() for spec in study.train}
-    orphans = [folder for folder in sorted(set(RUNS.glob("*/*")) - trained) if is_run(folder)]
+    orphans = [
+        folder for folder in sorted(set(RUNS.glob("*/*")) - trained) if any(map(is_run, [folder, *folder.glob("*")]))
+    ]
     return list(dict.fromkeys([*(each for each in locked if Path.cwd() in each.resolve().parents), *orphans]))
 
 

@@ -28,8 +28,7 @@ def mirror(name: str) -> str:
         "git.dirty": commit and str(bool(git("status", "--porcelain", "--untracked-files=no", "."))).lower(),
         "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
     }
-    seconds = {variant: recorded_seconds(each.fingerprint) for variant, each in results.study.variants.items()}
-    origin = Origin(project_id(), {key: value for key, value in tags.items() if value}, seconds)
+    origin = Origin(project_id(), {key: value for key, value in tags.items() if value}, recorded_seconds)
     with connect() as client:
         return sync(client, results, origin, _report(name))
 

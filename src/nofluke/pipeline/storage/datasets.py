@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from nofluke.errors import UserError
 from nofluke.pipeline.storage.files import FORMAT, digest, encode_arrays, open_arrays, read_versioned, write_text
 from nofluke.pipeline.storage.migrations import upgraded_data
 
+_INPUTS = "inputs.safetensors"
+
 
 class DataRecord(BaseModel):
     format: int = FORMAT
@@ -27,34 +29,72 @@ class DataRecord(BaseModel):
     digests: list[str]  # of each replicate's rows, which say whether two results may be paired
     test_share: float
     seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
+    notes: list[str] = []
+
+    @classmethod
+    def of(
+        cls,
+        config: DataConfig,
+        metadata: TaskMetadata,
+        replicates: Iterable[Splits],
+        keep: Callable[[int, Splits], None],
+    ) -> "DataRecord":
+        """Look over each replicate's rows, and pass them on to `keep`."""
+        shares, survey = [], Survey()
+        for replicate, splits in enumerate(survey.checked(replicates)):
+            keep(replicate, splits)
+            shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
+        return cls(
+            data_config=config,
+            metadata=metadata.model_copy(update={"design": "fixed"}) if survey.has_one_test_set else metadata,
+            digests=[],
+            test_share=sum(shares) / len(shares),
+            seen_share=survey.seen_share,
+        )
 
 
-class Dataset:
+class Data(ABC):
+    """Every replicate's rows, in files or in memory."""
+
+    about: DataRecord
+    table: Any  # the DataFrame or array that their inputs are row numbers in, if any
+
+    @abstractmethod
+    def splits(self, replicate: int) -> Splits: ...
+
+    @property
+    def metadata(self) -> TaskMetadata:
+        return self.about.metadata
+
+
+class Dataset(Data):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about = DataRecord.model_validate(upgraded_data(read_versioned(folder / "about.json")))
-        self.metadata = self.about.metadata
         self._verified: list[tuple[str, int, int]] = []
 
     @classmethod
     def write(
-        cls, folder: Path, config: DataConfig, metadata: TaskMetadata, replicates: Iterable[Splits], table: Any
+        cls,
+        folder: Path,
+        config: DataConfig,
+        metadata: TaskMetadata,
+        replicates: Iterable[Splits],
+        table: Any,
+        notes: Sequence[str] = (),
     ) -> None:
         folder.mkdir()
-        if table is not None:
+        if isinstance(table, np.ndarray):
+            (folder / _INPUTS).write_bytes(encode_arrays({"inputs": table}))
+        elif table is not None:
             table.to_parquet(folder / "table.parquet", index=False)
-        shares, survey = [], Survey()
-        for replicate, splits in enumerate(survey.checked(replicates)):
+
+        def keep(replicate: int, splits: Splits) -> None:
             arrays = {f"{name}/{part}": array for name, rows in splits.items() for part, array in rows.arrays().items()}
             _file(folder, replicate).write_bytes(encode_arrays(arrays))
-            shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
-        about = DataRecord(
-            data_config=config,
-            metadata=metadata.model_copy(update={"design": "fixed"}) if survey.has_one_test_set else metadata,
-            digests=_digests(folder, len(shares)),
-            test_share=sum(shares) / len(shares),
-            seen_share=survey.seen_share,
-        )
+
+        about = DataRecord.of(config, metadata, replicates, keep)
+        about.digests, about.notes = _digests(folder, config.replicates), list(notes)
         write_text(folder / "about.json", about.model_dump_json(indent=1))
 
     def splits(self, replicate: int) -> Splits:
@@ -68,7 +108,7 @@ class Dataset:
     @cached_property
     def table(self) -> Any:
         table = _read_table(self.folder)
-        return None if table is None else table.to_pandas()
+        return table if table is None or isinstance(table, np.ndarray) else table.to_pandas()
 
     def verify(self) -> None:
         """The values are hashed again only if a file has been touched since the last call."""
@@ -81,20 +121,14 @@ class Dataset:
         self._verified = stamps
 
 
-def attach(splits: Splits, table: Any) -> Splits:
-    """Give each set its own rows of a shared table."""
-    if table is None:
-        return splits
-    return {
-        name: replace(rows, inputs=np.arange(len(rows)), table=table.take(rows.inputs)) for name, rows in splits.items()
-    }
-
-
 def _file(folder: Path, replicate: int) -> Path:
     return folder / f"replicate_{replicate}.safetensors"
 
 
 def _read_table(folder: Path) -> Any:
+    if (folder / _INPUTS).is_file():
+        with open_arrays(folder / _INPUTS) as stored:
+            return stored.get_tensor("inputs")
     if not (folder / "table.parquet").is_file():
         return None
     import pyarrow.parquet
@@ -122,6 +156,8 @@ def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list
 
 
 def _table_values(table: Any) -> Any:
+    if isinstance(table, np.ndarray):
+        return hashlib.sha256(repr((table.dtype.name, table.shape)).encode() + table.tobytes())
     total = hashlib.sha256()
     for name in table.column_names if table is not None else []:
         values = table[name].to_numpy()

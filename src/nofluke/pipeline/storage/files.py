@@ -54,11 +54,9 @@ def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
     return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
 
 
-@contextmanager
-def open_arrays(path: Path) -> Iterator[Any]:
+def open_arrays(path: Path) -> Any:
     try:
-        with safe_open(path, "np") as arrays:
-            yield arrays
+        return safe_open(path, "np")
     except SafetensorError:
         raise UserError(f"{path} has changed since it was written: `nofluke run` makes it again") from None
 

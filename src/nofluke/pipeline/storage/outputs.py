@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
-from nofluke.plan.specs import StageSpec, TrainSpec
+from nofluke.plan.specs import AnyTrainSpec, StageSpec
 
 RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")
 
 
 def outputs_of(spec: StageSpec) -> list[Path]:
-    if isinstance(spec, TrainSpec):
+    if isinstance(spec, AnyTrainSpec):
         return [RUNS / spec.study / spec.name]
     results = RESULTS / spec.name
     return {

@@ -6,7 +6,7 @@ that came by git or `dvc pull`, and the ledger those that a checkout left behind
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from nofluke.pipeline.storage.files import drafting, publish, write_text
 from nofluke.pipeline.storage.outputs import RESULT_FILES
 
 _LEDGER = SCRATCH / "written.txt"
-_ARRAYS = re.compile(r"((point|trial)_\d+_)?replicate_\d+\.safetensors")
+_ARRAYS = re.compile(r"(((point|trial)_\d+_)?replicate_\d+|inputs)\.safetensors")
 _LITTER = {".DS_Store", "Thumbs.db"}  # which file browsers leave, and make again
 _MOST_NAMED = 20
 
@@ -45,6 +45,12 @@ def remove_own(*outputs: Path) -> None:
     for folder in sorted((each for output in outputs for each in (output, *output.rglob("*"))), reverse=True):
         with suppress(OSError):
             folder.rmdir()
+
+
+def keep_only(output: Path, parts: Collection[Path]) -> None:
+    """Remove our files from a suite's output, apart from those of the tasks that it has now."""
+    if output.is_dir() and output not in parts:
+        remove_own(*(each for each in output.iterdir() if each not in parts))
 
 
 @contextmanager
@@ -84,7 +90,7 @@ def _is_in_a_record(file: Path) -> bool:
     folder, name = file.parent, file.name
     if folder.parent == PLAN:
         return file.suffix == ".json" and _says(file, f'"name": "{file.stem}"', '"package": {')
-    if folder.parent == DATA or folder.parent.parent == RUNS:
+    if DATA in folder.parents[:2] or RUNS in folder.parents[1:3]:  # a suite's tasks lie a folder deeper
         described = name in ("about.json", "table.parquet") and _says(folder / "about.json", '"format": ', '"seed": ')
         return described or bool(_ARRAYS.fullmatch(name))
     if folder.parent == REPORTS:

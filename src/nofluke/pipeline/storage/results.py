@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,11 @@ from nofluke.pipeline.storage.migrations import upgraded_study
 from nofluke.pipeline.storage.outputs import RESULT_FILES
 from nofluke.pipeline.storage.ownership import write_output, writing
 from nofluke.plan.code import content_hash, short_hash
-from nofluke.stats.results import VERDICT_COLUMNS, Curve, Results, StudyResult, rounded
+from nofluke.stats import records
+from nofluke.stats.results import Curve, Results, StudyResult, rounded
+from nofluke.stats.suites import task_scores
+
+Columns = dict[str, list[float]]
 
 
 def write_results(results: Results) -> None:
@@ -27,20 +31,8 @@ def write_results(results: Results) -> None:
         draft.mkdir()
         for name in study.variants:
             write_text(draft / f"{name}.json", _json(study.flat_metrics(name)))
-    scores = [
-        [name, replicate, *(own[column][replicate] if column in own else None for column in study.scales)]
-        for name, own in results.scores.items()
-        for replicate in range(study.replicates)
-    ]
-    verdicts = [[getattr(each, column) for column in VERDICT_COLUMNS] for each in study.decisive]
-    curves = [
-        [name, *row]
-        for name, each in results.curves.items()
-        for row in zip(each.epochs, each.loss, each.low, each.high, strict=True)
-    ]
-    write_output(folder / "scores.csv", _csv(["variant", "replicate", *study.scales], scores))
-    write_output(folder / "verdicts.csv", _csv(VERDICT_COLUMNS, verdicts))
-    write_output(folder / "curves.csv", _csv(["variant", "epoch", "loss", "low", "high"], curves))
+    for name, rows in (("scores", records.scores), ("verdicts", records.verdicts), ("curves", records.curves)):
+        write_output(folder / f"{name}.csv", _csv(rows(results)))
     write_output(folder / "study.json", _json(study.model_dump(exclude_defaults=True)))
 
 
@@ -72,37 +64,56 @@ def _parse(text_of: Callable[[str], str], source: str) -> Results:
         study = StudyResult.model_validate(
             upgraded_study(parse_versioned(text_of("study.json"), f"study.json in {source}"))
         )
-        columns = _columns(text_of("scores.csv"))
-        scores = {
-            name: {metric: np.reshape(columns[name][metric], study.replicates) for metric in variant.estimates}
-            for name, variant in study.variants.items()
-        }
-        curves = {
-            variant: Curve.model_validate({"epochs": own.pop("epoch"), **own})
-            for variant, own in _columns(text_of("curves.csv")).items()
-        }
+        scores, curves = _columns(text_of("scores.csv")), _columns(text_of("curves.csv"))
+        tasks = {task: _results(own, scores[task], curves[task]) for task, own in study.tasks.items()}
+        if tasks:
+            return Results(study=study, scores=task_scores(tasks), curves={}, tasks=tasks)
+        return _results(study, scores[""], curves[""])
     except UserError:
         raise
     except (OSError, LookupError, TypeError, ValueError):
         raise UserError(f"files in {source} are missing or damaged: `nofluke run` writes them all") from None
-    return Results(study=study, scores=scores, curves=curves)
+
+
+def _results(study: StudyResult, scores: dict[str, Columns], curves: dict[str, Columns]) -> Results:
+    table = {
+        name: {metric: np.reshape(scores[name][metric], study.replicates) for metric in variant.estimates}
+        for name, variant in study.variants.items()
+    }
+    return Results(study=study, scores=table, curves={variant: _curves(own) for variant, own in curves.items()})
+
+
+def _curves(columns: Columns) -> dict[str, Curve]:
+    """Format 1 has a point for each epoch, and no column of steps."""
+    found = {}
+    for name in ["loss", *(each.removesuffix("_low") for each in columns if each.endswith("_low"))]:
+        points = np.array(
+            [
+                columns.get("step") or columns["epoch"],
+                *(columns[each] for each in ["epoch", *records.curve_columns(name)]),
+            ]
+        )
+        steps, epochs, median, low, high = points[:, ~np.isnan(points[2])].tolist()
+        if steps:
+            found[name] = Curve(steps=steps, epochs=epochs, median=median, low=low, high=high)
+    return found
 
 
 def _json(content: Any) -> str:
     return json.dumps(rounded(content), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def _csv(header: Sequence[str], rows: Iterable[list[Any]]) -> str:
+def _csv(table: records.Records) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *map(rounded, rows)])
+    csv.writer(text, lineterminator="\n").writerows([table.columns, *table.rows])
     return text.getvalue()
 
 
-def _columns(text: str) -> dict[str, dict[str, list[float]]]:
-    """Each variant's numeric columns."""
-    variants: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def _columns(text: str) -> dict[str, dict[str, Columns]]:
+    """For each task of a suite, or else under "", each variant's numeric columns."""
+    tasks: dict[str, dict[str, Columns]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for row in csv.DictReader(io.StringIO(text)):
-        own = variants[row.pop("variant")]
+        own = tasks[row.pop("task") if text.startswith("task,") else ""][row.pop("variant")]
         for column, cell in row.items():
             own[column].append(float(cell or "nan"))
-    return variants
+    return tasks

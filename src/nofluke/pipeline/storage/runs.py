@@ -1,6 +1,9 @@
 """A trained variant: weights, predictions and loss curves, in a file of arrays for each work item."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -28,7 +31,9 @@ class RunRecord(BaseModel):
 
 
 def run_folder(study: str, variant: str) -> Path:
-    return RUNS / study / variant
+    """A suite's variant has a folder for each task."""
+    study, _, task = study.partition("/")
+    return RUNS / study / variant / task
 
 
 def is_run(folder: Path) -> bool:
@@ -41,28 +46,46 @@ def is_run(folder: Path) -> bool:
 
 
 def key(trial: int, replicate: int, kind: str, name: str) -> str:
-    """An array's name. The kinds are weights, preparation, predictions, history, targets and scored."""
+    """An array's name. docs/architecture.md lists the kinds."""
     return f"{trial}/{replicate}/{kind}/{name}"
 
 
-class Run:
+def by_prefix(keys: Iterable[str]) -> dict[str, list[str]]:
+    """The names under each trial, replicate and kind."""
+    names = defaultdict(list)
+    for each in keys:
+        *head, name = each.split("/", 3)
+        names["/".join([*head, ""])].append(name)
+    return names
+
+
+class Trained(ABC):
+    """A trained variant's arrays, in files or in memory."""
+
+    about: RunRecord
+
+    @abstractmethod
+    def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
+
+
+class Run(Trained):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about = RunRecord.model_validate(upgraded_run(read_versioned(folder / "about.json")))
-        self._index: dict[str, tuple[Path, list[str]]] = {}
-        for file in sorted(folder.glob("*.safetensors")):
-            names = defaultdict(list)
-            with open_arrays(file) as arrays:
-                for full_name in arrays.keys():  # noqa: SIM118
-                    *head, name = full_name.split("/", 3)
-                    names["/".join([*head, ""])].append(name)
-            self._index |= {prefix: (file, found) for prefix, found in names.items()}
+        self._open = lru_cache(maxsize=1)(open_arrays)  # replicates are read in turn, and a file holds several
+
+    @cached_property
+    def _index(self) -> dict[str, tuple[Path, list[str]]]:
+        files = sorted(self.folder.glob("*.safetensors"))
+        return {prefix: (file, names) for file in files for prefix, names in by_prefix(self._open(file).keys()).items()}
+
+    def has(self, trial: int, replicate: int) -> bool:
+        return any(key(trial, replicate, kind, "") in self._index for kind in ("predictions", "summaries"))
 
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]:
         prefix = key(trial, replicate, kind, "")
         if prefix not in self._index:
             return {}
         file, names = self._index[prefix]
-        with open_arrays(file) as arrays:
-            found = {name: arrays.get_tensor(prefix + name) for name in names}
+        found = {name: self._open(file).get_tensor(prefix + name) for name in names}
         return upgraded_weights(found, self.about.format, self.about.spec, trial) if kind == "weights" else found

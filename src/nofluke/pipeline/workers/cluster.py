@@ -12,8 +12,8 @@ from nofluke.config.imports import forget_user_modules, import_root
 from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.pipeline.staleness import changed_code
-from nofluke.pipeline.workers.local import Workers, work
-from nofluke.pipeline.workers.work_items import Outcome, WorkItem
+from nofluke.pipeline.workers.local import Outcomes, Workers, work
+from nofluke.pipeline.workers.work_items import WorkItem
 from nofluke.plan.code import Code
 
 
@@ -33,11 +33,13 @@ class ClusterWorkers(Workers):
         if not self._client.nthreads():
             say("The Dask scheduler has no workers yet. Waiting for them.")
 
-    def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:
-        files = [Path(name) for name in item.spec.code.project if Path(name).is_file() and not Path(name).is_absolute()]
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+        files = [
+            Path(name) for name in items[0].spec.code.project if Path(name).is_file() and not Path(name).is_absolute()
+        ]
         roots = {os.path.relpath(import_root(each.resolve())) for each in files if each.suffix == ".py"}
         return self._executor.submit(
-            _work_elsewhere, item, {each.as_posix(): each.read_bytes() for each in files}, sorted(roots)
+            _work_elsewhere, items, {each.as_posix(): each.read_bytes() for each in files}, sorted(roots)
         )
 
     def progress(self) -> dict[int, float]:
@@ -48,14 +50,14 @@ class ClusterWorkers(Workers):
         self._client.close()
 
 
-def _work_elsewhere(item: WorkItem, sources: dict[str, bytes], roots: list[str]) -> Outcome:
+def _work_elsewhere(items: list[WorkItem], sources: dict[str, bytes], roots: list[str]) -> Outcomes:
     from distributed import get_worker
 
     worker = get_worker()
     if worker.state.nthreads != 1:
         # Threads would share PyTorch's random state and the working directory.
         raise UserError(f"Dask worker {worker.name} has {worker.state.nthreads} threads: use `--nthreads 1`")
-    _refuse_other_versions(item.spec.code, worker.name)
+    _refuse_other_versions(items[0].spec.code, worker.name)
     path, depth = list(sys.path), max((Path(name).parts.count("..") for name in sources), default=0)
     with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder:
         project = Path(folder, *["project"] * depth).resolve()  # deep enough that every `..` stays inside
@@ -67,7 +69,7 @@ def _work_elsewhere(item: WorkItem, sources: dict[str, bytes], roots: list[str])
             sys.path[:0] = [str(Path(each).resolve()) for each in roots]
             importlib.invalidate_caches()
             try:
-                return work(item)
+                return work(items)
             finally:
                 forget_user_modules()  # the next item may bring another version of the same file
                 sys.path[:] = path

@@ -1,32 +1,37 @@
 """Worker processes on this machine: one thread each, and none outlives its run."""
 
 import os
-import signal
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
 import loky
-import psutil
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from nofluke.environment import ALLOCATOR, collect_garbage_rarely
-from nofluke.errors import UserError
+from nofluke.config.objects import CURRENT, Objects, current_objects
+from nofluke.environment import keep_freed_memory
+from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.observation import observed
-from nofluke.pipeline.processes import exit_with
+from nofluke.pipeline.processes import process_context, start_pool
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, train_item
 from nofluke.plan.catalog import build_learner
 from nofluke.plan.code import SYNTAX_HASHES
 
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # or loky takes the import of PyTorch for a leak
+# For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
+Outcomes = list[Outcome | None]
+Report = Callable[[float], None]  # is told how many replicates' worth has been done
+
+_LONGEST_TURN = 1.0  # seconds, after which a worker hands its other items back, for any idle worker to take
 _reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
 
 
@@ -35,13 +40,14 @@ class Workers(ABC):
     deaths: tuple[type[BaseException], ...] = (BrokenExecutor, MemoryError)  # how it reports a lost worker
 
     @abstractmethod
-    def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]: ...
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+        """The items are of one trial, so that they share its compiled program."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def progress(self) -> dict[int, float]:
-        """The share done of each ticket that has reported since the last call."""
+        """The replicates' worth done under each ticket that has reported since the last call."""
         return {}
 
 
@@ -54,19 +60,58 @@ def cores() -> int:
     return loky.cpu_count()  # which heeds the process's affinity and a container's quota
 
 
-class LocalWorkers(Workers):
-    def __init__(self, count: int) -> None:
-        context = loky.backend.get_context("loky")
-        self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
-        self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
-        environment = ALLOCATOR | _ONE_THREAD | _NO_RESTARTS
-        start = (self._reports, os.getpid(), SYNTAX_HASHES)
-        self._executor = loky.ProcessPoolExecutor(
-            self.count, context=context, initializer=_start_worker, initargs=start, env=environment
-        )
+def work(items: list[WorkItem], report: Report = lambda done: None) -> Outcomes:
+    """Train for a stage, whose code must be as it was planned and may read only tracked files."""
+    spec = items[0].spec
+    require_unchanged(spec.code)
+    spec.code.import_torch()
+    with observed(spec.code, spec.name, f"variants.{spec.name}"):
+        return train_items(items, report)
 
-    def submit(self, ticket: int, item: WorkItem) -> Future[Outcome]:
-        return self._executor.submit(_work_and_report, ticket, item)
+
+def train_items(items: list[WorkItem], report: Report) -> Outcomes:
+    spec, outcomes, done, started = items[0].spec, Outcomes(), 0, time.monotonic()
+    spec.code.import_torch()
+    build_learner(spec.learner, items[0].trial.options)  # imports what is to be limited
+    with one_thread():
+        for item in items:
+            try:
+                outcomes.append(train_item(item, partial(_report_share, report, done, len(item.splits))))
+            except TrainApart:
+                return [*outcomes, *[None] * (len(items) - len(outcomes))]
+            done += len(item.splits)
+            if time.monotonic() > started + _LONGEST_TURN:
+                break
+    return outcomes
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The number of threads changes rounding."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    try:
+        with threadpool_limits(1):
+            if torch:
+                torch.set_num_threads(1)
+            yield
+    finally:
+        if torch:
+            torch.set_num_threads(threads)
+
+
+class LocalWorkers(Workers):
+    def __init__(self, count: int, work: Callable[[list[WorkItem], Report], Outcomes] = work) -> None:
+        context, self._work = process_context(), work
+        self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
+        if context.get_start_method() == "fork" and "nofluke.training.network" in sys.modules:
+            import_module("torch._dynamo")  # once, where each worker's first optimiser would
+        self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
+        objects = loky.wrap_non_picklable_objects(current_objects(), keep_wrapper=False)
+        self._pool = start_pool(self.count, context, _start_worker, self._reports, SYNTAX_HASHES, objects)
+
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+        return self._pool.submit(self._work, items, partial(_send, ticket, [0.0]))
 
     def progress(self) -> dict[int, float]:
         shares = {}
@@ -77,37 +122,23 @@ class LocalWorkers(Workers):
 
     def close(self) -> None:
         # Whatever still runs is no longer wanted, and an idle worker would spend a second unloading PyTorch.
-        self._executor.shutdown(kill_workers=True)
+        self._pool.shutdown(kill_workers=True)
 
 
-def work(item: WorkItem, progress: Callable[[float], None] = lambda share: None) -> Outcome:
-    """Train on one thread, since the number of threads changes rounding."""
-    spec = item.spec
-    require_unchanged(spec.code)
-    spec.code.import_torch()
-    with observed(spec.code, spec.name, f"variants.{spec.name}"):
-        build_learner(spec.learner, item.trial.options)  # imports what is to be limited
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(1)
-        with threadpool_limits(1):
-            return train_item(item, progress)
-
-
-def _start_worker(reports: Any, parent: int, syntax_hashes: dict[str, str]) -> None:
+def _start_worker(reports: Any, syntax_hashes: dict[str, str], objects: Objects) -> None:
     global _reports
     _reports = reports
-    collect_garbage_rarely()
+    keep_freed_memory()
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
     SYNTAX_HASHES.update(syntax_hashes)
-    exit_with(psutil.Process(parent))
+    CURRENT.set(dict(objects.items()))
 
 
-def _work_and_report(ticket: int, item: WorkItem) -> Outcome:
-    return work(item, partial(_report, ticket, [0.0]))
+def _report_share(report: Report, done: int, replicates: int, share: float) -> None:
+    report(done + share * replicates)
 
 
-def _report(ticket: int, last: list[float], share: float) -> None:
-    if _reports and share >= last[0] + 0.01:
-        last[0] = share
-        _reports.put((ticket, share))
+def _send(ticket: int, last: list[float], done: float) -> None:
+    if _reports and time.monotonic() > last[0] + 0.1:
+        last[0] = time.monotonic()
+        _reports.put((ticket, done))

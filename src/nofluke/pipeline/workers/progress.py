@@ -1,5 +1,6 @@
-"""Progress bars on a terminal, and a plain line now and then anywhere else."""
+"""Progress bars on a terminal, a changing line in a notebook, and a plain line now and then anywhere else."""
 
+import sys
 import time
 from dataclasses import dataclass, field
 from typing import Self
@@ -26,16 +27,23 @@ class Progress:
             bars.TaskProgressColumn(),
             bars.TimeElapsedColumn(),
         )
-        self._display = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+        # It has no thread of its own, which could hold a lock when a worker is forked.
+        self._display = bars.Progress(
+            *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+        )
+        self._status = ""  # a notebook's changing line
         self._bars: dict[str, _Bar] = {}
         self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._display.start()
+        if console.is_terminal:
+            self._display.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._display.stop()
+        self._show_status("")
+        if console.is_terminal:
+            self._display.stop()
 
     def start(self, name: str, replicates: int) -> None:
         self._bars[name] = _Bar(self._display.add_task(f"  {name}", total=replicates), replicates)
@@ -45,8 +53,14 @@ class Progress:
         bar.done[ticket] = replicates
         done = sum(bar.done.values())
         self._display.update(bar.task, completed=done)
-        if not console.is_terminal and time.monotonic() > self._last_line + _QUIET_SECONDS and done < bar.total:
+        if "ipykernel" in sys.modules:
+            shares = {name: sum(each.done.values()) / each.total for name, each in self._bars.items()}
+            self._show_status("  " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())[:100])
+        elif not console.is_terminal and time.monotonic() > self._last_line + _QUIET_SECONDS and done < bar.total:
             self._line(f"{name}: {done / bar.total:.0%}")
+
+    def refresh(self) -> None:
+        self._display.refresh()
 
     def finish(self, name: str, summary: str) -> None:
         self._display.remove_task(self._bars.pop(name).task)
@@ -54,4 +68,10 @@ class Progress:
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
+        self._show_status("")
         say(f"  {text}")
+
+    def _show_status(self, text: str) -> None:
+        if text != self._status:
+            print(f"\r{text:{len(self._status)}}", end="" if text else "\r", flush=True)
+            self._status = text

@@ -1,22 +1,23 @@
 """A work item is a group of replicates of one recipe, with all that a worker needs."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nofluke.config.imports import user_code
-from nofluke.data.preprocessing import Preprocessing
-from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata, hold_out
-from nofluke.data.seeds import Seeds
-from nofluke.errors import UserError
+from nofluke.data.probabilities import Predictions, Summary
+from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
 from nofluke.pipeline.storage.files import encode_arrays
 from nofluke.pipeline.storage.runs import key
-from nofluke.plan.catalog import build_learner
+from nofluke.pipeline.workers.preprocessed import PreprocessedModel
+from nofluke.plan.catalog import build_scorer
 from nofluke.plan.specs import TrainSpec, Trial
-from nofluke.training.learner import Fitted, Job, Learner
+from nofluke.training.learner import Fitted, Predict
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,11 @@ class WorkItem:
 
 def group_size(trial: Trial, splits: Splits) -> int:
     """Fewer replicates to an item where each has many rows, so that a worker's memory stays bounded."""
-    values = sum(rows.raw_inputs.size + rows.targets.size for rows in splits.values())
-    return max(1, min(trial.group, (2**28 if trial.training.device == "cuda" else 2**24) // values))
+    return max(1, min(trial.group, (2**28 if trial.training.device == "cuda" else 2**24) // values_in(splits)))
+
+
+def values_in(splits: Splits) -> int:
+    return sum((rows.inputs if rows.table is None else rows.table).size + rows.targets.size for rows in splits.values())
 
 
 @dataclass(frozen=True)
@@ -49,85 +53,39 @@ class Outcome:
     seconds: float
 
 
-class PreprocessedModel:
-    """A work item's learner, with the preprocessing that stands between it and the raw rows."""
-
-    def __init__(self, item: WorkItem, held: float, stored: Sequence[dict[str, Array]] = ()) -> None:
-        spec, trial = item.spec, item.trial
-        self.learner: Learner = build_learner(spec.learner, trial.options)
-        seeds = [Seeds(spec.seed, replicate, spec.init_seed) for replicate in item.splits]
-        self.splits = [dict(splits) for splits in item.splits.values()]
-        for splits, own_seeds in zip(self.splits, seeds, strict=True):
-            if held:
-                splits["train"], splits[VALIDATION] = hold_out(splits["train"], held, own_seeds)
-        if stored or self.learner.takes_raw_rows:
-            states = zip(stored or [{}] * len(seeds), seeds, strict=True)
-            self.preprocessing = [Preprocessing(trial.prepare, item.metadata, *each) for each in states]
-        else:
-            self.preprocessing = [
-                Preprocessing.fit(trial.prepare, item.metadata, each["train"], own)
-                for each, own in zip(self.splits, seeds, strict=True)
-            ]
-        validation = self._prepared(self.rows(VALIDATION)) if held else []
-        self.job = Job(item.metadata, trial.training, seeds, self._prepared(self.rows("train")), validation)
-
-    def rows(self, name: str) -> list[Rows]:
-        return [splits[name] for splits in self.splits]
-
-    def fit(self, progress: Callable[[float], None]) -> Fitted:
-        return self.learner.fit(replace(self.job, progress=progress, may_split=True))
-
-    def predict_set(self, fitted: Fitted, name: str) -> list[Array]:
-        return (self._roll_out if name in self.job.metadata.rollouts else self.predict)(fitted, self.rows(name))
-
-    def predict(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
-        outputs = fitted.predict(self._prepared(rows))
-        return [each.predictions(own) for each, own in zip(self.preprocessing, outputs, strict=True)]
-
-    def _roll_out(self, fitted: Fitted, rows: Sequence[Rows]) -> list[Array]:
-        """Feed predictions back as inputs until they are as long as the targets."""
-        if self.learner.takes_raw_rows:
-            raise UserError("a fit_predict function would be trained again for every step of a rollout")
-        history, length = rows[0].inputs.shape[1], rows[0].targets.shape[1]
-        window = self.job.output_shape[0]
-        series = [each.inputs for each in rows]
-        while series[0].shape[1] < history + length:
-            latest = [Rows(own[:, -history:], each.targets[:, :window]) for own, each in zip(series, rows, strict=True)]
-            series = [np.concatenate(pair, axis=1) for pair in zip(series, self.predict(fitted, latest), strict=True)]
-        return [own[:, history : history + length] for own in series]
-
-    def _prepared(self, rows: Sequence[Rows]) -> list[Rows]:
-        return [each.rows(own) for each, own in zip(self.preprocessing, rows, strict=True)]
-
-
 def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
-    started, passes = time.perf_counter(), 1 + item.trial.refit
-    predictions: dict[str, list[Array]] = {}
-    with user_code(f"training {item.spec.name}"), np.errstate(all="ignore"):
-        if item.trial.refit:
-            trial = PreprocessedModel(item, item.trial.hold_out)
-            predictions[VALIDATION] = trial.predict_set(trial.fit(lambda share: progress(share / 2)), VALIDATION)
-        model = PreprocessedModel(item, item.trial.final_hold_out)
-        fitted = model.fit(lambda share: progress((passes - 1 + share) / passes))
-        for name in model.splits[0]:
-            if not (name == "train" and model.learner.takes_raw_rows):
-                predictions[name] = model.predict_set(fitted, name)
+    started, trial, passes = time.perf_counter(), item.trial, 1 + item.trial.refit
+    predictions: dict[str, list[Predictions]] = {}
+    curves = Curves(item)
+
+    def fit(held: float, sets: Sequence[str] | None, done: int) -> tuple[PreprocessedModel, Fitted]:
+        model = PreprocessedModel(item.spec, trial, item.metadata, item.splits, held)
+        names = sets or list(model.splits[0])
+        job = replace(model.job, progress=lambda share: progress((done + share) / passes), may_split=True)
+        fitted = model.learner.fit(replace(job, observe=partial(curves.record, model, names)))
+        predictions.update(model.predict_sets(fitted.predict, names))
+        return model, fitted
+
+    with user_code(f"training {item.spec.label}"), np.errstate(all="ignore"):
+        if trial.refit:
+            fit(trial.hold_out, [VALIDATION], 0)
+        model, fitted = fit(trial.final_hold_out, None, passes - 1)
     arrays: dict[str, Array] = {}
     for place, replicate in enumerate(item.splits):
+        own = {name: each[place] for name, each in predictions.items()}
         kinds: dict[str, dict[str, Any]] = {
-            "predictions": {name: each[place] for name, each in predictions.items()},
+            "predictions": {name: each for name, each in own.items() if not isinstance(each, Summary)},
+            "summaries": {name: each.values for name, each in own.items() if isinstance(each, Summary)},
             "preparation": model.preprocessing[place].state,
             "weights": fitted.weights[place] if fitted.weights else {},
-            "history": {"loss": fitted.history.losses[place]} if fitted.history.losses else {},
-            "targets": {},
-            "scored": {},
+            "history": fitted.history.losses[place]._asdict() if fitted.history.losses else {},
+            "curves": curves.arrays(place),
         }
-        if item.trial.data_config:  # no data stage holds these rows
-            for name, rows in model.splits[place].items():
-                kinds["targets"][name], kinds["scored"][name] = (
-                    rows.targets,
-                    rows.scored(bool(item.metadata.classes)),
-                )
+        if trial.data_config:  # no data stage holds these rows
+            kinds["targets"] = {name: rows.targets for name, rows in model.splits[place].items()}
+            kinds["scored"] = {
+                name: rows.scored(bool(item.metadata.classes)) for name, rows in model.splits[place].items()
+            }
         arrays |= {
             key(item.index, replicate, kind, name): array
             for kind, named in kinds.items()
@@ -135,3 +93,30 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
         }
     history, seconds = fitted.history, time.perf_counter() - started
     return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.methods, seconds)
+
+
+class Curves:
+    """Each replicate's scores during training, named `<set>/<metric>`."""
+
+    def __init__(self, item: WorkItem) -> None:
+        scoring = item.spec.scoring
+        self._scorer = scoring and build_scorer(item.trial.data_config or scoring.data_config, scoring.metrics)
+        self._points: list[dict[int, dict[str, float]]] = [defaultdict(dict) for _ in item.splits]
+
+    def record(
+        self, model: PreprocessedModel, sets: Sequence[str], step: int, places: list[int], predict: Predict
+    ) -> None:
+        assert self._scorer
+        metadata = model.job.metadata
+        for name in (each for each in sets if each not in metadata.rollouts):
+            for place, predicted in zip(places, model.predict_set(predict, name, places), strict=True):
+                rows = model.splits[place][name]
+                scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)))
+                self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
+
+    def arrays(self, place: int) -> dict[str, Array]:
+        """With `refit`, the validation rows' scores come from the first training, which has fewer steps."""
+        points = dict(sorted(self._points[place].items()))
+        names = {name for each in points.values() for name in each}
+        found = {name: np.array([each.get(name, np.nan) for each in points.values()]) for name in names}
+        return found | {"step": np.array(list(points))} if points else {}

@@ -11,8 +11,8 @@ from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
 from nofluke.training.learner import Fitted, Job
-from nofluke.training.network import Network, Setup
-from nofluke.training.trainable import TorchTrainable, Trainable
+from nofluke.training.network import Network
+from nofluke.training.trainable import Setup, TorchTrainable, Trainable
 
 Encoding = Literal["raw", "scaled", "categorical"]
 _WRONG_TASK = "sigmoid_layer is for the last_digit task"
@@ -24,7 +24,7 @@ class SigmoidLayer(Network):
     encoding: Encoding = "categorical"
 
     def uses(self, training: Training) -> set[str]:
-        return {"lr", "epochs", "compile"}
+        return {"lr", "epochs", "compile", "eval_every"}
 
     def check(self, training: Training, classes: bool) -> None:
         if not classes:
@@ -36,7 +36,7 @@ class SigmoidLayer(Network):
         return SigmoidNetwork(job.input_shape[0], self.encoding)
 
     def wrap(self, model: nn.Module, job: Job, setup: Setup, seed: int) -> Trainable:
-        return _DigitTrainable(model, *setup)
+        return _DigitTrainable(model, setup)
 
     def fit(self, job: Job) -> Fitted:
         one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})

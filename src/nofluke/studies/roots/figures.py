@@ -16,7 +16,9 @@ from nofluke.studies.roots.task import degrees, is_root, residuals, root_errors
 def figures(artifacts: Artifacts) -> Named:
     rows, target = artifacts.rows(), artifacts.rows().targets
     guess = artifacts.task.baselines()["random_guess"](rows, rows, Seeds(artifacts.study.seed, 0).rng("guess"))
-    predictions = {name: artifacts.predictions(name) for name in artifacts.variants} | {"random_guess": guess}
+    predictions = {name: artifacts.predictions(name) for name in artifacts.variants} | {
+        "random_guess": np.asarray(guess)
+    }
 
     def over(measure: Callable[[Array, Array], Array]) -> dict[str, Array]:
         return {name: np.log10(np.abs(measure(each, target)).clip(1e-9)) for name, each in predictions.items()}

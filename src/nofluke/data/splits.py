@@ -1,13 +1,10 @@
-"""Split a table's rows. Each function gives the test rows, the training rows, and the latter's blocks."""
+"""Split one set of rows. Each function gives the test rows, the training rows, and the latter's blocks."""
 
 import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
@@ -17,28 +14,6 @@ class Split(NamedTuple):
     train: Array
     test: Array
     blocks: Array  # for each training row; validation takes the highest
-
-
-def copies(inputs: pd.DataFrame) -> tuple[Array, bool]:
-    """A key that identical rows share, and whether chance alone would make that many of them.
-
-    Rows of a few small categories repeat in new data too, so keeping them together would test the wrong thing.
-    """
-    rng = np.random.default_rng(0)
-    unrelated = inputs.apply(lambda column: rng.permutation(pd.factorize(column)[0]))
-    keys = pd.util.hash_pandas_object(inputs, index=False)
-    return keys.to_numpy(), unrelated.duplicated().mean() > max(0.25, keys.duplicated().mean() / 2)
-
-
-def join_groups(*keys: Array) -> Array:
-    """Number the sets of rows that are linked by sharing a value of any key, in order of first appearance."""
-    rows = len(keys[0])
-    firsts = [first[inverse] for _, first, inverse in (np.unique(key, True, True) for key in keys)]
-    links = coo_array(
-        (np.ones(rows * len(keys)), (np.tile(np.arange(rows), len(keys)), np.concatenate(firsts))),
-        (rows, rows),
-    )
-    return connected_components(links, directed=False)[1]
 
 
 def shuffled(groups: Array, strata: Array, rng: np.random.Generator) -> Array:

@@ -1,0 +1,146 @@
+"""Run a study from Python, with no project."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from nofluke.api.loading import Replicate
+from nofluke.api.translation import STUDY, as_params
+from nofluke.config.objects import Objects, using
+from nofluke.data.seeds import preserving_generators
+from nofluke.errors import UserError, unknown
+from nofluke.pipeline.in_memory import Memory
+from nofluke.pipeline.restored import TrainedReplicate
+from nofluke.pipeline.workers.local import cores
+from nofluke.plan.planner import plan_study
+from nofluke.plan.sources import Untracked
+from nofluke.report import terminal
+from nofluke.stats import records
+from nofluke.stats.results import Results
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Result:
+    """What `nofluke.compare` found. It shows itself as the report in a notebook, and as the table in a terminal."""
+
+    def __init__(self, results: Results, memory: Memory, objects: Objects) -> None:
+        self._results, self._memory, self._objects = results, memory, objects
+
+    @property
+    def best(self) -> str:
+        """The variant with the best mean score. `contenders` says whether it is clearly ahead."""
+        return self._results.study.ranking[0]
+
+    @property
+    def contenders(self) -> list[str]:
+        """The best variant, and those that it is not shown to beat."""
+        return self._results.study.contenders
+
+    @property
+    def claims(self) -> dict[str, str]:
+        """For each claim: "holds", "refuted" or "inconclusive"."""
+        return {each.name: each.outcome for each in self._results.study.claims}
+
+    @property
+    def scores(self) -> "DataFrame":
+        """A row for each replicate of each variant and baseline, as in `scores.csv`."""
+        return _frame(records.scores(self._results))
+
+    @property
+    def verdicts(self) -> "DataFrame":
+        """A row for each comparison with the reference or a baseline, as in `verdicts.csv`."""
+        return _frame(records.verdicts(self._results))
+
+    @property
+    def curves(self) -> "DataFrame":
+        """The training loss, and with `eval_every` the scores, at each step, as in `curves.csv`."""
+        return _frame(records.curves(self._results))
+
+    @property
+    def sweeps(self) -> "DataFrame":
+        """A row for each replicate of each combination of a sweep's settings."""
+        return _frame(records.sweeps(self._results))
+
+    @property
+    def effects(self) -> "DataFrame":
+        """The main effects and the interactions of a sweep over several settings."""
+        return _frame(records.effects(self._results))
+
+    @property
+    def tasks(self) -> dict[str, "Result"]:
+        """For a suite, the result on each task."""
+        return {name: Result(each, self._memory, self._objects) for name, each in self._results.tasks.items()}
+
+    def model(self, variant: str, replicate: int = 0) -> Any:
+        """One trained `torch.nn.Module`, Keras model or scikit-learn estimator."""
+        return self.load(variant, replicate).model
+
+    def load(self, variant: str, replicate: int = 0) -> Replicate:
+        """One trained replicate with its preprocessing, as `nofluke.load` gives for a project."""
+        study = self._results.study
+        if study.tasks:
+            raise UserError(f"a suite has models for each task: use result.tasks[{next(iter(study.tasks))!r}]")
+        if variant not in study.trained:
+            raise unknown("variant", variant, study.trained)
+        (data, runs), scored = self._memory.studies[study.name], study.variants[variant]
+        with using(self._objects), preserving_generators():
+            trained = TrainedReplicate.of(runs[scored.sweep or variant], data, scored, replicate)
+        return Replicate(trained, data, partial(using, self._objects))
+
+    def html(self) -> str:
+        """The report, as a page that needs no other file."""
+        return self._page(whole=True)
+
+    def __repr__(self) -> str:
+        return terminal.verdicts_text(self._results.study)
+
+    def _repr_html_(self) -> str:
+        return self._page(whole=False)
+
+    def _page(self, whole: bool) -> str:
+        from nofluke.report import pages
+
+        return pages.html(self._results, self._pictures, None, whole)
+
+    @cached_property
+    def _pictures(self) -> dict[str, bytes]:
+        from nofluke.pipeline.pictures import draw
+
+        with using(self._objects):
+            pictures = draw(self._results, lambda study: self._memory.studies[study.name], ["svg"])
+        return {name: formats["svg"] for name, formats in pictures.items()}
+
+
+def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | None = None, **study: Any) -> Result:
+    """Train each variant over paired replicates on every core, and judge them. No file is written.
+
+    The scores are those that the same study gives in `params.yaml`, with objects where YAML has import paths.
+
+    Args:
+        variants: For each name, a model or a dict of a variant's keys, such as `model`, `options` and `training`.
+            A model is a built-in one's name, a class, a function that returns a model, a scikit-learn estimator,
+            or a `fit_predict` function. The first variant is the reference, unless `compare` names another.
+        data: A task's function, `(X, y)`, a DataFrame with `target`, or a dict of a study's `data` keys.
+        workers: The number of processes. By default there is one for each core.
+        **study: `target`, the column of a DataFrame to predict, and any other key of a study: `training`,
+            `replicates`, `seed`, `tune`, `metrics`, `compare`, `claims`, `suite` or `question`.
+
+    Example:
+        result = nofluke.compare({"gru": GRU, "line": "linear"}, data={"task": parity, "classes": 2})
+        result.best, result.scores, result.model("gru", replicate=0)
+    """
+    if workers is not None and workers < 1:
+        raise UserError(f"workers should be a whole number above 0, not {workers}")
+    objects, memory = Objects(), Memory()
+    with using(objects), preserving_generators():
+        params = as_params(variants, study | ({} if data is None else {"data": data}), objects)
+        results = memory.run(plan_study(STUDY, params, Untracked()), workers or cores())
+    return Result(results, memory, objects)
+
+
+def _frame(table: records.Records) -> "DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(table.rows, columns=table.columns)

@@ -1,0 +1,113 @@
+"""Turn the arguments of `nofluke.compare` into the params that the same study would have in YAML."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nofluke.config.objects import Objects, name_of
+from nofluke.config.params import Params, Study, Variant
+from nofluke.config.settings import located
+from nofluke.errors import UserError
+from nofluke.plan.catalog import MODELS, TASKS
+
+STUDY = "study"
+
+
+def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
+    """Each object that YAML could not hold is added to `objects`, and stands in the params by its name there."""
+    if not isinstance(variants, Mapping) or not variants:
+        raise UserError('give the variants as a dict of names and models, such as {"mine": MyModel, "line": "linear"}')
+    translate, target = _Translation(objects), study.pop("target", None)
+    if isinstance(study.get("suite"), Mapping):
+        study["suite"] = {name: translate.suite_task(each, target) for name, each in study["suite"].items()}
+    with located(""):
+        own = Study.model_validate(translate.study(study, target))
+    named = {}
+    for name, given in variants.items():
+        with located(f"variants.{name}"):
+            named[str(name)] = Variant.model_validate(translate.variant(given))
+    # Names need not suit DVC here.
+    return Params.model_construct(studies={STUDY: own}, variants=named).completed()
+
+
+class _Translation:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def study(self, keys: Mapping[str, Any], target: Any) -> dict[str, Any]:
+        found = self.plain({key: each for key, each in keys.items() if key != "data"})
+        return found if keys.get("data") is None else found | {"data": self._data(keys["data"], target)}
+
+    def suite_task(self, given: Any, target: Any) -> dict[str, Any]:
+        """A task may be given by its data alone."""
+        is_study = isinstance(given, Mapping) and "task" not in given and "data" in given
+        return self.study(given if is_study else {"data": given}, target)
+
+    def variant(self, given: Any) -> dict[str, Any]:
+        keys = dict(given) if isinstance(given, Mapping) else {"model": given}
+        model = keys.get("model")
+        if hasattr(model, "get_params") and not isinstance(model, type):
+            keys["model"] = _cloning(model)
+        built_in = isinstance(model, str) and model in MODELS
+        options = {"options": self.plain(keys.pop("options", {}), keep_tuples=not built_in and model is not None)}
+        return {"study": STUDY} | self.plain(keys) | options
+
+    def plain(self, value: Any, keep_tuples: bool = False) -> Any:
+        """The user's own code gets a tuple as it was given. Our settings take it for a list."""
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {key: self.plain(each, keep_tuples or key.endswith("_options")) for key, each in value.items()}
+        if isinstance(value, list) or (not keep_tuples and isinstance(value, tuple | range | np.ndarray)):
+            return [self.plain(each, keep_tuples) for each in value]
+        value = value.item() if isinstance(value, np.generic) else value
+        value = os.fspath(value) if isinstance(value, os.PathLike) and not keep_tuples else value
+        is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
+        return value if is_plain else name_of(value, self._objects)
+
+    def _data(self, data: Any, target: Any) -> dict[str, Any]:
+        if isinstance(data, tuple | list) and len(data) == 2 and not hasattr(data[0], "columns"):
+            data = {"task": "arrays", "inputs": data[0], "targets": data[1]}
+        elif isinstance(data, tuple | list) and len(data) == 2:
+            data, target = _with_target(*data)
+        if hasattr(data, "columns") or (target is not None and isinstance(data, str | os.PathLike)):
+            data = {"task": "table", "file": data}
+        if callable(data) or isinstance(data, str):
+            data = {"task": data}
+        if not isinstance(data, Mapping):
+            raise UserError("data: give a task, (X, y), a DataFrame with `target`, or a dict with a `task`")
+        data = dict(data) | ({} if target is None else {"target": target})
+        if data.get("task") == "table" and "target" not in data:
+            raise UserError('say which column to predict, as in target="price"')
+        if data.get("task") == "arrays" and not data.get("file"):
+            held = [
+                key for key in data if key.endswith(("inputs", "targets", "mask")) and not isinstance(data[key], str)
+            ]
+            data |= {key: name_of(data[key], self._objects) for key in held}
+        return self.plain(data, keep_tuples=not (isinstance(data.get("task"), str) and data["task"] in TASKS))
+
+
+def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:
+    """One table from a DataFrame and its targets, which go with its rows in their order."""
+    if isinstance(targets, str):
+        return inputs, targets
+    if np.size(targets) != len(inputs):
+        raise UserError(
+            f"a DataFrame needs one target for each of its {len(inputs)} rows. For more, give X as an array"
+        )
+    name = getattr(targets, "name", None) or "target"
+    if name in inputs.columns:
+        raise UserError(f"X has a column {name!r}, which is also the target's name. Drop it from X, or rename it")
+    return inputs.assign(**{str(name): np.ravel(targets)}), str(name)
+
+
+def _cloning(estimator: Any) -> Callable[..., Any]:
+    """Each replicate gets an unfitted copy."""
+    from sklearn.base import clone
+
+    def fresh(**options: Any) -> Any:
+        return clone(estimator).set_params(**options)
+
+    fresh.__name__ = type(estimator).__name__
+    return fresh

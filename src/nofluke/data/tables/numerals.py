@@ -1,0 +1,95 @@
+"""Read text as numbers, with decimal commas, currency signs, units and accountants' negatives."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+import pandas as pd
+
+from nofluke.data.tables.layout import cell_error
+
+Mark = Literal[".", ","]
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_INFINITE = r"[-+]?inf(inity)?"
+_DIGITS = r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?"
+_DECORATION = "[ \u00a0]?[$€£¥%]$|^'"
+_OWED = r"^\(([$€£¥]? ?[\d., ]*\d ?[$€£¥%]?)\)$|^([\d.,]*\d)-$"  # as accountants write a negative amount
+_SPACED = "[-+]?\\d{1,3}([ '’\u00a0\u202f]\\d{3})+([.,]\\d+)?"
+_WITH_UNIT = re.compile(r"[-+−]?[\d., ]*\d ?(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³ ]){0,11}(?:\^?[23]|\.)?)")
+_NO_UNIT = re.compile(r"st|nd|rd|th|[ap]m|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?!ade|ibel)[a-z]*\.?")
+
+
+def unit_of(text: pd.Series) -> str:
+    """The word that follows the number in most cells, such as kg. Measurements in several units are refused."""
+    cells = text.dropna()
+    if not any(map(_WITH_UNIT.fullmatch, cells[:20])):
+        return ""
+    units = pd.Series([found and found["unit"] for found in map(_WITH_UNIT.fullmatch, cells)], cells.index, "string")
+    units = units.dropna().str.replace(r"^(\w{2,})s$", r"\1", regex=True)  # 1 day, 2 days
+    counts = units.str.lower().value_counts()
+    if len(units) <= len(cells) / 2 or any(map(_NO_UNIT.fullmatch, counts.index)):
+        return ""
+    usual = str(units[units.str.lower() == counts.index[0]].iloc[0])
+    measured = cells[units.index].str.contains(r"\d |\d[.,]\d").mean() > 0.5  # as opposed to codes such as 12A
+    if len(counts) > 1 and measured and len(counts) <= 4 and cells.nunique() > 32:
+        problem = f"is in another unit than {usual}. Convert the column to one unit, or drop it."
+        raise cell_error(cells, units.str.lower().ne(counts.index[0]).idxmax(), problem)
+    return usual if len(counts) == 1 else ""
+
+
+def numerals(column: pd.Series, unit: str = "") -> pd.Series:
+    """The cells that are numbers in some spelling, with their signs, units and grouping spaces removed."""
+    plain = column.str.fullmatch(_DIGITS)
+    if plain.all():
+        return column
+    others = column[~plain].str.replace("−", "-").str.replace(_OWED, r"-\1\2", regex=True)
+    if unit:
+        others = others.str.replace(rf" ?{re.escape(unit)}s?$", "", regex=True, case=False)
+    others = others.str.replace(r"^([-+]?)[$€£¥] ?", r"\1", regex=True).str.replace(_DECORATION, "", regex=True)
+    others = others.mask(others.str.fullmatch(_SPACED), others.str.replace(r"[^-\d.,]", "", regex=True))
+    found = column.where(plain, others)
+    return found.where(found.str.fullmatch(_DIGITS) | found.str.fullmatch(_INFINITE, case=False))
+
+
+def decimal_mark(columns: Iterable[pd.Series], delimiter: str | None, usual: Mark | None) -> Mark | None:
+    """From all columns together, since 1,234 alone could be read either way. None if no cell has a mark.
+
+    `usual` is that of the training rows. It holds unless only the other mark is in evidence.
+    """
+    columns = [column.dropna() for column in columns if column.notna().mean() > 0.5]
+    marked = {mark: [each[each.str.contains(mark, regex=False)] for each in columns] for mark in ".,"}
+    unsettled = [column for column in marked[","] + marked["."] if len(column)]
+    if not unsettled:
+        return None
+    if not any(map(len, marked[","])) and delimiter != ";" and usual != ",":
+        return "."
+    proof: dict[Mark, int] = {".": _proof(marked["."], ".", ","), ",": _proof(marked[","], ",", ".")}
+    if usual and (proof[usual] or not any(proof.values())):
+        return usual
+    if proof["."] != proof[","]:
+        return max(proof, key=proof.__getitem__)
+    problem = "could have a decimal mark or a thousands mark. Say which is the decimal mark with --decimal."
+    raise cell_error(unsettled[0], unsettled[0].index[0], problem)
+
+
+def numbers(numerals: pd.Series, decimal: Mark) -> pd.Series:
+    thousands = "," if decimal == "." else "."
+    if numerals.str.contains(thousands, regex=False).any():
+        regular = numerals.str.fullmatch(_grouped(thousands, decimal)) | ~numerals.str.contains(thousands, regex=False)
+        numerals = numerals.where(regular).str.replace(thousands, "", regex=False)
+    numerals = numerals.str.replace(decimal, ".", regex=False) if decimal != "." else numerals
+    valid = numerals.str.fullmatch(rf"{_NUMBER}|{_INFINITE}", case=False)
+    return numerals.where(valid).astype("float64[pyarrow]").astype(float)
+
+
+def _proof(columns: list[pd.Series], mark: str, other: str) -> int:
+    """The cells that make sense only with this decimal mark."""
+    return sum(
+        int((each.str.fullmatch(rf"[^{mark}]*[{mark}][^.,]*") & ~each.str.fullmatch(_grouped(mark, other))).sum())
+        for each in columns
+    )
+
+
+def _grouped(mark: str, decimal: str) -> str:
+    return rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal}]\d*)?"

@@ -1,0 +1,226 @@
+"""From a study's rows and trained variants to its results."""
+
+import sysconfig
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from nofluke.data.rows import UNSEEN, VALIDATION, Array
+from nofluke.pipeline.evaluator import Evaluator
+from nofluke.pipeline.storage.datasets import Data
+from nofluke.pipeline.storage.files import FORMAT
+from nofluke.pipeline.storage.runs import Trained
+from nofluke.plan.catalog import build_task
+from nofluke.plan.code import installed_version
+from nofluke.plan.specs import AnyEvaluateSpec, EvaluateSpec
+from nofluke.stats import tuning
+from nofluke.stats.ablations import ablation
+from nofluke.stats.baselines import baselines
+from nofluke.stats.comparisons import Comparisons
+from nofluke.stats.curves import curves, first_reached
+from nofluke.stats.divergence import with_stand_ins
+from nofluke.stats.intervals import Scale, estimate
+from nofluke.stats.metrics import Scorer
+from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
+from nofluke.stats.sampling import Dependence
+from nofluke.stats.suites import across_tasks
+
+_STEPS = Scale(higher_is_better=False, ratio=True, floor=1)
+
+
+def evaluate(spec: AnyEvaluateSpec, on_task: Callable[[EvaluateSpec], Results]) -> Results:
+    if isinstance(spec, EvaluateSpec):
+        return on_task(spec)
+    tasks = {part.name.partition("/")[2]: on_task(part) for part in spec.parts}
+    return across_tasks(spec.name, spec.question, tasks, spec.margin, spec.claims, spec.variants)
+
+
+def evaluate_task(spec: EvaluateSpec, data: Data, runs: Mapping[str, Trained]) -> Results:
+    return _Evaluation(spec, data, runs).results()
+
+
+class _Evaluation:
+    def __init__(self, spec: EvaluateSpec, data: Data, runs: Mapping[str, Trained]) -> None:
+        self.spec, self.data, self.runs, self.replicates = spec, data, runs, spec.data_config.replicates
+        about, task = data.about, build_task(spec.data_config)
+        # Splits of a task's whole set are independent. Those of a sample also share that sample's luck.
+        test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
+        self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
+        scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
+        self.scorer = Scorer(task, spec.metrics, [UNSEEN] * scores_unseen)
+        main = None if spec.metric in self.scorer.goals else self.scorer.metric(spec.metric)
+        self.baselines = baselines(task, about.metadata, main)
+        self.trial_scores = Evaluator(self.scorer, spec.metric, data, scores_unseen).evaluate(self.baselines, runs)
+        self.scales = {column: self._scale(column) for column in self.scorer.columns}
+        self.horizon = self._horizon() if self.scorer.goals else 0
+        for goal in self.scorer.goals:
+            self._add_goal(goal)
+        self.scales |= dict.fromkeys(self.scorer.goals, _STEPS)
+
+    def results(self) -> Results:
+        spec, config, about = self.spec, self.spec.data_config, self.data.about
+        swept = {name: entry for name, entry in spec.variants.items() if entry.kind == "sweep"}
+        choices = {name: self._choices(name) for name in [*spec.variants, *self.baselines] if name not in swept}
+        scores = self._mended({name: self._chosen_scores(name, each) for name, each in choices.items()})
+        variants = {name: self._variant(name, scores[name], chosen) for name, chosen in choices.items()}
+        censored = {(name, goal) for name, each in variants.items() for goal in each.unreached}
+        comparisons = Comparisons(
+            scores,
+            self.scales,
+            spec.metric,
+            spec.margin,
+            self.dependence,
+            list(self.baselines),
+            spec.references,
+            spec.claims,
+            censored,
+        )
+        sweeps = {name: self._sweep(name) for name in swept}
+        study = StudyResult(
+            format=FORMAT,
+            name=spec.name,
+            question=spec.question,
+            task=spec.task,
+            data=config.options,
+            data_digests=about.digests,
+            design=about.metadata.design,
+            overlap=self.dependence.overlap,
+            replicates=config.replicates,
+            seed=config.seed,
+            metric=spec.metric,
+            references=spec.references,
+            margin=spec.margin,
+            scales=self.scales,
+            definitions={column: self._definition(column) for column in self.scales},
+            versions=self._versions(),
+            variants=variants,
+            comparisons=comparisons.standard(),
+            claims=comparisons.claimed(),
+            sweeps=sweeps,
+            sweep_settings={name: {"model": entry.model, **entry.settings} for name, entry in swept.items()},
+            ablations={name: self._ablation(trials) for name, trials in sweeps.items() if len(trials[0].setting) > 1},
+            ranking=comparisons.ranking,
+            contenders=comparisons.contenders(),
+            seen_share=about.seen_share,
+            notes=about.notes,
+            horizon=self.horizon,
+        )
+        drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.baselines}
+        return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
+
+    def _definition(self, column: str) -> dict[str, object]:
+        return self.spec.metrics.get(self.scorer.columns.get(column, ("", column))[1], {})
+
+    def _scale(self, column: str) -> Scale:
+        metric, constant = self.scorer.metric(column), self.trial_scores["constant"][0].scores.get(column, [])
+        scale = Scale(higher_is_better=metric.higher_is_better, ratio=metric.scale == "ratio", floor=metric.floor)
+        return scale if "floor" in self._definition(column) else scale.in_units_of(constant)
+
+    def _versions(self) -> dict[str, str]:
+        versions = {"nofluke": installed_version("nofluke"), "python": sysconfig.get_python_version()}
+        for code in (self.spec.code, *(each.about.spec.code for each in self.runs.values())):
+            versions |= code.versions
+        return dict(sorted(versions.items()))
+
+    def _horizon(self) -> int:
+        """The first point after the longest training, so that stopping soon is no way to look quick."""
+        return max(
+            int(run.arrays(index, replicate, "history")["step"][-1]) + trial.training.eval_every
+            for run in self.runs.values()
+            for index, trial in enumerate(run.about.spec.trials)
+            for replicate in range(self.replicates)
+            if trial.training.eval_every
+        )
+
+    def _add_goal(self, name: str) -> None:
+        """Baselines never get there. A variant that records no curves has no such score."""
+        goal = [
+            (self.scorer.columns[column], value, self.scales[column])
+            for column, value in self.scorer.goals[name].items()
+        ]
+        on_test = [("/".join(column), value, scale) for column, value, scale in goal]
+        on_validation = [
+            (f"{rows if rows == 'train' else VALIDATION}/{metric}", value, scale)
+            for (rows, metric), value, scale in goal
+        ]
+        for variant, trial_scores in self.trial_scores.items():
+            for index, own in enumerate(trial_scores):
+                run = self.runs.get(variant)
+                if run and not run.about.spec.trials[index].training.eval_every:
+                    own.scores[name] = [np.nan] * self.replicates
+                    continue
+                recorded = [run.arrays(index, k, "curves") if run else {} for k in range(self.replicates)]
+                own.scores[name] = [min(first_reached(each, on_test), self.horizon) for each in recorded]
+                if name == self.spec.metric and run and run.about.spec.trials[index].hold_out:
+                    own.validation = [min(first_reached(each, on_validation), self.horizon) for each in recorded]
+
+    def _mended(self, scores: ScoreTable) -> ScoreTable:
+        mended = with_stand_ins(scores, self.baselines, {column: self.scales[column] for column in self.scorer.columns})
+        return {name: own | {goal: scores[name][goal] for goal in self.scorer.goals} for name, own in mended.items()}
+
+    def _run_name(self, name: str) -> str:
+        return name if name in self.baselines else self.spec.variants[name].sweep or name
+
+    def _settings(self, name: str) -> list[dict[str, object]]:
+        return [trial.setting for trial in self.runs[name].about.spec.trials]
+
+    def _choices(self, name: str) -> Array:
+        """The trial that stands for each replicate."""
+        entry = self.spec.variants.get(name)
+        if not entry or entry.kind == "plain" or len(self.trial_scores[name]) == 1:
+            return np.full(self.replicates, entry.trial if entry else 0)
+        return tuning.choose(self.trial_scores[name], self.scales[self.spec.metric], self.data.metadata.overlapping)
+
+    def _chosen_scores(self, name: str, choices: Array) -> dict[str, Array]:
+        trial_scores = self.trial_scores[self._run_name(name)]
+        return {
+            column: np.array([trial_scores[trial].scores[column][replicate] for replicate, trial in enumerate(choices)])
+            for column in trial_scores[choices[0]].scores
+        }
+
+    def _sweep(self, name: str) -> list[TrialResult]:
+        """A trial that diverged is given the worst score of the whole sweep."""
+        guesses = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
+        trials = {
+            str(index): {column: np.array(each) for column, each in own.scores.items()}
+            for index, own in enumerate(self.trial_scores[name])
+        }
+        scores, results = self._mended(guesses | trials), []
+        for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
+            estimates = {column: estimate(each, self.dependence) for column, each in scores[str(index)].items()}
+            score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()
+            results.append(
+                TrialResult(setting=setting, score=score, diverged=len(own.diverged), estimates=estimates, scores=main)
+            )
+        return results
+
+    def _ablation(self, trials: list[TrialResult]) -> Ablation:
+        settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
+        return ablation(settings, scores, self.scales[self.spec.metric], self.spec.margin, self.dependence)
+
+    def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
+        estimates = {column: estimate(each, self.dependence) for column, each in scores.items()}
+        unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
+        if name in self.baselines:
+            return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
+        entry, trial_scores = self.spec.variants[name], self.trial_scores[self._run_name(name)]
+        return VariantResult(
+            **entry.model_dump(include={"model", "fingerprint", "settings", "required", "sweep"}),
+            **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
+            estimates=estimates,
+            unreached=unreached,
+            diverged=[
+                replicate for replicate, trial in enumerate(choices) if replicate in trial_scores[trial].diverged
+            ],
+            chosen_trials=choices.tolist() if choices.any() else [],
+            tuning=tuning.describe(self._settings(name), trial_scores, choices, self.dependence)
+            if entry.kind == "tuned"
+            else None,
+        )
+
+    def _curves(self, name: str, choices: Array) -> dict[str, Curve]:
+        run = self.runs[self._run_name(name)]
+        histories, scores = (
+            [run.arrays(trial, k, kind) for k, trial in enumerate(choices)] for kind in ("history", "curves")
+        )
+        return curves(histories, scores)

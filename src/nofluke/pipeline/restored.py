@@ -1,0 +1,62 @@
+"""One trained replicate, built again from its stored weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nofluke.config.imports import user_code
+from nofluke.data.rows import Array, Rows, attach
+from nofluke.data.task import sample_replicate
+from nofluke.errors import UserError
+from nofluke.pipeline.storage.datasets import Data
+from nofluke.pipeline.storage.runs import Trained
+from nofluke.pipeline.workers.local import one_thread
+from nofluke.pipeline.workers.preprocessed import PreprocessedModel
+from nofluke.plan.catalog import build_task
+from nofluke.stats.results import VariantResult
+
+
+class TrainedReplicate:
+    def __init__(self, run: Trained, data: Data, trial: int, replicate: int) -> None:
+        spec = run.about.spec
+        recipe, metadata, splits = spec.trials[trial], data.metadata, attach(data.splits(replicate), data.table)
+        with user_code(f"loading {spec.label}"):
+            if recipe.data_config:  # which a sweep has changed
+                task = build_task(recipe.data_config)
+                splits = attach(sample_replicate(task, spec.seed, replicate, spec.replicates), task.table())
+                metadata = task.metadata()
+            stored = [run.arrays(trial, replicate, "preparation")]
+            self._model = PreprocessedModel(spec, recipe, metadata, {replicate: splits}, recipe.final_hold_out, stored)
+            self.fitted = self._model.learner.restore(self._model.job, [run.arrays(trial, replicate, "weights")])
+        self.metadata, self._example = metadata, splits["train"]
+
+    @classmethod
+    def of(cls, run: Trained, data: Data, result: VariantResult, replicate: int) -> "TrainedReplicate":
+        """With the trial that stands for that replicate in the results."""
+        if not 0 <= replicate < run.about.spec.replicates:
+            raise UserError(f"there is no replicate {replicate}: they run from 0 to {run.about.spec.replicates - 1}")
+        return cls(run, data, result.trial(replicate), replicate)
+
+    def predict(self, inputs: Any, mask: Array | None = None) -> Array:
+        """A table's rows have been typed as its training rows were."""
+        train, shape = self._example, self._example.targets.shape[1:]
+        inputs = self._as_in_training(inputs)
+        if not self.metadata.columns and shape[:1] == train.inputs.shape[1:2]:
+            shape = (inputs.shape[1], *shape[1:])  # a target at each position, whatever the length
+        rows = Rows.of(inputs, np.zeros((len(inputs), *shape), train.targets.dtype), mask)
+        return self._model.predict(self.fitted.predict, [rows])[0]
+
+    def prepare(self, inputs: Any) -> Array:
+        return self._model.preprocessing[0].inputs(self._as_in_training(inputs))
+
+    def probabilities(self, name: str) -> Iterator[Array]:
+        """For one of its own sets of rows, some rows at a time."""
+        with one_thread():
+            yield from self._model.probabilities(self.fitted.predict, name)
+
+    def _as_in_training(self, inputs: Any) -> Any:
+        if self.metadata.columns:
+            return inputs
+        inputs = np.asarray(inputs)
+        return inputs[:, None] if inputs.ndim == 1 else inputs

@@ -1,0 +1,158 @@
+"""Deal variants' work items to the workers, and collect what comes back."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
+from itertools import chain, count, groupby, islice
+
+from nofluke.data.rows import Splits, attach
+from nofluke.data.task import sample_replicate
+from nofluke.errors import UserError
+from nofluke.pipeline.storage.datasets import Data
+from nofluke.pipeline.storage.runs import Cost, RunRecord
+from nofluke.pipeline.workers.local import Outcomes, Workers
+from nofluke.pipeline.workers.progress import Progress
+from nofluke.pipeline.workers.work_items import Outcome, WorkItem, group_size, values_in
+from nofluke.plan.catalog import build_task
+from nofluke.plan.specs import TrainSpec
+
+_MOST_BUNDLED = 2**22  # values in the items that one worker is given at a time
+
+
+class VariantInTraining(ABC):
+    def __init__(self, spec: TrainSpec, data: Data) -> None:
+        self.spec, self.data = spec, data
+        self.waiting = spec.replicates * len(spec.trials)
+        self._outcomes: list[list[Outcome]] = [[] for _ in spec.trials]
+
+    @abstractmethod
+    def keep(self, item: WorkItem, arrays: bytes) -> None: ...
+
+    @abstractmethod
+    def finish(self, about: RunRecord) -> None:
+        """When the last item is back."""
+
+    def sampling(self) -> AbstractContextManager[None]:
+        """Around the code of a task that a sweep has changed."""
+        return nullcontext()
+
+    def items(self, index: int) -> Iterator[WorkItem]:
+        """Of one trial, with the study's own rows or those of the task that a sweep has changed."""
+        spec, trial, group = self.spec, self.spec.trials[index], dict[int, Splits]()
+        with self.sampling() if trial.data_config else nullcontext():
+            task = build_task(trial.data_config) if trial.data_config else None
+        if task and task.imports():
+            spec.code.import_torch()
+        for k in range(spec.replicates):
+            if task:
+                with self.sampling():
+                    group[k] = attach(sample_replicate(task, spec.seed, k, spec.replicates), task.table())
+            else:
+                group[k] = attach(self.data.splits(k), self.data.table)
+            if len(group) >= group_size(trial, group[k]) or k == spec.replicates - 1:
+                yield WorkItem(spec, index, task.metadata() if task else self.data.metadata, group)
+                group = {}
+
+    def store(self, item: WorkItem, outcome: Outcome) -> None:
+        self.keep(item, outcome.arrays)
+        self._outcomes[item.index].append(replace(outcome, arrays=b""))
+        self.waiting -= len(item.splits)
+        if not self.waiting:
+            costs, spec = list(map(_cost, self._outcomes)), self.spec
+            self.finish(RunRecord(spec=spec, fingerprint=spec.fingerprint, data=self.data.about.digests, costs=costs))
+
+    def summary(self) -> str:
+        trials = f"{len(self.spec.trials)} settings of " if len(self.spec.trials) > 1 else ""
+        method = _cost([each for trial in self._outcomes for each in trial]).method
+        return f"{trials}{self.spec.replicates} replicates in {self.seconds():.1f} core-seconds, {method}"
+
+    def seconds(self) -> float:
+        return sum(outcome.seconds for trial in self._outcomes for outcome in trial)
+
+
+Start = Callable[[TrainSpec], VariantInTraining]
+Bundle = tuple[VariantInTraining, list[WorkItem]]
+
+
+def train_all(specs: Iterable[TrainSpec], start: Start, start_workers: Callable[[], Workers]) -> Iterator[TrainSpec]:
+    """Train variants side by side on one set of workers, and yield each once it is stored.
+
+    `specs` is read only as workers come free, so memory holds a few items at a time.
+    """
+    specs = iter(specs)
+    if first := next(specs, None):
+        with closing(start_workers()) as workers, Progress() as progress:
+            try:
+                yield from _deal(_bundles(chain([first], specs), start, workers, progress), workers, progress)
+            except workers.deaths:
+                raise UserError(
+                    "a worker died or ran out of memory. A project keeps its finished variants. "
+                    "To use less memory, lower `training.group` or use one worker."
+                ) from None
+
+
+def _deal(bundles: Iterator[Bundle], workers: Workers, progress: Progress) -> Iterator[TrainSpec]:
+    handed_back, flying, tickets = deque[Bundle](), dict[Future[Outcomes], tuple[int, Bundle]](), count()
+    while True:
+        while len(flying) < 2 * workers.count and (
+            bundle := handed_back.popleft() if handed_back else next(bundles, None)
+        ):
+            ticket = next(tickets)
+            flying[workers.submit(ticket, bundle[1])] = (ticket, bundle)
+        if not flying:
+            return
+
+        finished, _ = wait(flying, timeout=0.2, return_when=FIRST_COMPLETED)
+        done = workers.progress()
+        for ticket, (variant, _) in flying.values():
+            if ticket in done:
+                progress.update(variant.spec.label, ticket, done[ticket])
+        progress.refresh()
+        # Successes first, so that a failure beside them costs nothing that is done.
+        for future in sorted(finished, key=lambda each: (each.exception() is not None, flying[each][0])):
+            ticket, (variant, items) = flying.pop(future)
+            outcomes, waited_for = future.result(), variant.waiting
+            handed_back += [(variant, [item]) for item in items[len(outcomes) :]]
+            for item, outcome in zip(items, outcomes, strict=False):
+                if outcome:
+                    variant.store(item, outcome)
+                else:
+                    handed_back += [(variant, [single]) for single in item.one_by_one()]
+            progress.update(variant.spec.label, ticket, waited_for - variant.waiting)
+            if not variant.waiting:
+                progress.finish(variant.spec.label, variant.summary())
+                yield variant.spec
+
+
+def _bundles(specs: Iterable[TrainSpec], start: Start, workers: Workers, progress: Progress) -> Iterator[Bundle]:
+    """While trials are plenty, each goes to one worker, which compiles it once. A study's last ones are shared out."""
+    for _, of_study in groupby(specs, lambda spec: spec.study.partition("/")[0]):
+        trials = ((spec, index) for spec in of_study for index in range(len(spec.trials)))
+        ahead = deque(islice(trials, 2 * workers.count))
+        while ahead:
+            plenty, (spec, index) = len(ahead) >= 2 * workers.count, ahead.popleft()
+            if index == 0:
+                variant = start(spec)
+                progress.start(spec.label, variant.waiting)
+            bundle, values = [], 0
+            for item in variant.items(index):
+                bundle.append(item)
+                values += sum(map(values_in, item.splits.values()))
+                if not plenty or values > _MOST_BUNDLED:
+                    yield variant, bundle
+                    bundle, values = [], 0
+            if bundle:
+                yield variant, bundle
+            ahead.extend(islice(trials, 1))
+
+
+def _cost(outcomes: list[Outcome]) -> Cost:
+    steps = [each for outcome in outcomes for each in outcome.steps]
+    return Cost(
+        parameters=max(outcome.parameters or 0 for outcome in outcomes) or None,
+        steps=round(sum(steps) / len(steps)) if steps else None,
+        method=" or ".join(sorted({each for outcome in outcomes for each in outcome.methods})),
+    )

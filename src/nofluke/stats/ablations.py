@@ -1,0 +1,51 @@
+"""What each setting of a sweep does, alone and together with another."""
+
+from itertools import combinations, product
+from typing import Any
+
+import numpy as np
+
+from nofluke.data.rows import Array
+from nofluke.stats.comparisons import Comparisons
+from nofluke.stats.intervals import Scale, compare
+from nofluke.stats.results import Ablation, SettingEffect
+from nofluke.stats.sampling import Dependence
+
+
+def ablation(
+    settings: list[dict[str, Any]], scores: list[Array], scale: Scale, margin: float, dependence: Dependence
+) -> Ablation:
+    """`settings` lists every combination, and `scores` their replicates' scores.
+
+    Each effect is worked out within each replicate, averaged over the other settings, so that it is a paired
+    comparison. The main effects and the interactions are corrected as one family.
+    """
+    table = {str(place): {"score": own} for place, own in enumerate(scores)}
+    comparisons = Comparisons(table, {"score": scale}, "score", margin, dependence, [], [], {})
+    values, contrasts = scale.transform(np.array(scores)), _contrasts(settings)
+    effects = []
+    for changes, weights in contrasts:
+        contrast = weights @ values
+        ours, theirs = (np.exp(contrast), np.ones_like(contrast)) if scale.ratio else (contrast, 0 * contrast)
+        effect = compare(ours, theirs, scale.model_copy(update={"floor": 0.0}), margin, len(contrasts), dependence)
+        effects.append(SettingEffect(**dict(effect), changes=changes))
+    ranking, contenders = ([int(name) for name in each] for each in (comparisons.ranking, comparisons.contenders()))
+    return Ablation(ranking=ranking, contenders=contenders, effects=effects)
+
+
+def _contrasts(settings: list[dict[str, Any]]) -> list[tuple[dict[str, list[Any]], Array]]:
+    """Each change of one or two settings from their first values, with the weight that it gives each combination."""
+    first, changes = settings[0], {}
+    for key in first:
+        tried = [each[key] for each in settings]
+        others = [value for place, value in enumerate(tried) if value not in tried[:place]][1:]
+        changes[key] = [
+            (value, np.array([(each == value) - (each == first[key]) for each in tried])) for value in others
+        ]
+    contrasts = []
+    for keys in [*combinations(first, 1), *combinations(first, 2)]:
+        for chosen in product(*(changes[key] for key in keys)):
+            signs = np.prod([own for _, own in chosen], axis=0)
+            named = {key: [first[key], value] for key, (value, _) in zip(keys, chosen, strict=True)}
+            contrasts.append((named, signs * 2 ** len(keys) / np.count_nonzero(signs)))
+    return contrasts

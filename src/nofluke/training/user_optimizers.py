@@ -1,0 +1,85 @@
+"""An optimiser that is named by its import path: a class, or a function that returns one."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from nofluke.config.imports import load, option_names, parameters_of
+from nofluke.config.objects import resolved
+from nofluke.config.recipe import OPTIMIZER_SETTINGS, Training
+from nofluke.errors import UserError
+
+_KERAS_NAMES = {"lr": "learning_rate", "eps": "epsilon"}
+
+
+def settings_taken(training: Training) -> dict[str, str]:
+    """Those of `lr`, `momentum` and the like that it has an argument for, each with that argument's name."""
+    parameters = parameters_of(load(training.optimizer))
+    names = {each.name for each in parameters}
+    taken = {key: name for key in sorted(OPTIMIZER_SETTINGS) for name in (_KERAS_NAMES.get(key), key) if name in names}
+    return {"lr": "lr"} | taken if any(each.kind == each.VAR_KEYWORD for each in parameters) else taken
+
+
+def with_settings_as_options(training: Training) -> dict[str, Any]:
+    """Only the settings that the params give, so that the optimiser's own defaults hold otherwise."""
+    source = load(training.optimizer)
+    option_names(source, training.optimizer_options)
+    required = {each.name for each in parameters_of(source) if each.default is each.empty}
+    taken = settings_taken(training).items()
+    given = {
+        name: getattr(training, key) for key, name in taken if key in training.model_fields_set or name in required
+    }
+    return given | training.optimizer_options
+
+
+def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Optimizer:
+    """A class is given the model's parameters, and a function the model, unless its first argument says otherwise."""
+    source = load(training.optimizer)
+    first = next((each.name for each in parameters_of(source)), "")
+    wants_model = first == "model" or not (isinstance(source, type) or first in ("params", "parameters"))
+    optimizer = None
+    if first != "learning_rate":  # as in Keras's optimisers
+        optimizer = source(model if wants_model else model.parameters(), **resolved(training.optimizer_options))
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise UserError(f"{training.optimizer} must give a torch.optim.Optimizer for a PyTorch model")
+    return optimizer
+
+
+def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
+    return any(each.name == "closure" and each.default is each.empty for each in parameters_of(optimizer.step))
+
+
+def step_with_tensors(optimizer: torch.optim.Optimizer) -> None:
+    """Take its step with the rate, the step count and all that follows from them in tensors, so that it compiles."""
+    with _NumbersAsTensors(), _sqrt_of_tensors():
+        optimizer.step()
+    for holder in (*optimizer.state.values(), *optimizer.param_groups):
+        if isinstance(holder, dict) and type(holder.get("step")) in (int, float):
+            holder["step"] = torch.tensor(holder["step"], dtype=torch.float64)
+
+
+class _NumbersAsTensors(TorchFunctionMode):
+    """`.item()` stays a tensor, and a tensor that is given as `alpha` or `value` is multiplied in."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", "").rstrip("_"), dict(kwargs or {})
+        if name == "item":
+            return args[0].reshape(()).to(torch.float64, copy=True)
+        key = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}.get(name)
+        if key and isinstance(kwargs.get(key), Tensor) and len(args) > 1:
+            args = (args[0], args[1] * kwargs.pop(key), *args[2:])
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def _sqrt_of_tensors() -> Iterator[None]:
+    """Hand-written Adams take `math.sqrt` of their bias correction."""
+    of_number = math.sqrt
+    with patch.object(math, "sqrt", lambda x: x.sqrt() if isinstance(x, Tensor) else of_number(x)):
+        yield

@@ -1,0 +1,144 @@
+"""Users' optimisers and schedules give what a loop written by hand gives."""
+
+import math
+
+import pytest
+import torch
+from awkward_modules import Base
+from jobs import by_hand, job_for, method_of, own, start_of
+from numpy.testing import assert_allclose
+from torch.optim import lr_scheduler
+
+from nofluke.studies.positional.task import Teacher
+
+
+class Lion(torch.optim.Optimizer):
+    def __init__(self, params, lr=1e-4, betas=(0.9, 0.99), weight_decay=0.0):
+        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            for weight in group["params"]:
+                mean = self.state[weight].setdefault("mean", torch.zeros_like(weight))
+                weight.data.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.add_(mean.lerp(weight.grad, 1 - group["betas"][0]).sign_(), alpha=-group["lr"])
+                mean.mul_(group["betas"][1]).add_(weight.grad, alpha=1 - group["betas"][1])
+
+
+class CountsInPython(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.01):
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            self.state[weight]["step"] = count = self.state[weight].get("step", 0) + 1
+            weight.add_(weight.grad, alpha=-self.param_groups[0]["lr"] / math.sqrt(count))
+
+
+class ScalesItsRateInPlace(CountsInPython):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            rate = self.param_groups[0]["lr"]
+            rate *= 0.5
+            weight -= rate * weight.grad
+
+
+def grouped(model, lr, ratio=0.1):
+    rest = [*model.middle.parameters(), *model.last.parameters()]
+    return torch.optim.AdamW([{"params": model.first.parameters(), "lr": lr * ratio}, {"params": rest}], lr)
+
+
+def halving(step, steps, parts=3):
+    return 0.5 ** (step * parts // steps)
+
+
+def compare_with_hand(make, method="compiled", scheduler=None, every=1, **training):
+    job = job_for(Teacher(train_rows=25, test_rows=30), batch_size=10, epochs=4, **training)
+    fitted = own(Base).fit(job)
+    assert method in method_of(fitted)
+    for place, found in enumerate(fitted.predict(job.validation)):
+        model = start_of(own(Base), job, place)
+        optimizer, steps = make(model), iter(range(1, 13))
+        moving = scheduler and scheduler(optimizer)
+        after_step = moving and (lambda: next(steps) % every or moving.step())  # noqa: B023
+        assert_allclose(found, by_hand(model, job, place, optimizer, after_step=after_step), atol=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "method"),
+    [
+        (torch.optim.RMSprop, {"lr": 0.003, "alpha": 0.9, "momentum": 0.5, "centered": True}, "compiled"),
+        (torch.optim.Adagrad, {"lr_decay": 0.1}, "compiled"),
+        (torch.optim.Adadelta, {}, "compiled"),
+        (torch.optim.Adam, {"lr": 0.01}, "compiled"),
+        (torch.optim.SGD, {"lr": 0.1, "momentum": 0.9, "nesterov": True}, "compiled"),
+        (Lion, {"lr": 0.01, "weight_decay": 0.5}, "compiled"),
+        (CountsInPython, {}, "compiled"),
+        (torch.optim.RAdam, {"lr": 0.01}, "plain loop"),
+        (ScalesItsRateInPlace, {"lr": 0.1}, "takes other steps"),
+    ],
+)
+def test_a_class(kind, options, method):
+    settings = {"optimizer": f"{kind.__module__}:{kind.__name__}", "optimizer_options": options}
+    compare_with_hand(lambda model: kind(model.parameters(), **options), method, **settings)
+
+
+GROUPED = {"optimizer": f"{__name__}:grouped", "optimizer_options": {"lr": 0.02}}
+
+
+@pytest.mark.parametrize("compile", [True, False])
+@pytest.mark.parametrize(
+    ("settings", "scheduler", "every"),
+    [
+        ({"schedule": "linear"}, lambda each: lr_scheduler.LinearLR(each, 1, 0, 12), 1),
+        ({"schedule": f"{__name__}:halving"}, lambda each: lr_scheduler.StepLR(each, 4, 0.5), 1),
+        (
+            {"schedule": "torch.optim.lr_scheduler:CosineAnnealingLR"},
+            lambda each: lr_scheduler.CosineAnnealingLR(each, 12),
+            1,
+        ),
+        (
+            {
+                "schedule": "torch.optim.lr_scheduler:StepLR",
+                "schedule_options": {"step_size": 2},
+                "schedule_unit": "epoch",
+            },
+            lambda each: lr_scheduler.StepLR(each, 2),
+            3,
+        ),
+    ],
+)
+def test_parameter_groups_keep_their_own_rates_under_a_schedule(settings, scheduler, every, compile):
+    method = "compiled" if compile else "plain loop"
+    compare_with_hand(
+        lambda model: grouped(model, 0.02), method, scheduler, every, compile=compile, **GROUPED, **settings
+    )
+
+
+def test_a_scheduler_that_also_cycles_the_momentum_takes_the_plain_loop():
+    compare_with_hand(
+        lambda model: torch.optim.Adam(model.parameters()),
+        "changes `betas`",
+        lambda each: lr_scheduler.OneCycleLR(each, 0.05, 12),
+        schedule="torch.optim.lr_scheduler:OneCycleLR",
+        schedule_options={"max_lr": 0.05},
+    )
+
+
+def test_a_scheduler_can_follow_the_loss():
+    def weights(epochs):
+        options = {"patience": 0, "threshold": 0.99, "factor": 1e-9, "eps": 0}
+        schedule = {"schedule": "torch.optim.lr_scheduler:ReduceLROnPlateau", "schedule_options": options}
+        return own(Base).fit(job_for(Teacher(train_rows=25), [0], epochs=epochs, **schedule)).weights[0]["last.weight"]
+
+    assert abs(weights(1) - weights(2)).max() > 1e-4
+    assert_allclose(weights(2), weights(5), atol=1e-7)
+
+
+def test_an_optimiser_that_needs_a_closure():
+    job = job_for(Teacher(train_rows=25), [0], epochs=3, optimizer="torch.optim:LBFGS")
+    losses = own(Base).fit(job).history.losses[0].loss
+    assert losses[-1] < losses[0] / 100
