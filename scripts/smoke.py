@@ -27,6 +27,7 @@ def tiny_params() -> dict:
     table = {"task": "table", "file": "data/teacher_240.csv", "target": "y", "kind": "regression"}
     params["studies"]["table"] = {"data": table}
     params["variants"]["trees"] = {"study": "table", "model": "trees"}
+    params["variants"]["table_mlp"] = {"study": "table", "model": "table_mlp", "training": {"steps": 2}}
 
     for study in params["studies"].values():
         study["replicates"] = 2
@@ -55,7 +56,7 @@ def main() -> None:
 
         project.mkdir()
         call("nofluke", "init", ".", "--from", "positional_published")
-        for source in ROOT.glob("examples/*/*.py"):
+        for source in [*ROOT.glob("examples/*/*.py"), *ROOT.glob("examples/*/*.npz")]:
             shutil.copy(source, project)
         (project / "params.yaml").write_text(to_yaml(params), encoding="utf-8")
         call("nofluke", "run")

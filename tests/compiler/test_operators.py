@@ -280,7 +280,7 @@ def test_these_cases_reach_every_operator_in_the_table():
     ]
     reached = {lowering_of(operation.name) for trace in traces for operation in trace.operations}
     untested = {name for name, lowering in OPERATORS.items() if lowering not in reached}
-    assert untested == {"_fused_adam_", "_fused_adamw_", "_fused_sgd_"}  # the training tests have those
+    assert untested == {"_fused_adam_", "_fused_sgd_"}  # the training tests have those
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"])

@@ -106,10 +106,12 @@ class Result:
 
     @cached_property
     def _pictures(self) -> dict[str, bytes]:
-        from nofluke.pipeline.pictures import draw
+        from nofluke.pipeline.pictures import draw, of_predictions, of_scores
 
+        pictures: dict[str, dict[str, bytes]] = {}
         with using(self._objects):
-            pictures = draw(self._results, lambda study: self._memory.studies[study.name], ["svg"])
+            for figures in (of_scores, of_predictions):
+                pictures |= draw(figures, self._results, lambda study: self._memory.studies[study.name], ["svg"])
         return {name: formats["svg"] for name, formats in pictures.items()}
 
 

@@ -34,7 +34,10 @@ def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> 
     with user_code("predicting"):
         average = sum(trained.replicate(k).predict(inputs).astype(np.float64) for k in chosen) / len(chosen)
     table = pd.DataFrame(_columns(trained, np.asarray(average)))
-    return table.rename(columns=_as_text).map(_as_text).to_csv(index=False, float_format="%.7g", lineterminator="\n")
+    table = table.rename(columns=_as_text).apply(
+        lambda column: column if column.dtype.kind in "iuf" else column.map(_as_text)
+    )
+    return table.to_csv(index=False, float_format="%.7g", lineterminator="\n")
 
 
 def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any:

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Operator = OpOverload
+Tensors = list[torch.Tensor]
 
 
 class DispatchMode(TorchDispatchMode):
@@ -52,6 +53,28 @@ def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     return dict(module._buffers.items())
 
 
-def skip_first_step_check(optimizer: torch.optim.SGD) -> None:
-    """Fused SGD checks its device once, and then changes a flag, which a recording would take for a side effect."""
-    optimizer._need_device_dtype_check_for_fused = False
+def fused_sgd(weights: Tensors, gradients: Tensors, velocities: Tensors, rate: torch.Tensor, momentum: float) -> None:
+    options = {"weight_decay": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False, "is_first_step": False}
+    torch.ops.aten._fused_sgd_.tensor_lr(weights, gradients, velocities, momentum=momentum, lr=rate, **options)
+
+
+def fused_adam(
+    weights: Tensors,
+    gradients: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    steps: Tensors,
+    rate: torch.Tensor,
+    betas: list[float],
+    eps: float,
+) -> None:
+    options = {
+        "beta1": betas[0],
+        "beta2": betas[1],
+        "eps": eps,
+        "weight_decay": 0.0,
+        "amsgrad": False,
+        "maximize": False,
+    }
+    torch._foreach_add_(steps, 1)
+    torch.ops.aten._fused_adam_.tensor_lr(weights, gradients, means, squares, [], steps, lr=rate, **options)

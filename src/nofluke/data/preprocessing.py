@@ -45,7 +45,8 @@ class Preprocessing:
             seed_libraries(self.seeds.integer("features"))
             inputs = np.asarray(features(inputs))
         if "input_mean" in self.state:
-            inputs = (inputs - self.state["input_mean"]) / self.state["input_scale"]
+            inputs = inputs - self.state["input_mean"]
+            inputs /= self.state["input_scale"]
         if "whitening" in self.state:
             inputs = inputs @ self.state["whitening"]
         return inputs

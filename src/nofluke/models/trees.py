@@ -6,7 +6,7 @@ from pydantic import Field
 
 from nofluke.config.settings import Count, Positive
 from nofluke.training.estimator import Estimator
-from nofluke.training.learner import Job
+from nofluke.training.learner import Fitted, Job, Weights
 
 
 class Trees(Estimator):
@@ -16,6 +16,21 @@ class Trees(Estimator):
     learning_rate: Positive = 0.1
     max_leaf_nodes: Annotated[Count, Field(ge=2)] = 31
     min_samples_leaf: Count = 20
+
+    def weights_of(self, estimator: Any) -> Weights:
+        from nofluke.training.stored_estimators import as_weights
+
+        return as_weights(estimator)
+
+    def can_restore(self, weights: Weights) -> bool:
+        from nofluke.training.stored_estimators import is_loadable
+
+        return is_loadable(weights)
+
+    def restore(self, job: Job, weights: list[Weights]) -> Fitted:
+        from nofluke.training.stored_estimators import from_weights
+
+        return self.fitted(job, list(map(from_weights, weights)))
 
     def estimator(self, job: Job) -> Any:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor

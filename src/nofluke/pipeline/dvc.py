@@ -80,11 +80,13 @@ class Pipeline:
             lock["stages"] = {name: entries[name] for name in self._stages if name in entries} | entries
         self._unrecorded = []
 
-    def reproduce_others(self, ours: set[str]) -> None:
+    def others(self, ours: set[str]) -> list[str]:
         """Stages that people have added to dvc.yaml."""
-        if others := [address for address in self._stages if address not in ours]:
-            logging.getLogger("dvc").setLevel(logging.INFO)
-            self._repo.reproduce(others)
+        return [address for address in self._stages if address not in ours]
+
+    def reproduce(self, addresses: list[str]) -> None:
+        logging.getLogger("dvc").setLevel(logging.INFO)
+        self._repo.reproduce(addresses)
 
 
 def _cacheable(stage: Any) -> bool:

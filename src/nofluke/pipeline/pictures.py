@@ -26,7 +26,11 @@ Behind = Callable[[StudyResult], tuple[Data, Mapping[str, Trained]]]  # a study'
 Pictures = dict[str, dict[str, bytes]]  # by the figure's name, and then its format
 
 
-def draw(results: Results, behind: Behind, formats: Sequence[str]) -> Pictures:
+def draw(
+    figures: Callable[[Results, Behind], Named], results: Results, behind: Behind, formats: Sequence[str]
+) -> Pictures:
+    """Those of a suite's task have its name and a dot before their own."""
+    parts = {"": results} | {f"{task}.": own for task, own in results.tasks.items()}
     pictures: Pictures = {}
     with (
         matplotlib.style.context(["default", STYLE]),  # not the user's own matplotlibrc
@@ -34,7 +38,9 @@ def draw(results: Results, behind: Behind, formats: Sequence[str]) -> Pictures:
         np.errstate(all="ignore"),
     ):
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the SVG keeps the text
-        for name, figure in _figures(results, behind):
+        for name, figure in (
+            (prefix + name, each) for prefix, own in parts.items() for name, each in figures(own, behind)
+        ):
             for kind in formats:
                 saved = io.BytesIO()
                 figure.savefig(saved, format=kind, metadata={"Date": None} if kind == "svg" else None)
@@ -42,16 +48,17 @@ def draw(results: Results, behind: Behind, formats: Sequence[str]) -> Pictures:
     return pictures
 
 
-def _figures(results: Results, behind: Behind) -> Named:
+def of_scores(results: Results, behind: Behind) -> Named:
+    return score_figures(
+        results, {} if results.tasks else build_task(behind(results.study)[0].about.data_config).test_sets()
+    )
+
+
+def of_predictions(results: Results, behind: Behind) -> Named:
     if results.tasks:
-        yield from score_figures(results, {})
-        yield from (
-            (f"{task}.{name}", each) for task, own in results.tasks.items() for name, each in _figures(own, behind)
-        )
-        return
+        return iter(())
     study, (data, runs) = results.study, behind(results.study)
     task = build_task(data.about.data_config)
     artifacts = Artifacts(study, task, data.metadata, cache(data.splits), lambda name, *key: runs[name].arrays(*key))
     of_sweeps = any(each.sweep for each in study.variants.values())  # which may have changed the task
-    yield from score_figures(results, task.test_sets())
-    yield from (predictions.figures if of_sweeps else _FIGURES.get(study.task, predictions.figures))(artifacts)
+    return (predictions.figures if of_sweeps else _FIGURES.get(study.task, predictions.figures))(artifacts)

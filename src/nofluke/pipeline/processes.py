@@ -1,21 +1,24 @@
 """Start worker processes, and tie a process's life to another's."""
 
+import gc
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import loky
 import psutil
 
 from nofluke.environment import collect_garbage_rarely
+from nofluke.errors import UserError
 
+Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _NEED_THEIR_THREADS = {"jaxlib", "tensorflow", "polars", "duckdb", "numba", "ray"}  # which a fork leaves behind
 
@@ -31,7 +34,7 @@ def process_context() -> Any:
     return loky.backend.get_context("loky") if unsafe else get_context("fork")
 
 
-def start_pool(count: int, context: Any, initializer: Callable[..., None], *arguments: Any) -> Any:
+def start_pool(count: int, context: Any, initializer: Callable[..., object], *arguments: Any) -> Any:
     """Processes that ignore interrupts, and end with this one. Shut it down with `kill_workers=True`."""
     start = (os.getpid(), initializer, arguments)
     pool = loky.ProcessPoolExecutor(count, context=context, initializer=_start, initargs=start, env=_ONE_THREAD)
@@ -41,13 +44,32 @@ def start_pool(count: int, context: Any, initializer: Callable[..., None], *argu
     return pool
 
 
-def _start(parent: int, initializer: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+def _start(parent: int, initializer: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     os.environ.update(_ONE_THREAD)
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = 10**15  # or it takes the import of PyTorch for a leak
+    gc.freeze()  # or a collection would copy every page that it shares with its parent
     collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run ends its workers itself
     exit_with(psutil.Process(parent))
     initializer(*arguments)
+
+
+class Assistant:
+    """One more process, which gets ready for its work while this one does other things."""
+
+    def __init__(self, get_ready: Callable[[], object] = int) -> None:
+        self._pool = start_pool(1, process_context(), get_ready)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._pool.shutdown(kill_workers=True)
+        if isinstance(error, BrokenExecutor):
+            raise UserError("a process that draws or tracks died or ran out of memory. Finished stages are kept.")
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        return self._pool.submit(function, *arguments)
 
 
 def exit_with(process: psutil.Process) -> None:

@@ -28,7 +28,7 @@ class TrainedReplicate:
                 metadata = task.metadata()
             stored = [run.arrays(trial, replicate, "preparation")]
             self._model = PreprocessedModel(spec, recipe, metadata, {replicate: splits}, recipe.final_hold_out, stored)
-            self.fitted = self._model.learner.restore(self._model.job, [run.arrays(trial, replicate, "weights")])
+            self.fitted = self._model.restore([run.arrays(trial, replicate, "weights")])
         self.metadata, self._example = metadata, splits["train"]
 
     @classmethod

@@ -59,9 +59,10 @@ def run_for_dvc(kind: str, name: str) -> None:
             spec = read_spec(kind, name)
             refuse_foreign(outputs_of(spec))
             if kind == "track":  # a study's last stage
-                from nofluke.pipeline.summary import show_study
+                from nofluke.pipeline.summary import show_outputs, show_study
 
                 show_study(name)
+                show_outputs(name)
             (_train_or_restore if kind == "train" else run_stage)(spec)
 
 

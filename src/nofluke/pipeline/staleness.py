@@ -16,7 +16,8 @@ from nofluke.config.recipe import DataConfig
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.datasets import Data, Dataset
 from nofluke.pipeline.storage.runs import Run
-from nofluke.plan.code import Code, content_hash, installed_version, short_hash, syntax_hash
+from nofluke.plan.code import Code, content_hash, installed_version, syntax_hash
+from nofluke.plan.parsing import short_hash
 from nofluke.plan.specs import StageSpec, TrainSpec
 
 _HOW_IT_RAN: Any = {"code": True, "scoring": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}

@@ -17,4 +17,7 @@ def show_study(name: str) -> None:
             say(f"{each.variant} against {each.against}: {each.verdict}, {numbers.effect(each)}", "bold")
     except UserError as error:
         say(f"Not compared with the committed scores. {error}", "dim")
+
+
+def show_outputs(name: str) -> None:
     say(f"Report: {REPORTS / name / 'report.html'}. Scores and verdicts: {RESULTS / name}. MLflow: nofluke ui\n", "dim")

@@ -47,6 +47,12 @@ def _mlp() -> type[Learner]:
     return MLP
 
 
+def _table_mlp() -> type[Learner]:
+    from nofluke.models.table_mlp import TableMLP
+
+    return TableMLP
+
+
 def _sigmoid_layer() -> type[Learner]:
     from nofluke.studies.last_digit.sigmoid_layer import SigmoidLayer
 
@@ -74,6 +80,7 @@ def _user_network() -> type[Learner]:
 MODELS: dict[str, Callable[[], type[Learner]]] = {
     "transformer": _transformer,
     "mlp": _mlp,
+    "table_mlp": _table_mlp,
     "linear": lambda: LinearModel,
     "trees": lambda: Trees,
     "gaussian_process": lambda: GaussianProcess,

@@ -1,20 +1,19 @@
 """The files and library versions that a stage was planned with, and how files are hashed."""
 
-import ast
-import hashlib
 import os
+import sys
+import time
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Any
 
 from nofluke.config.settings import Settings
-from nofluke.errors import UserError
+from nofluke.plan.parsing import parse, short_hash
 
-# The syntax hash of each source that this process has parsed, by its content hash. Workers start with a copy.
-SYNTAX_HASHES: dict[str, str] = {}
+_SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
+_hashes: dict[tuple[object, ...], str] = {}
 
 
 class Code(Settings):
@@ -36,25 +35,43 @@ class Code(Settings):
         if "torch" in self.versions:
             import_module("torch")
 
+    def import_libraries(self) -> None:
+        """The slow ones, before workers are forked, so that each need not import them again."""
+        self.import_torch()
+        for library, module in (("scikit-learn", "sklearn.linear_model"), ("skops", "skops.io")):
+            if library in self.versions:
+                import_module(module)
+
 
 def content_hash(path: Path) -> str:
     """Of a folder, its files' names. Of a text file, the same whatever its line endings."""
     if path.is_dir():
         return short_hash("\n".join(each.relative_to(path).as_posix() for each in contents_of(path)).encode())
+    return _of_file(_content_hash, path)
+
+
+def syntax_hash(path: Path) -> str:
+    return _of_file(_syntax_hash, path) if path.suffix == ".py" else content_hash(path)
+
+
+def _of_file(hashing: Callable[[Path], str], path: Path) -> str:
+    """A file is read again only if it has been touched, or so lately that its times might not show another edit."""
+    found = path.stat()
+    if time.time() - found.st_ctime < _SETTLED:
+        return hashing(path)
+    key = (hashing, found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, str(path))
+    if key not in _hashes:
+        _hashes[key] = hashing(path)
+    return _hashes[key]
+
+
+def _content_hash(path: Path) -> str:
     content = path.read_bytes()
     return short_hash(content if b"\0" in content[:8000] else content.replace(b"\r\n", b"\n"))  # git's test for text
 
 
-def syntax_hash(path: Path) -> str:
-    """The same whatever the comments, docstrings, formatting and imports for types."""
-    content = content_hash(path)
-    if content not in SYNTAX_HASHES:
-        SYNTAX_HASHES[content] = short_hash(repr(_plain(parse(path))).encode()) if path.suffix == ".py" else content
-    return SYNTAX_HASHES[content]
-
-
-def short_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _syntax_hash(path: Path) -> str:
+    return parse(path).syntax_hash
 
 
 def contents_of(folder: Path) -> Iterator[Path]:
@@ -69,40 +86,14 @@ def contents_of(folder: Path) -> Iterator[Path]:
         yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file() and name != ".DS_Store")
 
 
-def parse(path: Path) -> ast.Module:
-    try:
-        return _parse(path.read_bytes())
-    except SyntaxError as error:
-        raise UserError(f"{path}, line {error.lineno}: {error.msg}") from None
+def installed_version(distribution: str) -> str:
+    """Without a build suffix such as `+cpu`. It is looked up again only if something has been installed."""
+    libraries = [each for each in sys.path if each.endswith("-packages") and Path(each).is_dir()]
+    return _version(distribution, *sys.path, *(Path(each).stat().st_mtime_ns for each in libraries))
 
 
 @cache
-def _parse(source: bytes) -> ast.Module:
-    return ast.parse(source)
-
-
-def has_no_effect(node: object) -> bool:
-    """A docstring, or a block that only a type checker runs."""
-    match node:
-        case ast.Expr(value=ast.Constant(value=str())):
-            return True
-        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"), orelse=[]):
-            return True
-    return False
-
-
-def _plain(node: Any) -> Any:
-    """Empty fields are left out, since each version of Python adds some."""
-    if isinstance(node, list):
-        return [_plain(each) for each in node if not has_no_effect(each)]
-    if not isinstance(node, ast.AST):
-        return node
-    fields = [(name, _plain(value)) for name, value in ast.iter_fields(node)]
-    return type(node).__name__, [(name, value) for name, value in fields if value is not None and value != []]
-
-
-def installed_version(distribution: str) -> str:
-    """Without a build suffix such as `+cpu`."""
+def _version(distribution: str, *_installed: object) -> str:
     try:
         return metadata.version(distribution).partition("+")[0]
     except metadata.PackageNotFoundError:

@@ -1,20 +1,19 @@
 """Fingerprints of the code and files that a stage uses, found by following its imports."""
 
-import ast
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from nofluke import MODULES_OF_PUBLIC_NAMES
 from nofluke.config.folders import OUTPUT_FOLDERS
 from nofluke.config.imports import PACKAGE, is_users, module_name
 from nofluke.errors import UserError
-from nofluke.plan.code import Code, content_hash, contents_of, has_no_effect, installed_version, parse, syntax_hash
+from nofluke.plan.code import Code, content_hash, contents_of, installed_version, syntax_hash
+from nofluke.plan.parsing import COMPUTED, parse
 
 # Libraries and files of ours that check, schedule, store or display, and so cannot change a number.
 _INERT_LIBRARIES = {"distributed", "filelock", "loky", "platformdirs", "psutil", "pyarrow", "pydantic"}
@@ -45,43 +44,48 @@ class Sources:
     def __init__(self) -> None:
         self._content_hash, self._syntax_hash = cache(content_hash), cache(syntax_hash)
         self._imports, self._versions, self._files_of = cache(_imports), cache(_versions), cache(self._locate)
-        self._reached = cache(self._follow)
+        self._fingerprint = cache(self._fingerprint_of)
         self._modules: dict[str, Path] = {}
 
     def fingerprint(self, import_paths: Iterable[str], files: Iterable[str | Path] = ()) -> Code:
         """`import_paths` may also be the names of modules."""
+        return self._fingerprint(frozenset(import_paths), frozenset(files))
+
+    def _fingerprint_of(self, import_paths: frozenset[str], files: frozenset[str | Path]) -> Code:
         named = {_key(file, name): file for name in files for file in _named(Path(os.path.abspath(name)))}  # noqa: PTH100
         starts = [Import(module_name(path), Path.cwd()) for path in import_paths]
         starts += [each for file in named.values() if file.suffix == ".py" for each in self._imports(file)]
-        found, versions = self._reached(frozenset(starts))
-        every = named | {_key(file): file for file in found}
-        ours = {file.relative_to(PACKAGE).as_posix(): file for file in every.values() if file.is_relative_to(PACKAGE)}
+        found, versions = self._follow(starts)
+        ours = {key: file for file in (*named.values(), *found) if (key := _key_in_package(file))}
+        users = named | {_key(file): file for file in found if not _key_in_package(file)}
         return Code(
             package={key: self._syntax_hash(file) for key, file in sorted(ours.items())},
-            project={
-                key: self._content_hash(file) for key, file in sorted(every.items()) if not file.is_relative_to(PACKAGE)
-            },
+            project={key: self._content_hash(file) for key, file in sorted(users.items()) if not _key_in_package(file)},
             versions=dict(sorted(versions.items())),
         )
 
-    def _follow(self, starts: frozenset[Import]) -> tuple[set[Path], dict[str, str]]:
+    def _follow(self, starts: list[Import]) -> tuple[set[Path], dict[str, str]]:
         found: set[Path] = set()
         versions: dict[str, str] = {}
-        waiting = sorted(starts)
+        waiting, seen = sorted(starts), set()
         while waiting:
-            imported = waiting.pop()
+            if (imported := waiting.pop()) in seen:
+                continue
+            seen.add(imported)
             if not self._files_of(imported):
                 library = imported.module.partition(".")[0]
-                if library not in _INERT_LIBRARIES or not imported.folder.is_relative_to(PACKAGE):
+                if library not in _INERT_LIBRARIES or not _key_in_package(imported.folder):
                     versions |= self._versions(library)
             for file in self._files_of(imported) - found:
-                if not (file.is_relative_to(PACKAGE) and file.relative_to(PACKAGE).as_posix() in INERT_FILES):
+                if _key_in_package(file) not in INERT_FILES:
                     found.add(file)
                     waiting += [] if file == _CATALOG else self._imports(file)
         return found, versions
 
     def _locate(self, imported: Import) -> set[Path]:
         """The files of nofluke or of the user that an import runs."""
+        if imported.module.partition(".")[0] == "nofluke" and not imported.relative:
+            return _own_files(imported.module)
         parts, found = imported.module.split("."), set()
         roots = _roots(imported)
         for name in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
@@ -101,14 +105,19 @@ class Untracked(Sources):
         return Code(package={}, project={}, versions=self._versions("numpy") | self._versions("torch"))
 
 
+@cache
+def _own_files(module: str) -> set[Path]:
+    stem = PACKAGE.parent.joinpath(*module.split("."))
+    found = {file for file in (Path(f"{stem}.py"), stem / "__init__.py") if file.is_file()}
+    return found | _own_files(module.rpartition(".")[0]) if "." in module else found
+
+
 def _roots(imported: Import) -> list[Path]:
     """A file may import from its own folder, those above it in the project, `src`, and wherever Python looks."""
     top_level = imported.module.partition(".")[0]
     if imported.relative:
         return [imported.folder]
-    if top_level == "nofluke":
-        return [PACKAGE.parent]
-    if imported.folder.is_relative_to(PACKAGE):
+    if _key_in_package(imported.folder):
         return []
     above = [each for each in (imported.folder, *imported.folder.parents) if each.is_relative_to(Path.cwd())]
     return list(dict.fromkeys([*above, Path.cwd() / "src", *_found_by_python(top_level)]))
@@ -133,6 +142,11 @@ def _named(path: Path) -> list[Path]:
     return [path, *contents_of(path)] if path.is_dir() else [path]
 
 
+@cache
+def _key_in_package(path: Path) -> str | None:
+    return path.relative_to(PACKAGE).as_posix() if path.is_relative_to(PACKAGE) else None
+
+
 def _key(file: Path, given: str | Path = "") -> str:
     """From the project's folder, so that a clone agrees, unless the params give an absolute path."""
     name = file if Path(given).is_absolute() else Path(os.path.relpath(file))
@@ -140,33 +154,9 @@ def _key(file: Path, given: str | Path = "") -> str:
 
 
 def _imports(file: Path) -> list[Import]:
-    """Wherever in the file they stand."""
-    found, waiting = list[Import](), list[ast.AST]([parse(file)])
-    while waiting:
-        node = waiting.pop()
-        found += _imported_by(node, file)
-        waiting += [each for each in ast.iter_child_nodes(node) if not has_no_effect(each)]
-    return found
-
-
-def _imported_by(node: ast.AST, file: Path) -> Iterator[Import]:
-    match node:
-        case ast.Import(names=names):
-            yield from (Import(alias.name, file.parent) for alias in names)
-        case ast.ImportFrom(module="nofluke", names=names, level=0):
-            for alias in names:
-                yield Import(MODULES_OF_PUBLIC_NAMES.get(alias.name, f"nofluke.{alias.name}"), file.parent)
-        case ast.ImportFrom(module=module, names=names, level=level):
-            for alias in names:
-                name = f"{module}.{alias.name}" if module else alias.name
-                yield Import(name, file.parents[max(level, 1) - 1], level > 0)
-        case ast.Attribute(value=ast.Name(), attr=name) if name[0].isupper() and name in MODULES_OF_PUBLIC_NAMES:
-            yield Import(MODULES_OF_PUBLIC_NAMES[name], file.parent)
-        case ast.Call(
-            func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"),
-            args=[ast.Constant(value=str(module))],
-        ) if not file.is_relative_to(PACKAGE):
-            yield Import(module, file.parent)
+    """nofluke's own calls of `import_module` load what it has no use for itself."""
+    found = [each for each in parse(file).imports if each[1] != COMPUTED or not _key_in_package(file)]
+    return [Import(module, file.parents[max(level, 1) - 1], level > 0) for module, level in found]
 
 
 def _versions(top_level: str) -> dict[str, str]:

@@ -2,18 +2,20 @@
 
 import os
 import re
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from filelock import FileLock
-from mlflow import MlflowClient
+from mlflow import MlflowClient, __version__
 
+from nofluke.environment import CACHE
 from nofluke.errors import TrackingError
 from nofluke.tracking.schema import require_our_schema, sqlite_uri, upgrade
 
@@ -110,13 +112,22 @@ def _open_local(folder: Path) -> MlflowClient:
 
 
 def _create(database: Path) -> None:
-    """Under another name at first, since MLflow cannot open a store whose making was interrupted."""
+    """Under another name at first, since MLflow cannot open a store whose making was interrupted.
+
+    Its migrations take seconds, so an empty store is kept in the user's cache for the next project to copy.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    draft = database.with_suffix(".draft")
+    draft, empty = database.with_suffix(".draft"), CACHE / f"mlflow-{__version__}.db"
     for leftover in database.parent.glob("*.draft*"):
         leftover.unlink()
-    SqlAlchemyStore(sqlite_uri(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
+    if empty.is_file():
+        shutil.copyfile(empty, draft)
+    else:
+        SqlAlchemyStore(sqlite_uri(draft), (database.parent / "artifacts").as_uri()).engine.dispose()
+        with suppress(OSError):
+            CACHE.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(draft, empty.with_suffix(f".{os.getpid()}")).replace(empty)
     draft.replace(database)
 
 

@@ -4,10 +4,12 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, Run
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from nofluke.stats.results import Results, StudyResult
 from nofluke.tracking.contents import BEST, SCORE, VERDICT, Contents, contents_of
@@ -24,6 +26,13 @@ class Origin(NamedTuple):
     project: str | None  # its id
     tags: dict[str, str]  # which a run gets when it is made
     seconds: Callable[[str], float | None]  # that a training took, by its fingerprint
+
+
+def create_runs(client: MlflowClient, results: Results, origin: Origin) -> None:
+    """The part of `sync` that needs no report, and so can be done while that is drawn."""
+    mirror = _Mirror(client, _experiment(client, results.study.name).experiment_id, results.study, origin)
+    for each in contents_of(results, origin.seconds):
+        mirror.run_of(each)
 
 
 def sync(client: MlflowClient, results: Results, origin: Origin, report: Report) -> str:
@@ -80,13 +89,22 @@ class _Mirror:
             self.client.set_tag(run_id, _PROJECT, self.origin.project)
         if _PENDING in run.data.tags or not run.data.params:  # it is new, or a sync was interrupted
             params = {SCORE: contents.tags[SCORE], **contents.params}  # the Compare page shows params first
-            self.client.log_batch(run_id, list(_metrics(contents)), [Param(*each) for each in params.items()])
-            if not self.client.list_artifacts(run_id):
-                self.client.log_table(run_id, contents.table, "scores.json")
+            tags = [self._store_table(run, contents.table)]
+            self.client.log_batch(run_id, list(_metrics(contents)), [Param(*each) for each in params.items()], tags)
             self.client.set_terminated(run_id)
             if _PENDING in run.data.tags:
                 self.client.delete_tag(run_id, _PENDING)
         return run
+
+    def _store_table(self, run: Run, columns: dict[str, list[Any]]) -> RunTag:
+        """As `log_table` does, but without fetching the run three times over."""
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "scores.json")
+            file.write_text(json.dumps({"columns": list(columns), "data": list(zip(*columns.values(), strict=True))}))
+            get_artifact_repository(run.info.artifact_uri, tracking_uri=self.client.tracking_uri).log_artifact(
+                str(file)
+            )
+        return RunTag("mlflow.loggedArtifacts", json.dumps([{"path": file.name, "type": "table"}]))
 
     def _create(self, contents: Contents) -> Run:
         earlier = [each for each in self.own_runs if _variant_of(each) == contents.name]

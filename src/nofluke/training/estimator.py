@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -11,7 +12,9 @@ from scipy.special import softmax
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
-from nofluke.training.learner import Fitted, Job, Learner
+from nofluke.training.learner import Fitted, Job, Learner, Weights
+
+_VALUES_AT_ONCE = 2**18  # which stay in the cache while a hundred trees pass over them
 
 
 class Estimator(Learner):
@@ -19,20 +22,31 @@ class Estimator(Learner):
     def estimator(self, job: Job) -> Any:
         """A fresh one, unfitted."""
 
+    def weights_of(self, estimator: Any) -> Weights:
+        """With none, it is fitted again when it is loaded."""
+        return {}
+
     def fit(self, job: Job) -> Fitted:
         if not job.train[0].scored(bool(job.metadata.classes)).all() or (job.metadata.classes and job.output_shape[1:]):
             raise UserError("a scikit-learn estimator needs one class, or a fixed set of numbers, for each row")
         fitted = []
         for rows, seeds in zip(job.train, job.seeds, strict=True):
             estimator, targets = self._seeded(job, seeds), _flat(rows.targets)
-            estimator.fit(_flat(rows.inputs).astype(np.float64), targets[:, 0] if targets.shape[1] == 1 else targets)
+            estimator.fit(
+                _flat(rows.inputs).astype(np.float64, order="C"), targets[:, 0] if targets.shape[1] == 1 else targets
+            )
             fitted.append(estimator)
             job.progress(len(fitted) / len(job.seeds))
+        return replace(self.fitted(job, fitted), weights=list(map(self.weights_of, fitted)))
 
+    def fitted(self, job: Job, estimators: list[Any]) -> Fitted:
         def predict(rows: Sequence[Rows]) -> list[Array]:
-            return [_predict(job, *each) for each in zip(fitted, job.train, rows, strict=True)]
+            return [
+                np.concatenate([_predict(job, estimator, train, own.take(part)) for part in _parts(own)])
+                for estimator, train, own in zip(estimators, job.train, rows, strict=True)
+            ]
 
-        return Fitted(predict, lambda: fitted[0])
+        return Fitted(predict, lambda: estimators[0])
 
     def _seeded(self, job: Job, seeds: Seeds) -> Any:
         """Every `random_state` left open, nested ones too, comes from the replicate's stream."""
@@ -49,8 +63,13 @@ def _flat(values: Array) -> Array:
     return values.reshape(len(values), prod(values.shape[1:]))
 
 
+def _parts(rows: Rows) -> list[slice]:
+    size = max(2048, _VALUES_AT_ONCE // prod(rows.inputs.shape[1:]))
+    return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+
 def _predict(job: Job, estimator: Any, train: Rows, rows: Rows) -> Array:
-    inputs = _flat(rows.inputs).astype(np.float64)
+    inputs = _flat(rows.inputs).astype(np.float64, order="C")
     finite = np.isfinite(inputs).all(axis=1)  # a rollout may have blown up
     inputs[~finite] = 0
     if not job.metadata.classes:

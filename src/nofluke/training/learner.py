@@ -105,9 +105,13 @@ class Learner(Settings):
             A function that predicts for all of them, and the weights to store.
         """
 
+    def can_restore(self, weights: Weights) -> bool:
+        """A learner that cannot is fitted again when it is loaded, so that loading runs no pickle."""
+        return False
+
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        """From what `fit` stored. A learner with no arrays to store fits again, so loading runs no pickle."""
-        return self.fit(job)
+        """From what `fit` stored. The job has only a few of the training rows."""
+        raise NotImplementedError
 
     def uses(self, training: Training) -> set[str]:
         """The training settings that it uses. A change to any other leaves it current."""

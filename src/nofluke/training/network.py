@@ -72,6 +72,9 @@ class Network(Learner):
         group.trainables = {place: self.trainable(job, place) for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
+    def can_restore(self, weights: Weights) -> bool:
+        return True
+
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
         group = self._group(job)
         for place, stored in enumerate(weights):

@@ -1,67 +1,102 @@
 """The built-in optimisers of PyTorch modules."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.internals import skip_first_step_check
+from nofluke.compiler.internals import fused_adam, fused_sgd
 from nofluke.config.recipe import Training
 from nofluke.training.batches import real_dtype
 
 
-def make_optimizer(parameters: list[nn.Parameter], training: Training, recordable: bool) -> torch.optim.Optimizer:
-    """A `recordable` one does the same arithmetic, with its rate and counts in tensors that exist from the start."""
-    common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}
-    betas = (training.betas[0], training.betas[1])
+def make_optimizer(parameters: list[nn.Parameter], training: Training, recordable: bool) -> Any:
+    """The plain loop has `torch.optim`'s. A `recordable` one does the same arithmetic."""
     if recordable:
-        parameters = [each for each in parameters if each.requires_grad]
-        if any(map(torch.is_complex, parameters)):
+        return RecordableOptimizer(parameters, training)
+    common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}
+    if training.optimizer == "sgd":
+        return torch.optim.SGD(parameters, momentum=training.momentum, **common)
+    if training.optimizer == "keras_adam":
+        return _PlainKerasAdam(parameters, training)
+    kind = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
+    return kind(parameters, betas=(training.betas[0], training.betas[1]), eps=training.eps, **common)
+
+
+class RecordableOptimizer:
+    """Calls the kernels of `torch.optim`'s fused optimisers, with state that exists from the start.
+
+    The rate and the weight decay are tensors, so trials that differ in them record the same step. It is no
+    `torch.optim.Optimizer`, since the first of those takes half a second to import TorchDynamo.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
+        weights = [each for each in parameters if each.requires_grad]
+        if any(map(torch.is_complex, weights)):
             raise CannotCompile("the compiler does not cover complex numbers")
-        common |= {"lr": torch.tensor(training.lr, dtype=real_dtype(training)), "fused": True}
-    optimizer: torch.optim.Optimizer
-    if training.optimizer == "sgd":
-        optimizer = torch.optim.SGD(parameters, momentum=training.momentum, **common)
-        skip_first_step_check(optimizer)
-    elif training.optimizer == "keras_adam":
-        optimizer = KerasAdam(parameters, common["lr"], betas, training.eps, training.weight_decay)
-    else:
-        kind = torch.optim.AdamW if training.optimizer == "adamw" else torch.optim.Adam
-        optimizer = kind(parameters, betas=betas, eps=training.eps, **common)
-    if recordable or training.optimizer == "keras_adam":
-        optimizer.state.update({each: _first_state(each, training) for each in parameters})
-    return optimizer
+        self._training, self._decay = training, torch.tensor(training.weight_decay, dtype=real_dtype(training))
+        self.param_groups: list[dict[str, Any]] = [{"params": weights, "lr": self._decay.new_tensor(training.lr)}]
+        self._states = [_first_state(each, training) for each in weights]
 
-
-def _first_state(parameter: Tensor, training: Training) -> dict[str, Tensor]:
-    if training.optimizer == "sgd":
-        return {"momentum_buffer": torch.zeros_like(parameter)} if training.momentum else {}
-    return {"step": torch.zeros(()), "exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
-
-
-class KerasAdam(torch.optim.Optimizer):
-    """Adam with epsilon added before the bias of the second moment is corrected, as in Keras."""
-
-    def __init__(
-        self,
-        parameters: Iterable[Tensor],
-        lr: float | Tensor,
-        betas: tuple[float, float],
-        eps: float,
-        weight_decay: float,
-    ) -> None:
-        super().__init__(parameters, {"lr": lr})
-        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
+    def zero_grad(self) -> None:
+        for weight in self.param_groups[0]["params"]:
+            weight.grad = None
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
+        training, rate = self._training, self.param_groups[0]["lr"]
+        pairs = zip(self.param_groups[0]["params"], self._states, strict=True)
+        weights, states = map(
+            list, zip(*((weight, own) for weight, own in pairs if weight.grad is not None), strict=True)
+        )
+        gradients = [each.grad for each in weights]
+        if training.weight_decay and training.optimizer == "adamw":
+            shrinking = 1 - rate * self._decay
+            for weight in weights:
+                weight *= shrinking
+        elif training.weight_decay:
+            gradients = [each.grad + self._decay * each for each in weights]
+
+        if training.optimizer == "keras_adam":
+            for each in zip(weights, gradients, states, strict=True):
+                _keras_adam(*each, rate, training)
+        elif training.optimizer == "sgd":
+            fused_sgd(weights, gradients, [each[0] for each in states if each], rate, training.momentum)
+        else:
+            means, squares, steps = map(list, zip(*states, strict=True))
+            fused_adam(weights, gradients, means, squares, steps, rate, training.betas, training.eps)
+
+
+class _PlainKerasAdam(torch.optim.Optimizer):
+    def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
+        super().__init__(parameters, {"lr": training.lr})
+        self._training, self._states = training, [_first_state(each, training) for each in parameters]
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in (each for each in group["params"] if each.grad is not None):
-            state, gradient = self.state[weight], weight.grad.add(weight, alpha=self.weight_decay)
-            count = state["step"].add_(1).double()
-            first, second = (1 - beta**count for beta in self.betas)
-            state["exp_avg"].lerp_(gradient, 1 - self.betas[0])
-            state["exp_avg_sq"].lerp_(gradient.square(), 1 - self.betas[1])
-            weight -= group["lr"] * second.sqrt() / first * state["exp_avg"] / (state["exp_avg_sq"].sqrt() + self.eps)
+        for weight, state in zip(group["params"], self._states, strict=True):
+            if weight.grad is not None:
+                gradient = weight.grad.add(weight, alpha=self._training.weight_decay)
+                _keras_adam(weight, gradient, state, group["lr"], self._training)
+
+
+def _first_state(weight: Tensor, training: Training) -> list[Tensor]:
+    """SGD's velocity, or Adam's two moments and its count of steps."""
+    if training.optimizer == "sgd":
+        return [torch.zeros_like(weight)] if training.momentum else []
+    return [torch.zeros_like(weight), torch.zeros_like(weight), torch.zeros(())]
+
+
+def _keras_adam(
+    weight: Tensor, gradient: Tensor, state: list[Tensor], rate: float | Tensor, training: Training
+) -> None:
+    """Adam with epsilon added before the bias of the second moment is corrected, as in Keras."""
+    mean, square, steps = state
+    count = steps.add_(1).double()
+    first, second = (1 - beta**count for beta in training.betas)
+    mean.lerp_(gradient, 1 - training.betas[0])
+    square.lerp_(gradient.square(), 1 - training.betas[1])
+    weight -= rate * second.sqrt() / first * mean / (square.sqrt() + training.eps)

@@ -150,7 +150,7 @@ class TorchTrainable(Trainable):
 
         self.set_rates(rates)
         if self._with_closure:
-            return torch.as_tensor(self.optimizer.step(gradients))  # type: ignore[arg-type]
+            return torch.as_tensor(self.optimizer.step(gradients))
         loss = gradients()
         self.update()
         return loss

@@ -1,8 +1,9 @@
 """Record one call, and refuse it if its Python did anything that a replay would skip."""
 
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -140,7 +141,8 @@ def _simple_kernels() -> Iterator[None]:
     torch.backends.mha.set_fastpath_enabled(False)
     torch.distributions.Distribution.set_default_validate_args(False)  # which would read every argument
     try:
-        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
+        compiles = "torch._dynamo" in sys.modules  # or else no model has been through `torch.compile`
+        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager") if compiles else nullcontext():
             yield
     finally:
         torch.backends.mkldnn.enabled = mkldnn

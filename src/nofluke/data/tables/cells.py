@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import re
 import zipfile
 import zlib
@@ -100,8 +101,8 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 def _json_lines(path: Path) -> pd.DataFrame:
     try:
-        return pd.read_json(io.StringIO(_text(path)), lines=True, dtype=False, convert_dates=False, precise_float=True)
-    except ValueError as error:
+        return pd.json_normalize([json.loads(line) for line in _text(path).split("\n") if line.strip()])
+    except (ValueError, TypeError) as error:
         raise UserError(f"{path} cannot be read as JSON Lines, with one object on each line: {error}") from None
 
 

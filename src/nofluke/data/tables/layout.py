@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from nofluke.errors import UserError
 
@@ -37,16 +39,25 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
         if len(cells) != named and (len(cells) < named or any(map(str.strip, cells[max(named, len(header)) :]))):
             raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
 
-    table = pd.DataFrame([cells for _, cells in lines], index=[number for number, _ in lines], dtype="string")
-    table = table.fillna("").apply(tidy)
+    table = _as_columns(lines).apply(tidy)
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
     if table.columns.has_duplicates:
         raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}: rename one")
     if header:  # files that were joined end to end repeat it
-        table = table[table.ne(table.columns.tolist()).any(axis=1)]
+        repeats = table[table.iloc[:, 0] == table.columns[0]].eq(table.columns.tolist()).all(axis=1)
+        table = table.drop(repeats.index[repeats]) if repeats.any() else table
     return table
+
+
+def _as_columns(lines: list[Line]) -> pd.DataFrame:
+    """Through Arrow, which takes a list of rows several times as fast as pandas."""
+    width = max(len(cells) for _, cells in lines)
+    rows = (cells if len(cells) == width else cells + [""] * (width - len(cells)) for _, cells in lines)
+    flat = pyarrow.array(list(chain.from_iterable(rows)), pyarrow.large_string())
+    columns = {place: pd.array(flat[place::width], dtype="string") for place in range(width)}
+    return pd.DataFrame(columns, index=[number for number, _ in lines])
 
 
 def cell_error(column: pd.Series, line: int, problem: str) -> UserError:
@@ -55,7 +66,7 @@ def cell_error(column: pd.Series, line: int, problem: str) -> UserError:
 
 def tidy(column: pd.Series) -> pd.Series:
     """One spelling for text that looks the same."""
-    if column.str.contains(r"[^\x00-\x7f]").any():
+    if not column.str.isascii().all():
         column = column.str.normalize("NFC").str.replace("\u00a0", " ")
     return column.str.strip()
 

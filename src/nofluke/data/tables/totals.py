@@ -1,59 +1,58 @@
 """Find rows of totals or averages at the foot of a table, which are no observations."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
+from nofluke.data.rows import Array
 from nofluke.data.tables.values import NUMBERS, Locale, typed
 from nofluke.errors import UserError
 
 _TOTAL = r"(grand |sub ?)?(totals?|totale?s?|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}"
 _AVERAGE = r"(mean|average|avg|median|overall|all|mittelwert|moyenne|min|max|count|std|st\.? ?dev)\.?:?"
 _MOST_ROWS = 5
+_MOST_COLUMNS = 10  # that are added up
 
 
 def without_totals(cells: pd.DataFrame, locale: Locale) -> tuple[pd.DataFrame, list[str]]:
     """And a sentence for each row that is left out."""
-    for count in range(min(_MOST_ROWS, len(cells) - 3), 0, -1):
-        above, foot = cells.iloc[:-count], cells.iloc[-count:]
-        if all(_is_summary(above, foot.iloc[[place]], locale) for place in range(count)):
-            return above, [f"Line {line} sums up the rows above it, and is left out." for line in foot.index]
+    numbers = cache(partial(_numbers, cells, locale))
+    for end in range(max(len(cells) - _MOST_ROWS, 3), len(cells)):
+        if all(_is_summary(cells, row, end, numbers) for row in range(end, len(cells))):
+            return cells.iloc[:end], [
+                f"Line {n} sums up the rows above it, and is left out." for n in cells.index[end:]
+            ]
     return cells, []
 
 
-def _is_summary(above: pd.DataFrame, row: pd.DataFrame, locale: Locale) -> bool:
-    text = row.iloc[0].astype("string").fillna("")
-    totals, averages = (
-        [name for name in text.index[text.str.fullmatch(words, case=False)] if not above[name].eq(text[name]).any()]
-        for words in (_TOTAL, _AVERAGE)
-    )
-    labels = totals + averages
-    if labels and any(text[name].lower().strip(" :").removesuffix("s") in ("total", "grand total") for name in totals):
-        return True
-    # Without a label, the sums must be there to see, and a row that has them is far larger than its neighbours.
-    candidates = [name for name in text.index if name not in labels and any(map(str.isdigit, text[name]))]
-    matches = [
-        found
-        for name in candidates[:10]
-        if (found := _matches(above[name], row[name], locale, bool(labels))) is not None
-    ]
-    if (
-        labels
-        and len(matches)
-        and any(above[name].astype("string").str.fullmatch(r"[-+\d.,/: ]+").all() for name in labels)
-    ):
-        return True  # a word where the other rows have a number or a date
-    return any(matches) and (bool(labels) or (len(above) >= 5 and 2 * sum(matches) >= len(matches)))
+def _is_summary(cells: pd.DataFrame, row: int, end: int, numbers: Callable[[str], Array | None]) -> bool:
+    """Whether that row sums up those before `end`. With no word such as Total in it, the sums have to show that."""
+    above, text = cells.iloc[:end], cells.iloc[row].astype("string").fillna("")
+    worded = text.index[text.str.fullmatch(f"{_TOTAL}|{_AVERAGE}", case=False)]
+    labels = [name for name in worded if not above[name].eq(text[name]).any()]
+    for name in labels:
+        among_numbers = above[name].astype("string").str.fullmatch(r"[-+\d.,/: ]+").all()
+        if among_numbers or text[name].lower().strip(" :").removesuffix("s") in ("total", "grand total"):
+            return True
+    filled = [name for name in text.index if any(map(str.isdigit, text[name]))][:_MOST_COLUMNS]
+    columns = [each for each in map(numbers, filled) if each is not None]
+    matches = [_sums_up(each[row], each[:end][~np.isnan(each[:end])], bool(labels)) for each in columns]
+    return any(matches) and (bool(labels) or (end >= 5 and 2 * sum(matches) >= len(matches)))
 
 
-def _matches(above: pd.Series, last: pd.Series, locale: Locale, or_average: bool) -> bool | None:
-    """Whether the last value is the sum of those above, up to rounding. None if they are not numbers."""
+def _sums_up(value: float, values: Array, or_averages: bool) -> bool:
+    """Up to rounding."""
+    if np.count_nonzero(values) < 3 or not value:
+        return False
+    if or_averages:
+        return bool(np.isclose(value, [values.sum(), values.mean(), np.median(values)], rtol=5e-3, atol=0).any())
+    return bool(np.isclose(value, values.sum(), rtol=1e-3, atol=0)) and value not in values
+
+
+def _numbers(cells: pd.DataFrame, locale: Locale, name: str) -> Array | None:
     with suppress(UserError):
-        column = pd.concat([above, last]).to_frame()
-        *values, value = typed(column, locale, {column.columns[0]: NUMBERS}).iloc[:, 0]
-        known = np.array(values)[~np.isnan(values)]
-        summaries = [known.sum(), *([known.mean(), np.median(known)] if or_average else [])] if known.size else []
-        varied = np.count_nonzero(known) > 2 and value != 0 and (or_average or value not in known)
-        return bool(varied and np.isclose(value, summaries, rtol=5e-3 if or_average else 1e-3, atol=0).any())
+        return typed(cells[[name]], locale, {name: NUMBERS})[name].to_numpy()
     return None

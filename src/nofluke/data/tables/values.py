@@ -1,6 +1,7 @@
 """Read each column as numbers, dates or text, and say how it was read so that new rows can be read alike."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -49,13 +50,19 @@ def read_columns(
     """Each column as floats, times or text, with NA for empty cells."""
     readings = {name: settled.get(name, Reading()) for name in table}
     columns = {name: _already_typed(table[name], readings[name]) for name in table}
+    usual = next((each.decimal for each in readings.values() if each.decimal), None)
+    if "," not in (locale.decimal, usual) and table.attrs.get("delimiter") != ";":
+        plain = _plain_numbers(
+            {name: table[name] for name in table if columns[name] is None and readings[name].kind in (None, "number")}
+        )
+        columns |= plain
+        readings |= {name: Reading(decimal=".") for name, each in plain.items() if (each % 1).any()}
     texts = {name: _text(table[name], readings[name]) for name, column in columns.items() if column is None}
     spelt = {}
     for name in (name for name in texts if readings[name].kind in (None, "number")):
         unit = readings[name].unit
         readings[name] = replace(readings[name], unit=unit_of(texts[name]) if unit is None else unit)
         spelt[name] = numerals(texts[name].fillna(""), readings[name].unit or "")
-    usual = next((each.decimal for each in readings.values() if each.decimal), None)
     decimal = locale.decimal or decimal_mark(spelt.values(), table.attrs.get("delimiter"), usual)
 
     for name, text in texts.items():
@@ -80,6 +87,20 @@ def _already_typed(column: pd.Series, reading: Reading) -> pd.Series | None:
         return None
     found = _finite(column.astype(float), column)
     return None if reading.kind is None and _merges_identifiers(found, column) else found
+
+
+def _plain_numbers(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    """A short cut for columns that need no tidying, unless a comma in another puts the decimal mark in doubt."""
+    found = {}
+    for name, column in columns.items():
+        with suppress(ValueError):
+            values = column.astype("string").replace("", None).astype("float64[pyarrow]").astype(float)
+            if not (values.abs() > 2**53).any():
+                found[name] = values
+    in_doubt = any(
+        columns[name].astype("string").str.contains(r"\d,\d").any() for name in columns.keys() - found.keys()
+    )
+    return {} if in_doubt else found
 
 
 def _text(column: pd.Series, reading: Reading) -> pd.Series:

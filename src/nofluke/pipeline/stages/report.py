@@ -1,7 +1,8 @@
 """`report@<study>`: draw the figures, and write the pages around them."""
 
 from nofluke.config.folders import DATA, REPORTS, RESULTS
-from nofluke.pipeline.pictures import draw
+from nofluke.pipeline.pictures import draw, of_predictions, of_scores
+from nofluke.pipeline.processes import Assistant
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import write_text
@@ -12,11 +13,15 @@ from nofluke.plan.specs import ReportSpec
 from nofluke.report import pages, tables
 from nofluke.stats.results import StudyResult
 
+_FORMATS = ("png", "svg")
+
 
 def run(spec: ReportSpec) -> None:
     require_unchanged(spec.code)
     results = read_results(spec.name)
-    pictures = draw(results, _stored, ["png", "svg"])
+    with Assistant() as assistant:
+        theirs = assistant.submit(draw, of_predictions, results, _stored, _FORMATS)
+        pictures = draw(of_scores, results, _stored, _FORMATS) | theirs.result()
     with writing(REPORTS / spec.name) as report, writing(RESULTS / spec.name / "plots") as plots:
         for folder, kind in ((plots, "png"), (report, "svg")):
             folder.mkdir()

@@ -1,8 +1,10 @@
 """`track@<study>`: bring MLflow into line with the files."""
 
 import os
+from contextlib import suppress
 
 from nofluke.config.folders import REPORTS, RESULTS
+from nofluke.errors import TrackingError
 from nofluke.pipeline.storage.dvc_files import project_id
 from nofluke.pipeline.storage.files import digest, publish
 from nofluke.pipeline.storage.git import commit_of, git
@@ -11,7 +13,7 @@ from nofluke.pipeline.storage.timings import recorded_seconds
 from nofluke.plan.specs import TrackSpec
 from nofluke.tracking.reports import Report
 from nofluke.tracking.store import STORE, connect
-from nofluke.tracking.sync import Origin, sync
+from nofluke.tracking.sync import Origin, create_runs, sync
 
 
 def run(spec: TrackSpec) -> None:
@@ -20,17 +22,27 @@ def run(spec: TrackSpec) -> None:
     publish(STORE / "synced" / spec.name, spec.evaluation)
 
 
+def start(name: str) -> None:
+    """Any failure is left for the stage itself to report."""
+    with suppress(TrackingError), connect() as client:
+        create_runs(client, read_results(name), _origin())
+
+
 def mirror(name: str) -> str:
     """Returns the id of the study's experiment."""
-    results, commit = read_results(name), commit_of("HEAD")
+    results = read_results(name)
+    with connect() as client:
+        return sync(client, results, _origin(), _report(name))
+
+
+def _origin() -> Origin:
+    commit = commit_of("HEAD")
     tags = {
         "mlflow.source.git.commit": commit,
         "git.dirty": commit and str(bool(git("status", "--porcelain", "--untracked-files=no", "."))).lower(),
         "dvc.experiment": os.environ.get("DVC_EXP_NAME"),
     }
-    origin = Origin(project_id(), {key: value for key, value in tags.items() if value}, recorded_seconds)
-    with connect() as client:
-        return sync(client, results, origin, _report(name))
+    return Origin(project_id(), {key: value for key, value in tags.items() if value}, recorded_seconds)
 
 
 def _report(name: str) -> Report:

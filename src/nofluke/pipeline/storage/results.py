@@ -17,7 +17,8 @@ from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.migrations import upgraded_study
 from nofluke.pipeline.storage.outputs import RESULT_FILES
 from nofluke.pipeline.storage.ownership import write_output, writing
-from nofluke.plan.code import content_hash, short_hash
+from nofluke.plan.code import content_hash
+from nofluke.plan.parsing import short_hash
 from nofluke.stats import records
 from nofluke.stats.results import Curve, Results, StudyResult, rounded
 from nofluke.stats.suites import task_scores

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from itertools import chain, count, groupby, islice
+from itertools import chain, count, groupby
 
 from nofluke.data.rows import Splits, attach
 from nofluke.data.task import sample_replicate
@@ -17,6 +17,7 @@ from nofluke.pipeline.workers.local import Outcomes, Workers
 from nofluke.pipeline.workers.progress import Progress
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, group_size, values_in
 from nofluke.plan.catalog import build_task
+from nofluke.plan.code import Code
 from nofluke.plan.specs import TrainSpec
 
 _MOST_BUNDLED = 2**22  # values in the items that one worker is given at a time
@@ -80,13 +81,14 @@ Bundle = tuple[VariantInTraining, list[WorkItem]]
 def train_all(specs: Iterable[TrainSpec], start: Start, start_workers: Callable[[], Workers]) -> Iterator[TrainSpec]:
     """Train variants side by side on one set of workers, and yield each once it is stored.
 
-    `specs` is read only as workers come free, so memory holds a few items at a time.
+    `specs` is read a study at a time, and rows only as workers come free.
     """
-    specs = iter(specs)
-    if first := next(specs, None):
+    studies = (list(of_study) for _, of_study in groupby(specs, lambda spec: spec.study.partition("/")[0]))
+    if first := next(studies, None):
+        Code.of_all([spec.code for spec in first]).import_libraries()
         with closing(start_workers()) as workers, Progress() as progress:
             try:
-                yield from _deal(_bundles(chain([first], specs), start, workers, progress), workers, progress)
+                yield from _deal(_bundles(chain([first], studies), start, workers, progress), workers, progress)
             except workers.deaths:
                 raise UserError(
                     "a worker died or ran out of memory. A project keeps its finished variants. "
@@ -127,11 +129,12 @@ def _deal(bundles: Iterator[Bundle], workers: Workers, progress: Progress) -> It
                 yield variant.spec
 
 
-def _bundles(specs: Iterable[TrainSpec], start: Start, workers: Workers, progress: Progress) -> Iterator[Bundle]:
+def _bundles(
+    studies: Iterable[list[TrainSpec]], start: Start, workers: Workers, progress: Progress
+) -> Iterator[Bundle]:
     """While trials are plenty, each goes to one worker, which compiles it once. A study's last ones are shared out."""
-    for _, of_study in groupby(specs, lambda spec: spec.study.partition("/")[0]):
-        trials = ((spec, index) for spec in of_study for index in range(len(spec.trials)))
-        ahead = deque(islice(trials, 2 * workers.count))
+    for specs in studies:
+        ahead = deque((spec, index) for spec in specs for index in range(len(spec.trials)))
         while ahead:
             plenty, (spec, index) = len(ahead) >= 2 * workers.count, ahead.popleft()
             if index == 0:
@@ -146,7 +149,6 @@ def _bundles(specs: Iterable[TrainSpec], start: Start, workers: Workers, progres
                     bundle, values = [], 0
             if bundle:
                 yield variant, bundle
-            ahead.extend(islice(trials, 1))
 
 
 def _cost(outcomes: list[Outcome]) -> Cost:

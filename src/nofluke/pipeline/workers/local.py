@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
@@ -25,7 +24,6 @@ from nofluke.pipeline.processes import process_context, start_pool
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, train_item
 from nofluke.plan.catalog import build_learner
-from nofluke.plan.code import SYNTAX_HASHES
 
 # For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
 Outcomes = list[Outcome | None]
@@ -104,11 +102,9 @@ class LocalWorkers(Workers):
     def __init__(self, count: int, work: Callable[[list[WorkItem], Report], Outcomes] = work) -> None:
         context, self._work = process_context(), work
         self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
-        if context.get_start_method() == "fork" and "nofluke.training.network" in sys.modules:
-            import_module("torch._dynamo")  # once, where each worker's first optimiser would
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
         objects = loky.wrap_non_picklable_objects(current_objects(), keep_wrapper=False)
-        self._pool = start_pool(self.count, context, _start_worker, self._reports, SYNTAX_HASHES, objects)
+        self._pool = start_pool(self.count, context, _start_worker, self._reports, objects)
 
     def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
         return self._pool.submit(self._work, items, partial(_send, ticket, [0.0]))
@@ -125,12 +121,11 @@ class LocalWorkers(Workers):
         self._pool.shutdown(kill_workers=True)
 
 
-def _start_worker(reports: Any, syntax_hashes: dict[str, str], objects: Objects) -> None:
+def _start_worker(reports: Any, objects: Objects) -> None:
     global _reports
     _reports = reports
     keep_freed_memory()
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
-    SYNTAX_HASHES.update(syntax_hashes)
     CURRENT.set(dict(objects.items()))
 
 

@@ -1,7 +1,9 @@
 """A learner together with the preprocessing that stands between it and the raw rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
 from nofluke.plan.catalog import build_learner
 from nofluke.plan.specs import TrainSpec, Trial
-from nofluke.training.learner import Job, Learner, Predict
+from nofluke.training.learner import Fitted, Job, Learner, Predict, Weights
+
+_EXAMPLES = 1000  # of the training rows, which are enough to restore a model with
 
 
 class PreprocessedModel:
@@ -42,8 +46,23 @@ class PreprocessedModel:
                 for each, own in zip(self.splits, seeds, strict=True)
             ]
         self._sets: dict[str, list[Rows]] = {}
-        validation = self._prepared(VALIDATION) if held else []
-        self.job = Job(metadata, trial.training, seeds, self._prepared("train"), validation)
+        few = (
+            [
+                each.rows(own["train"].take(slice(_EXAMPLES)))
+                for each, own in zip(self.preprocessing, self.splits, strict=True)
+            ]
+            if stored
+            else []
+        )
+        self.job = Job(metadata, trial.training, seeds, few or self._prepared("train"))
+
+    def fit(self, **hooks: Any) -> Fitted:
+        """`hooks` are further fields of the job."""
+        validation = self._prepared(VALIDATION) if VALIDATION in self.splits[0] else []
+        return self.learner.fit(replace(self.job, train=self._prepared("train"), validation=validation, **hooks))
+
+    def restore(self, weights: list[Weights]) -> Fitted:
+        return self.learner.restore(self.job, weights) if all(map(self.learner.can_restore, weights)) else self.fit()
 
     def predict_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
         """For every replicate. A `fit_predict` function is given all the sets that have one shape of row at once."""

@@ -61,8 +61,8 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
     def fit(held: float, sets: Sequence[str] | None, done: int) -> tuple[PreprocessedModel, Fitted]:
         model = PreprocessedModel(item.spec, trial, item.metadata, item.splits, held)
         names = sets or list(model.splits[0])
-        job = replace(model.job, progress=lambda share: progress((done + share) / passes), may_split=True)
-        fitted = model.learner.fit(replace(job, observe=partial(curves.record, model, names)))
+        observe = partial(curves.record, model, names)
+        fitted = model.fit(progress=lambda share: progress((done + share) / passes), observe=observe, may_split=True)
         predictions.update(model.predict_sets(fitted.predict, names))
         return model, fitted
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from nofluke.compiler.lower.operators.pointwise import add, lerp
@@ -19,7 +18,6 @@ def _adam(
     largest_squares: Views,
     steps: Views,
     *,
-    decoupled: bool,
     lr: View,
     beta1: float,
     beta2: float,
@@ -28,19 +26,16 @@ def _adam(
     amsgrad: bool,
     maximize: bool,
 ) -> None:
-    assert not amsgrad and not maximize
+    assert not (amsgrad or maximize or weight_decay)
     graph, rate = lr.graph, lr.to(weights[0].dtype)
     # Every step updates the same weights, so all their counts are equal.
     count = steps[0].to(rate.dtype)
     first, second = (-(count * (math.log(beta) if beta else -math.inf)).apply("expm1") for beta in (beta1, beta2))
-    step_size, correction, shrinking = -rate / first, 1 / second.apply("sqrt"), 1 - rate * weight_decay
+    step_size, correction = -rate / first, 1 / second.apply("sqrt")
     for weight, grad, mean, square in zip(weights, grads, means, squares, strict=True):
-        if weight_decay and not decoupled:
-            grad = add(grad, weight, weight_decay)
         new_mean, new_square = lerp(mean, grad, 1 - beta1), lerp(square, grad * grad, 1 - beta2)
         direction = new_mean / new_square.apply("sqrt").apply("fma", correction, eps)
-        start = weight * shrinking if weight_decay and decoupled else weight
-        graph.assign(weight, direction.apply("fma", step_size, start))
+        graph.assign(weight, direction.apply("fma", step_size, weight))
         graph.assign(mean, new_mean)
         graph.assign(square, new_square)
 
@@ -58,11 +53,9 @@ def _sgd(
     maximize: bool,
     is_first_step: bool,
 ) -> None:
-    assert not (dampening or nesterov or maximize or is_first_step)
+    assert not (dampening or nesterov or maximize or is_first_step or weight_decay)
     step_size = -lr.to(weights[0].dtype)
     for n, (weight, grad) in enumerate(zip(weights, grads, strict=True)):
-        if weight_decay:
-            grad = add(grad, weight, weight_decay)
         if momentum:
             grad = add(grad, velocities[n], momentum)
             lr.graph.assign(velocities[n], grad)
@@ -70,7 +63,6 @@ def _sgd(
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "_fused_adam_": partial(_adam, decoupled=False),
-    "_fused_adamw_": partial(_adam, decoupled=True),
+    "_fused_adam_": _adam,
     "_fused_sgd_": _sgd,
 }

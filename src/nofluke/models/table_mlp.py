@@ -1,0 +1,86 @@
+"""The default network for tables: an MLP with periodic embeddings, as an ensemble whose members share their layers.
+
+The embeddings are those of Gorishniy and others (2022), the ensemble is their TabM (2025), and the smooth clipping
+and the learnt scale of each input are from Holzmüller and others' RealMLP (2024).
+"""
+
+from itertools import pairwise
+from math import pi, prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nofluke.config.recipe import Training
+from nofluke.config.settings import Positive, Share, Width
+from nofluke.errors import UserError
+from nofluke.training.learner import Job
+from nofluke.training.network import LEAST_SQUARES, Network, check_parameters
+
+_CLIP = 3.0  # standard deviations
+_EMBEDDING = 4  # values for each input, besides the input itself
+
+
+class TableMLP(Network):
+    hidden: list[Width] = [128, 128]
+    members: Width = 16
+    frequencies: Width = 16
+    frequency_scale: Positive = 1.0  # in cycles for each standard deviation
+    dropout: Share = 0.05
+
+    def check(self, training: Training, classes: bool) -> None:
+        super().check(training, classes)
+        if training.optimizer == LEAST_SQUARES:
+            raise UserError(f"{LEAST_SQUARES} cannot train an ensemble: use `mlp`")
+
+    def build(self, job: Job) -> nn.Module:
+        if job.metadata.vocabulary:
+            raise UserError("table_mlp takes numbers, not tokens")
+        return TableNetwork(self, prod(job.input_shape), job.output_shape)
+
+
+class PeriodicEmbedding(nn.Module):
+    """From [rows, inputs] to [rows, 5 × inputs]: each input, and mixtures of its cosines at learnt frequencies."""
+
+    def __init__(self, inputs: int, frequencies: int, scale: float) -> None:
+        super().__init__()
+        self.frequencies = nn.Parameter(torch.randn(frequencies, inputs) * scale * 2 * pi)
+        self.phases = nn.Parameter(torch.rand(frequencies, inputs) * 2 * pi)
+        self.mixtures = nn.Parameter(torch.randn(_EMBEDDING, frequencies, inputs) / (2 * frequencies**0.5))
+        self.scales = nn.Parameter(torch.ones(inputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x * (1 + (x / _CLIP).square()).rsqrt())[:, None]
+        waves = (x * self.frequencies + self.phases).cos()
+        mixed = (waves[:, None] * self.mixtures).sum(2)
+        return (torch.cat([x, mixed], dim=1) * self.scales).flatten(1)
+
+
+class TableNetwork(nn.Module):
+    """Each member scales every layer's inputs in its own way.
+
+    In training, each row of a batch goes to one member, so the ensemble costs what one network does.
+    A prediction is the mean of all the members' outputs.
+    """
+
+    def __init__(self, options: TableMLP, inputs: int, output_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.members, self.output_shape = options.members, output_shape
+        widths = [inputs * (1 + _EMBEDDING), *options.hidden, prod(output_shape)]
+        check_parameters(sum((before + 1) * after for before, after in pairwise(widths)))
+        self.embedding = PeriodicEmbedding(inputs, options.frequencies, options.frequency_scale)
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        signs = torch.randint(2, (self.members, widths[0])) * 2.0 - 1
+        self.scales = nn.ParameterList([signs, *(torch.ones(self.members, width) for width in options.hidden)])
+        self.dropout = nn.Dropout(options.dropout)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows, x = len(inputs), self.embedding(inputs.flatten(1))
+        if self.training:
+            x = functional.pad(x, (0, 0, 0, -rows % self.members)).unflatten(0, (-1, self.members))
+        else:
+            x = x[:, None]
+        for depth, (layer, scale) in enumerate(zip(self.layers, self.scales, strict=True)):
+            x = layer((self.dropout(x.relu()) if depth else x) * scale)
+        outputs = x.flatten(0, 1)[:rows] if self.training else x.mean(1)
+        return outputs.view(rows, *self.output_shape)

@@ -1,0 +1,60 @@
+"""Know at once that a run has nothing to do, because no file that the last one depended on has been touched.
+
+As in git's index, a file's size and times stand for its contents. Any doubt leads to a full run, which asks DVC.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from nofluke.config.folders import SCRATCH
+from nofluke.config.imports import named_files
+from nofluke.config.params import Params
+
+_FILE = SCRATCH / "stamps.json"
+Stamps = dict[str, list[int] | None]
+
+
+def stamps_of(paths: Iterable[Path], within: bool = False) -> Stamps:
+    """A folder's own stamp changes when a file appears in it or leaves it."""
+    names = [str(path) for path in paths]
+    for top in list(names) if within else ():
+        for folder, folders, files in os.walk(top):
+            folders[:] = [each for each in folders if each != "__pycache__"]
+            names += [f"{folder}{os.sep}{each}" for each in (*folders, *files)]
+    return {name: _stamp(name) for name in names}
+
+
+def is_untouched(params: Params, studies: list[str]) -> bool:
+    with suppress(OSError, ValueError, LookupError):
+        last = json.loads(_FILE.read_bytes())
+        same = last["setting"] == _setting(params) and set(studies) <= set(last["studies"])
+        return same and all(_stamp(name) == was for name, was in last["stamps"].items())
+    return False
+
+
+def forget_stamps() -> None:
+    _FILE.unlink(missing_ok=True)
+
+
+def record_stamps(params: Params, studies: list[str], stamps: Stamps) -> None:
+    """A store of the user's own may change unseen, so it is always asked."""
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        _FILE.write_text(json.dumps({"setting": _setting(params), "studies": studies, "stamps": stamps}))
+
+
+def _setting(params: Params) -> list[object]:
+    """What decides, besides files, which files a run depends on."""
+    paths = [os.environ.get(name) for name in ("PYTHONPATH", "MLFLOW_TRACKING_URI", "DVC_ROOT")]
+    return [str(Path.cwd()), sys.executable, __file__, *paths, named_files(params.model_dump())]
+
+
+def _stamp(name: str) -> list[int] | None:
+    try:
+        found = os.stat(name)  # noqa: PTH116
+    except OSError:
+        return None
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino]

@@ -1,0 +1,42 @@
+"""A fitted scikit-learn estimator as arrays, in skops's format, which runs no code when it is loaded."""
+
+import io
+import re
+import zipfile
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import sklearn
+import skops.io
+
+from nofluke.training.learner import Weights
+
+_TRUSTED = ["sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"]
+_ADDRESS = re.compile(rb'(?<="__id__": )\d+|(?<="file": ")[\w-]+')
+
+
+def as_weights(estimator: Any) -> Weights:
+    """skops names each part by its address in memory. Numbered in turn, they have the same bytes in every run."""
+    numbers: dict[bytes, bytes] = defaultdict(lambda: b"%d" % (len(numbers) + 1))
+    saved = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(skops.io.dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
+        schema = _ADDRESS.sub(lambda found: numbers[found[0]], source.read("schema.json"))
+        target.writestr(zipfile.ZipInfo("schema.json"), schema, zipfile.ZIP_DEFLATED)
+        for name in (each for each in source.namelist() if each != "schema.json"):
+            address, _, kind = name.partition(".")
+            target.writestr(zipfile.ZipInfo(f"{numbers[address.encode()].decode()}.{kind}"), source.read(name))
+    return {_name(): np.frombuffer(saved.getvalue(), dtype=np.uint8)}
+
+
+def is_loadable(weights: Weights) -> bool:
+    """scikit-learn reads only what its own version has saved."""
+    return _name() in weights
+
+
+def from_weights(weights: Weights) -> Any:
+    return skops.io.loads(weights[_name()].tobytes(), trusted=_TRUSTED)
+
+
+def _name() -> str:
+    return f"skops, scikit-learn {sklearn.__version__}"
