@@ -25,13 +25,16 @@ def hardware() -> dict:
 
 @contextmanager
 def peak_memory():
-    """Yields a list whose one entry becomes the most MB that this process's descendants held together."""
+    """Yields a list whose one entry becomes the most MB that this process's descendants held together.
+
+    Memory that forked processes share is counted once.
+    """
     peak, done = [0], threading.Event()
 
     def sample():
-        while not done.wait(0.25):
-            with suppress(psutil.NoSuchProcess):
-                held = sum(child.memory_info().rss for child in psutil.Process().children(recursive=True))
+        while not done.wait(0.5):
+            with suppress(psutil.Error):
+                held = sum(_held(child) for child in psutil.Process().children(recursive=True))
                 peak[0] = max(peak[0], held // 2**20)
 
     threading.Thread(target=sample, daemon=True).start()
@@ -39,3 +42,8 @@ def peak_memory():
         yield peak
     finally:
         done.set()
+
+
+def _held(process: psutil.Process) -> int:
+    memory = process.memory_full_info()
+    return getattr(memory, "pss", memory.rss)

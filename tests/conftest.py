@@ -1,18 +1,50 @@
 import os
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
 
 import pytest
+import warm
 from hypothesis import settings
-from projects import Project
+from projects import WARM_COMMANDS, Project
 
-from nofluke.environment import configure_keras
+from nofluke.config.imports import user_modules
+from nofluke.environment import collect_garbage_rarely, configure_keras
 
 configure_keras()
+collect_garbage_rarely()
+# Only the benchmarks use JAX. Keras would load it if it could, and workers could then not be forked.
+sys.modules["jax"] = None
+import_module("keras")
+del sys.modules["jax"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 for name in ("MLFLOW_TRACKING_URI", "NOFLUKE_SCHEDULER", "NOFLUKE_WORKERS", "MAKELEVEL"):
     os.environ.pop(name, None)
 os.environ.update(OMP_NUM_THREADS="1", MLFLOW_DISABLE_TELEMETRY="true")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_commands():
+    if sys.platform != "linux":
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder, warm.commands_in(Path(folder)):
+        WARM_COMMANDS.append(folder)
+        yield
+
+
+@pytest.fixture(scope="session")
+def own_modules():
+    return {name: sys.modules[name] for name in user_modules()}
+
+
+@pytest.fixture(autouse=True)
+def own_modules_stay_loaded(own_modules):
+    """A stage that runs in this process takes the tests' modules for a user's, and unloads them."""
+    sys.modules.update(own_modules)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ from nofluke.pipeline.create import create
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+WARM_COMMANDS = []  # their folder, where the system has them
 
 # Only one of these models needs PyTorch, which keeps the pipeline's tests quick.
 PARAMS = """\
@@ -74,15 +75,20 @@ class Project:
     def __truediv__(self, name):
         return self.path / name
 
-    def start(self, *command, env=None, **options):
+    def start(self, *command, env=None, first_on_path=(), **options):
         identity = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-        environment = os.environ | identity | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"} | (env or {})
+        path = os.pathsep.join([*first_on_path, str(BIN), os.environ["PATH"]])
+        environment = os.environ | identity | {"PATH": path} | (env or {})
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
         return subprocess.Popen(list(map(str, command)), cwd=self.path, env=environment, **streams | options)
 
-    def call(self, *command, status=0, **options):
-        """The command's output, once it has exited as expected and without a traceback."""
-        process = self.start(*command, **options)
+    def call(self, *command, status=0, cold=False, env=None, **options):
+        """The command's output, once it has exited as expected and without a traceback.
+
+        nofluke's and DVC's commands start with their libraries loaded, unless the test is about how they start.
+        """
+        warm = [] if cold or options else WARM_COMMANDS
+        process = self.start(*command, env=env, first_on_path=warm, **options)
         output = process.communicate(timeout=400)[0]
         assert process.returncode == status, output
         assert "Traceback" not in output, output

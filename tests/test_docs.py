@@ -65,10 +65,9 @@ def merged(base, added):
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
 @pytest.mark.parametrize("name", ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores"])
-def test_a_how_to_can_be_followed(name, tmp_path, finished):
+def test_a_how_to_can_be_followed(name, tmp_path):
     """A block that starts with `# name` is that file, or for params.yaml an addition to it. Others are run."""
     here, yaml, output = Project(tmp_path), YAML(typ="safe"), ""
-    shutil.copytree(finished / "mlflow_store", here / "mlflow_store")  # only to save the time of making one
     text = (ROOT / f"docs/how-to/{name}.md").read_text(encoding="utf-8")
     for language, file, code in re.findall(r"^```(\w+)\n(?:# (\S+)\n)?(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if file == "params.yaml":

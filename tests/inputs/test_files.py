@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from nofluke.data.tables import cells
+from nofluke.data.tables import delimited, limits
 from nofluke.data.tables.cells import find_column, read_cells
 from nofluke.data.tables.values import Locale, typed
 from nofluke.errors import UserError
@@ -121,7 +121,7 @@ def test_an_option_settles_what_is_ambiguous(tmp_path):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(cells.MOST_BYTES + 1)
+        file.truncate(limits.MOST_BYTES + 1)
     with pytest.raises(UserError, match="over the limit"):
         read_cells(tmp_path / "huge.csv")
 
@@ -188,3 +188,13 @@ def test_a_header_of_numbers(tmp_path, first, is_header):
         f"{n / 7:.2f},{n / 9 + 0.01:.2f},{1.01 - n / 11:.2f},{['cat', 'dog'][n % 2]}\n" for n in range(1, 31)
     )
     assert len(read(tmp_path, f"{first}\n{rows}")) == 31 - is_header
+
+
+@pytest.mark.parametrize("odd", ["", "\n", ",,\n", "# a note\n", '"5,5",1,x\n', "a,b,c\n", " 1 , 2 ,é\r\n"])
+def test_a_long_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, odd):
+    rows = "".join(f"{n},{n / 8},x{n % 3}\n" for n in range(700))
+    (tmp_path / "t.csv").write_bytes(f"A title\n\na,b,c\n{rows}{odd}{rows}\nSource: the shop\n".encode())
+    line_by_line = read_cells(tmp_path / "t.csv")
+    monkeypatch.setattr(delimited, "_AT_EACH_END", 4000)
+    assert_frame_equal(read_cells(tmp_path / "t.csv"), line_by_line)
+    assert odd or delimited.delimited(tmp_path / "t.csv")[2] is not None

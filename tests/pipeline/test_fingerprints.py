@@ -76,7 +76,7 @@ def test_data_is_hashed_by_its_values(tmp_path):
 
 
 TRACED_STAGES = """
-import json, sys
+import cProfile, json
 from concurrent.futures import Future
 from nofluke.config.params import read_params
 from nofluke.pipeline.stage import run_stage
@@ -103,11 +103,10 @@ train.LocalWorkers = lambda count: Here()
 ran = {}
 for study in plan.write_plan(read_params()).values():
     for spec in (study.data, *study.train, study.evaluate):
-        files = set()
+        with cProfile.Profile(builtins=False) as profile:
+            run_stage(spec)
         # A module's own body runs once in a process, for whichever stage imports it first.
-        sys.setprofile(lambda frame, event, _: frame.f_code.co_flags & 1 and files.add(frame.f_code.co_filename))
-        run_stage(spec)
-        sys.setprofile(None)
+        files = {each.code.co_filename for each in profile.getstats() if each.code.co_flags & 1}
         ran[spec.address] = [sorted(files), list(spec.code.package)]
 json.dump(ran, open("ran.json", "w"))
 """
@@ -153,7 +152,7 @@ def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_st
     clone.replace("src/nofluke/errors.py", "Did you mean", "Perhaps you meant")
     clone.replace("src/nofluke/data/rows.py", '"""What tasks', '# A comment.\n"""All that tasks')
     assert "Passed" in clone.nofluke("check")
-    clone.replace("src/nofluke/pipeline/stages/train.py", "self.dataset.splits(k)", "self.dataset.splits(0)")
+    clone.replace("src/nofluke/pipeline/workers/dealing.py", "self.data.splits(k)", "self.data.splits(0)")
     assert "train@ridge have changed" in clone.nofluke("check", status=3)
 
 

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -16,11 +15,10 @@ def test_each_variant_and_baseline_has_a_full_run(finished):
     run, client = finished.runs("digits")["scaled"], finished.mlflow()
     assert run.data.params.items() >= {"training.lr": "0.2", "options.encoding": "scaled", "replicates": "4"}.items()
     assert run.data.metrics.items() >= finished.metrics("digits", "scaled").items()
-    assert [each.step for each in client.get_metric_history(run.info.run_id, "loss_curve")] == [1, 2, 3]
+    assert [each.step for each in client.get_metric_history(run.info.run_id, "loss_curve")][::99] == [3, 300]
     assert finished.runs("line")["nearest"].data.tags["verdict.ridge"] == "worse"
     assert {each.path for each in client.list_artifacts(run.info.run_id)} == {"reports", "scores.json"}
-    table = json.loads(Path(client.download_artifacts(run.info.run_id, "scores.json")).read_bytes())
-    assert [row[1] for row in table["data"]] == [
+    assert client.load_table(run.info.experiment_id, "scores.json", [run.info.run_id])["accuracy"].tolist() == [
         float(row["accuracy"]) for row in finished.table("results/digits/scores.csv")[:4]
     ]
 

@@ -115,7 +115,9 @@ def test_a_default_run_connects_nowhere_and_writes_only_at_home(finished, tmp_pa
         for name in ("CI", "PYTEST_CURRENT_TEST", "GITHUB_ACTIONS", "MLFLOW_DISABLE_TELEMETRY", "XDG_CACHE_HOME")
     ]
     trace = ["strace", "-f", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=connect,sendto,sendmmsg"]
-    project.call("env", *hidden, f"HOME={home}", *trace, "sh", "-c", "nofluke run line && dvc repro -f -s track@line")
+    project.call(
+        "env", *hidden, f"HOME={home}", *trace, "sh", "-c", "nofluke run line && dvc repro -f -s track@line", cold=True
+    )
     log = (tmp_path / "trace").read_text()
     assert "exited with 0" in log
     assert re.findall(r".*AF_INET.*", log) == []

@@ -1,10 +1,16 @@
 """Only what a change affects runs again, and the outcome is that of a run from scratch."""
 
+import json
 import random
 import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
 
 import pytest
 from projects import ROOT, Project, stages
+
+from nofluke.pipeline.stamps import stamps_of
 
 
 def test_plain_dvc_repro_reruns_exactly_what_changed(project):
@@ -135,13 +141,29 @@ def test_any_edits_end_as_a_run_from_scratch_does(project, tmp_path, seed):
         project.nofluke("run")
     sources = {path.name: path for path in project.path.glob("*.py")}
     scratch = Project.create(tmp_path / "scratch", project / "params.yaml", sources)
-    shutil.copytree(project / "mlflow_store", scratch / "mlflow_store")  # only to save the time of making one
     scratch.nofluke("run")
     assert project.results() == scratch.results()
 
 
 def test_a_study_finishes_before_the_next_one_trains(project):
-    project.set("variants.ridge.options.penalty", 3.0)  # a packet for each replicate
-    project.set("variants.scaled.training.lr", 0.5)  # one packet
+    project.set("variants.ridge.options.penalty", 3.0)  # a work item for each replicate
+    project.set("variants.scaled.training.lr", 0.5)  # one work item
     output = project.nofluke("run", "--workers", "1")
     assert output.index("Running stage 'evaluate@line'") < output.index("scaled: 4 replicates in")
+
+
+def test_a_run_with_nothing_to_do_asks_no_library_until_any_file_is_touched(project):
+    def asks_dvc():
+        log = project.call(sys.executable, "-X", "importtime", "-m", "nofluke", "run", "line", cold=True)
+        assert "ridge is best" in log
+        return "dvc.repo" in log
+
+    project.call("nofluke", "run", "line", cold=True)
+    assert not asks_dvc()
+    for name in ("algebra.py", "runs/line/ridge/about.json", "mlflow_store/mlflow.db", "dvc.lock", "numpy_like.py"):
+        with chdir(project.path):
+            stamps = json.loads(Path(".dvc/tmp/nofluke/stamps.json").read_bytes())["stamps"]
+            before = stamps_of(map(Path, stamps))
+            Path(name).touch()
+            assert stamps_of(map(Path, stamps)) != before, name
+    assert asks_dvc()

@@ -1,23 +1,17 @@
-"""Studies whose verdicts must be right with no special settings. Their stages run in this process."""
+"""Studies whose verdicts must be right with no special settings."""
 
+import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from projects import Project
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import nofluke
-from nofluke.config.params import read_params, to_yaml
-from nofluke.pipeline.location import inside_project
-from nofluke.pipeline.stage import run_stage
-from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.storage.results import read_results
-from nofluke.plan.planner import make_plan
+from nofluke.config.objects import using
+from nofluke.data.function_task import FunctionTask
+from nofluke.data.task import sample_replicate
 from nofluke.report import tables, words
-
-SOURCE = """
-import numpy as np
 
 
 def line(rng, rows, inputs=1.0, targets=1.0):
@@ -54,76 +48,66 @@ def descent(train, test_inputs, seed, lr=1e-4, epochs=1, momentum=7):
 
 def zero(train, test_inputs, seed):
     return np.zeros(len(test_inputs))
-"""
+
+
 NEAREST = {"model": "sklearn.neighbors:KNeighborsClassifier", "options": {"n_neighbors": 1}}
 
 
-def results_of(folder, task, variants, **study):
-    study = {"data": {"train_rows": 100, "test_rows": 100} | task, "replicates": 8, **study}
-    params = {"studies": {"s": study}, "variants": {name: {"study": "s", **each} for name, each in variants.items()}}
-    project = Project.create(folder / "project", to_yaml(params), {"tasks.py": SOURCE})
-    with inside_project(project.path):
-        for spec in make_plan(read_params())["s"].specs[:-2]:
-            run_stage(spec)
-        return read_results("s")
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_worker():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NOFLUKE_WORKERS", "1")
-        yield
+def results_of(task, variants, **study):
+    data = {"train_rows": 100, "test_rows": 100} | task
+    return nofluke.compare(variants, data, replicates=8, workers=1, **study)._results
 
 
 @settings(max_examples=4)
 @given(st.integers(-6, 6), st.integers(-15, 15))
 @example(5, -8)
-def test_units_change_no_verdict(tmp_path_factory, inputs, targets):
+def test_units_change_no_verdict(inputs, targets):
     def effects(**units):
-        variants = {"linear": {"model": "linear"}, "zero": {"model": "tasks.py:zero"}}
-        study = results_of(tmp_path_factory.mktemp("units"), {"task": "tasks.py:line", **units}, variants).study
+        variants = {"linear": {"model": "linear"}, "zero": {"model": zero}}
+        study = results_of({"task": line, **units}, variants).study
         return [each.verdict for each in study.comparisons], [each.effect for each in study.comparisons]
 
     plain, scaled = effects(), effects(inputs=10.0**inputs, targets=10.0**targets)
     assert (scaled[0], scaled[1]) == (plain[0], pytest.approx(plain[1], abs=1e-4))
 
 
-def test_a_task_whose_test_rows_are_its_training_rows_is_refused(tmp_path):
+def test_a_task_whose_test_rows_are_its_training_rows_is_refused():
     with pytest.raises(nofluke.UserError, match="test rows are its training rows"):
-        results_of(tmp_path, {"task": "tasks.py:own_seed"}, {"linear": {"model": "linear"}})
+        results_of({"task": own_seed}, {"linear": {"model": "linear"}})
 
 
-def test_the_same_rows_in_every_replicate_are_one_fixed_split(tmp_path):
-    task = {"task": "tasks.py:same_rows_shuffled", "test_rows": 50}
-    assert results_of(tmp_path, task, {"linear": {"model": "linear"}}).study.design == "fixed"
+def test_the_same_rows_in_every_replicate_are_one_fixed_split():
+    task = {"task": same_rows_shuffled, "test_rows": 50}
+    assert results_of(task, {"linear": {"model": "linear"}}).study.design == "fixed"
 
 
-def test_a_finite_task_is_also_scored_on_unseen_rows(tmp_path):
-    study = results_of(
-        tmp_path, {"task": "tasks.py:modular", "classes": 13, "train_rows": 200}, {"near": NEAREST}
-    ).study
+def test_a_finite_task_is_also_scored_on_unseen_rows():
+    study = results_of({"task": modular, "classes": 13, "train_rows": 200}, {"near": NEAREST}).study
     scores = study.flat_metrics("near")
     assert study.seen_share == pytest.approx(1 - (1 - 1 / 169) ** 200, abs=0.04)
     assert (scores["accuracy"], scores["unseen_accuracy"]) == pytest.approx((study.seen_share, 0), abs=0.01)
     assert "On unseen rows" in tables.summary(study).header
 
 
-def test_a_tiny_task_that_repeats_by_chance_is_run_and_says_so(tmp_path):
-    study = results_of(tmp_path, {"task": "tasks.py:modular", "classes": 2, "base": 2}, {"near": NEAREST}).study
+def test_a_tiny_task_that_repeats_by_chance_is_run_and_says_so():
+    study = results_of({"task": modular, "classes": 2, "base": 2}, {"near": NEAREST}).study
     assert any("cannot tell learning from memory" in each for each in words.answer(study))
 
 
-def test_a_studys_training_and_tuning_reach_a_functions_arguments(tmp_path):
+def test_a_studys_training_and_tuning_reach_a_functions_arguments():
     settings = {"training": {"epochs": 50}, "tune": {"lr": [0.001, 0.3]}}
-    own = results_of(tmp_path, {"task": "tasks.py:line"}, {"own": {"model": "tasks.py:descent"}}, **settings)
+    own = results_of({"task": line}, {"own": {"model": descent}}, **settings)
     assert own.study.variants["own"].tuning.best.setting == {"options.lr": 0.3}
     assert own.scores["own"]["mse"].max() < 0.02
 
 
-def test_a_classifier_with_no_probabilities_is_ranked_by_its_decision_function(tmp_path):
-    task, variants = {"task": "tasks.py:rare_class", "classes": 2}, {"svm": {"model": "sklearn.svm:LinearSVC"}}
-    scores = results_of(tmp_path, task, variants, metrics={"roc_auc": {}}).scores["svm"]
-    splits = Dataset(tmp_path / "project/data/generated/s").splits(0)
+def test_a_classifier_with_no_probabilities_is_ranked_by_its_decision_function():
+    task, variants = {"task": rare_class, "classes": 2}, {"svm": {"model": "sklearn.svm:LinearSVC"}}
+    scores = results_of(task, variants, metrics={"roc_auc": {}}).scores["svm"]
+    with using({"python:task": rare_class}):
+        splits = sample_replicate(
+            FunctionTask(function="python:task", classes=2, train_rows=100, test_rows=100), 0, 0, 8
+        )
     svm, test = LinearSVC().fit(splits["train"].inputs, splits["train"].targets), splits["test"]
     assert scores["roc_auc"][0] == pytest.approx(roc_auc_score(test.targets, svm.decision_function(test.inputs)))
     assert scores["accuracy"][0] == pytest.approx(svm.score(test.inputs, test.targets))

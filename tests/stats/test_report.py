@@ -35,6 +35,7 @@ def results_with(count):
         "references": names[:1],
         "claims": [],
         "sweeps": {},
+        "task": "generated",
     }
     changed["comparisons"] = Comparisons(
         scores, study.scales, study.metric, 0, INDEPENDENT, [], names[:1], {}

@@ -11,6 +11,7 @@ from jobs import batches_of, job_for, method_of, start_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nofluke.compiler.native import jit
+from nofluke.compiler.program import program_of
 from nofluke.compiler.replay import ReplayMachine
 from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds
@@ -200,3 +201,12 @@ def test_a_group_is_freed_without_the_garbage_collector_which_workers_run_rarely
         assert model() is None
     finally:
         gc.enable()
+
+
+def test_trials_that_differ_in_rate_and_decay_share_one_program():
+    def programs_made(**training):
+        before = program_of.cache_info().misses
+        MLP(hidden=[3, 5]).fit(job_for(TEACHER, epochs=1, optimizer="adamw", **training))
+        return program_of.cache_info().misses - before
+
+    assert programs_made(lr=0.1, weight_decay=0.1) > programs_made(lr=0.2, weight_decay=0.3) == 0

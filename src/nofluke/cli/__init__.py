@@ -7,7 +7,7 @@ import sys
 import click
 
 from nofluke.cli import pipeline, results, starting
-from nofluke.environment import collect_garbage_rarely
+from nofluke.environment import collect_garbage_rarely, keep_freed_memory
 from nofluke.errors import UserError
 
 
@@ -23,6 +23,7 @@ for command in (*starting.COMMANDS, *pipeline.COMMANDS, *results.COMMANDS):
 
 def main() -> None:
     collect_garbage_rarely()
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack a letter of the user's text
     try:

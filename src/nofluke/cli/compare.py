@@ -81,8 +81,8 @@ def _variants(rows: int) -> dict[str, Any]:
     batch, members = (64, 16) if rows <= 10_000 else (256, 4)
     steps = min(max(200 * ceil(rows / batch), 600), 4000)
     # As a prior would, decay counts for less against more rows.
-    decays = [float(f"{decay * min(1, most / rows):.2g}") for decay, most in ((0.25, 800), (0.3, 2000))]
-    training = {"optimizer": "adamw", "batch_size": batch, "schedule": "cosine", "warmup": 0.05}
+    decays = [float(f"{decay * min(1, 2000 / rows):.2g}") for decay in (0.05, 0.3)]
+    training = {"optimizer": "adamw", "lr": 0.01, "batch_size": batch, "schedule": "cosine", "warmup": 0.05}
     transformer = {"width": 16, "feedforward": 32, "layers": 1, "dropout": 0.0, "encoding": "learned"}
     transformer |= {"embedding_scale": 0.5, "max_tokens": 12, "head": [32], "head_activation": "gelu"}
     return {
@@ -92,15 +92,13 @@ def _variants(rows: int) -> dict[str, Any]:
             "study": STUDY,
             "model": "table_mlp",
             "options": _flow(members=members),
-            "training": _flow(**training, lr=0.02, steps=steps, weight_decay=decays[0]),
+            "training": _flow(**training, steps=steps, weight_decay=decays[0]),
         },
         "transformer": {
             "study": STUDY,
             "model": "transformer",
             "options": _flow(**transformer),
-            "training": _flow(
-                **training, lr=0.01, steps=steps // 2, weight_decay=decays[1], patience=50, validation=0.1
-            ),
+            "training": _flow(**training, steps=steps // 2, weight_decay=decays[1], patience=50, validation=0.1),
         },
     }
 

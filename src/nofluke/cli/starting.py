@@ -15,7 +15,9 @@ dates_option = click.option(
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--from", "study", metavar="STUDY", default="starter", help="A shipped study or example, such as waves.")
+@click.option(
+    "--from", "study", metavar="STUDY", default="starter", help="A shipped study or example, such as grokking."
+)
 def init(folder: Path, study: str) -> None:
     """Write a small working project in DIR."""
     from nofluke.pipeline.create import init

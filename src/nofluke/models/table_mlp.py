@@ -25,8 +25,8 @@ class TableMLP(Network):
     hidden: list[Width] = [128, 128]
     members: Width = 16
     frequencies: Width = 16
-    frequency_scale: Positive = 1.0  # in cycles for each standard deviation
-    dropout: Share = 0.05
+    frequency_scale: Positive = 0.3  # in cycles for each standard deviation
+    dropout: Share = 0.02
 
     def check(self, training: Training, classes: bool) -> None:
         super().check(training, classes)

@@ -77,7 +77,7 @@ def _is_taken(path: Path, content: str | Path | None) -> bool:
 def _shipped_study(name: str) -> Files:
     examples = sorted(params.parent.name for params in EXAMPLES.glob("*/params.yaml"))
     if name in examples:
-        return {file.name: file for file in (EXAMPLES / name).iterdir() if file.suffix in (".py", ".yaml")}
+        return {file.name: file for file in (EXAMPLES / name).iterdir() if file.suffix in (".py", ".yaml", ".npz")}
     shipped = YAML().load(SHIPPED / "params.yaml")
     if name not in shipped["studies"]:
         raise unknown("study", name, [*examples, *shipped["studies"]])

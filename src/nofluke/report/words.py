@@ -174,9 +174,9 @@ def _exact(study: StudyResult) -> Iterator[str]:
     """On data that people bring, a perfect score more often means a leak than a perfect model."""
 
     def is_exact(name: str) -> bool:
-        own, constant = study.variants[name].estimates, study.variants["constant"].estimates
+        own = study.variants[name].estimates
         if "rmse" in own:
-            return (own["rmse"].mean or 0) < 1e-4 * (constant["rmse"].mean or 0)
+            return (own["rmse"].mean or 0) < 1e-4 * (study.variants["constant"].estimates["rmse"].mean or 0)
         return own["accuracy"].mean == 1
 
     if study.task in ("table", "arrays") and (exact := list(filter(is_exact, study.trained))):

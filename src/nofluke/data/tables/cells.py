@@ -1,26 +1,17 @@
 """Read the cells of a file as people save it: delimited text, a workbook, Parquet, JSON Lines or ARFF."""
 
-import csv
-import gzip
 import io
 import json
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-import clevercsv
 import pandas as pd
 
+from nofluke.data.tables.delimited import delimited, text_of
 from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, Line, find_table, tidy
+from nofluke.data.tables.limits import MOST_BYTES, MOST_CELLS, MOST_COLUMNS, check_limit
 from nofluke.errors import UserError, unknown
-
-MOST_BYTES = 256 * 2**20
-MOST_CELLS = 20_000_000
-MOST_COLUMNS = 2_000
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _OTHER_FORMATS = """
@@ -28,28 +19,26 @@ _OTHER_FORMATS = """
 .numbers .orc .pdf .pickle .pkl .pt .rar .rdata .rds .sas7bdat .sav .sqlite .tar .tgz .xml .xz .yaml .zip .zst
 """
 _FORMATS = "delimited text, JSON Lines or ARFF, any of them gzipped, a workbook, or Parquet"
-_DELIMITERS = ["\t", ";", ",", "|", " "]
-_SAMPLE = 200
 
 
 def read_cells(path: Path) -> pd.DataFrame:
     """Indexed by line number. Columns are text, except those that the file itself has typed."""
     if not path.is_file():
         raise UserError(f"there is no file {path}")
-    _check_size(path, "bytes", path.stat().st_size, MOST_BYTES)
+    check_limit(path, "bytes", path.stat().st_size, MOST_BYTES)
     suffix, typed_cells = Path(path.name.lower().removesuffix(".gz")).suffix, set[str]()
     if suffix in _OTHER_FORMATS.split():
         raise UserError(f"{path} is a {suffix} file, which nofluke does not read as a table. It reads {_FORMATS}.")
     if suffix in _TYPED_FORMATS:
         table = as_cells(_TYPED_FORMATS[suffix](path))
-        _check_size(path, "columns", table.shape[1], MOST_COLUMNS)
+        check_limit(path, "columns", table.shape[1], MOST_COLUMNS)
         return table
     if suffix in _WORKBOOKS:
-        (lines, typed_cells), delimiter = _workbook(path), ""
+        (lines, typed_cells), delimiter, middle = _workbook(path), "", None
     else:
-        lines, delimiter = _delimited(path)
-    _check_size(path, "columns", min((len(cells) for _, cells in lines[-3:]), default=0), MOST_COLUMNS)
-    table = find_table(path, lines)
+        lines, delimiter, middle = delimited(path)
+    check_limit(path, "columns", min((len(cells) for _, cells in lines[-3:]), default=0), MOST_COLUMNS)
+    table = find_table(path, lines, middle)
     table = table.apply(_with_typed_numbers, args=[typed_cells]) if typed_cells else table
     blank = [number for number, cells in lines if len(cells) > 1 and not any(cells)]
     table.attrs |= {"delimiter": delimiter, "blank": [n for n in blank if table.index[0] < n < table.index[-1]][:10]}
@@ -82,18 +71,13 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     raise unknown("column", name, table.columns)
 
 
-def _check_size(path: Path, unit: str, size: int, most: int) -> None:
-    if size > most:
-        raise UserError(f"{path} has {size:,} {unit}, which is over the limit of {most:,}")
-
-
 def _parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet
 
     try:
         about = pyarrow.parquet.read_metadata(path)
-        _check_size(path, "columns", about.num_columns, MOST_COLUMNS)
-        _check_size(path, "cells", about.num_rows * about.num_columns, MOST_CELLS)
+        check_limit(path, "columns", about.num_columns, MOST_COLUMNS)
+        check_limit(path, "cells", about.num_rows * about.num_columns, MOST_CELLS)
         return pd.read_parquet(path)
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
@@ -101,7 +85,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 def _json_lines(path: Path) -> pd.DataFrame:
     try:
-        return pd.json_normalize([json.loads(line) for line in _text(path).split("\n") if line.strip()])
+        return pd.json_normalize([json.loads(line) for line in text_of(path).split("\n") if line.strip()])
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} cannot be read as JSON Lines, with one object on each line: {error}") from None
 
@@ -109,7 +93,7 @@ def _json_lines(path: Path) -> pd.DataFrame:
 def _arff(path: Path) -> pd.DataFrame:
     from scipy.io import arff
 
-    text = io.StringIO(_text(path), None)
+    text = io.StringIO(text_of(path), None)
     try:
         table = pd.DataFrame(arff.loadarff(text)[0])
     except (OSError, ValueError, LookupError, NotImplementedError, StopIteration) as error:
@@ -134,7 +118,7 @@ def _workbook(path: Path) -> tuple[list[Line], set[str]]:
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            _check_size(path, "bytes unpacked", sum(each.file_size for each in archive.infolist()), 2 * MOST_BYTES)
+            check_limit(path, "bytes unpacked", sum(each.file_size for each in archive.infolist()), 2 * MOST_BYTES)
     try:
         book = CalamineWorkbook.from_path(path)
         sheets = {
@@ -148,44 +132,8 @@ def _workbook(path: Path) -> tuple[list[Line], set[str]]:
     if len(tables) != 1:
         raise UserError(f"{path} has {len(tables)} sheets with a table ({', '.join(tables)}): keep just one")
     [sheet] = tables.values()
-    _check_size(path, "cells", sheet.height * sheet.width, MOST_CELLS)
+    check_limit(path, "cells", sheet.height * sheet.width, MOST_CELLS)
     rows = sheet.to_python()
     numbers = {cell: str(cell).removesuffix(".0") for row in rows for cell in row if type(cell) in (int, float)}
     spelt = ([numbers[cell] if type(cell) in (int, float) else str(cell) for cell in row] for row in rows)
     return list(enumerate(spelt, sheet.start[0] + 1 if sheet.start else 1)), set(numbers.values())
-
-
-def _text(path: Path) -> str:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} cannot be unpacked: {error}") from None
-    _check_size(path, "bytes or more unpacked", len(content), MOST_BYTES)
-    readings = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-    decoded = min(readings, key=lambda each: each.encoding != "utf_8", default=None)  # it is never valid by chance
-    text = str(decoded or "")
-    if decoded is None or "\0" in text:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook, or named .parquet")
-    return text
-
-
-def _delimited(path: Path) -> tuple[list[Line], str]:
-    text = _text(path)
-    head = "".join(line for line in islice(io.StringIO(text[: 2**20], None), _SAMPLE) if not line.startswith("# "))
-    dialect = clevercsv.Detector().detect(head, delimiters=_DELIMITERS)
-    delimiter = (dialect and dialect.delimiter) or (";" if re.search(r"\d,\d", head) else ",")  # or a single column
-    _check_size(path, "cells", text.count(delimiter) if delimiter != " " else len(text) // 16, MOST_CELLS)
-    try:
-        return list(_lines(text, delimiter)), delimiter
-    except csv.Error as error:
-        raise UserError(f"{path} has a quotation mark that is never closed, or a huge cell: {error}") from None
-
-
-def _lines(text: str, delimiter: str) -> Iterator[Line]:
-    source = io.StringIO(text, None)
-    # A quotation mark in a comment must not open a cell.
-    lines = (line.replace('"', "") if line.startswith("#") and line.count('"') % 2 else line for line in source)
-    aligned = (line.expandtabs().strip() + "\n" for line in lines)
-    reader = csv.reader(aligned if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)

@@ -2,11 +2,9 @@
 
 import re
 from collections import Counter
-from itertools import chain
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from nofluke.errors import UserError
 
@@ -18,7 +16,8 @@ _SAMPLE = 200
 Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 
-def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
+def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = None) -> pd.DataFrame:
+    """`middle` holds rows from between the lines, by their line numbers."""
     lines = [line for line in lines if any(map(str.strip, line[1]))]
     data = [line for line in lines if not line[1][0].startswith("#")] or lines
     if not data:
@@ -39,7 +38,15 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
         if len(cells) != named and (len(cells) < named or any(map(str.strip, cells[max(named, len(header)) :]))):
             raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
 
-    table = _as_columns(lines).apply(tidy)
+    table = pd.DataFrame([cells for _, cells in lines], index=[number for number, _ in lines], dtype="string")
+    if middle is not None:
+        beyond = middle.iloc[:, max(named, len(header)) :].apply(tidy).ne("").any(axis=1)
+        if beyond.any():
+            raise UserError(
+                f"{path}, line {beyond.idxmax()}: {middle.shape[1]} cells, where the table has {named} columns"
+            )
+        table = pd.concat([table[table.index < middle.index[0]], middle, table[table.index > middle.index[0]]])
+    table = table.fillna("").apply(tidy)
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
@@ -49,15 +56,6 @@ def find_table(path: object, lines: list[Line]) -> pd.DataFrame:
         repeats = table[table.iloc[:, 0] == table.columns[0]].eq(table.columns.tolist()).all(axis=1)
         table = table.drop(repeats.index[repeats]) if repeats.any() else table
     return table
-
-
-def _as_columns(lines: list[Line]) -> pd.DataFrame:
-    """Through Arrow, which takes a list of rows several times as fast as pandas."""
-    width = max(len(cells) for _, cells in lines)
-    rows = (cells if len(cells) == width else cells + [""] * (width - len(cells)) for _, cells in lines)
-    flat = pyarrow.array(list(chain.from_iterable(rows)), pyarrow.large_string())
-    columns = {place: pd.array(flat[place::width], dtype="string") for place in range(width)}
-    return pd.DataFrame(columns, index=[number for number, _ in lines])
 
 
 def cell_error(column: pd.Series, line: int, problem: str) -> UserError:
