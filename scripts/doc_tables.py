@@ -4,11 +4,10 @@ import json
 import os
 import re
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.cases import ORDINARY
 from benchmarks.cases import PUBLISHED as RECIPES
-from nofluke.config.params import read_params
 from nofluke.pipeline.storage.results import read_results
 from nofluke.report import numbers, tables, words
 from nofluke.report.tables import Table
@@ -27,6 +26,31 @@ PUBLISHED = {
     "roots_lstm": "root_mae 0.0703",
     "mixed_lstm": "padded_mae 0.0172; 1 wrong count in 27,500",
 }
+
+
+# A page, the write-up's claim and where it is tested, and the metric on which our variant beats the published one.
+FOUR_STUDIES = [
+    (
+        "[Positional encoding](docs/studies/positional.md)",
+        "A simple ramp beats the sinusoidal encoding",
+        *("positional_published", "ramp_beats_sinusoidal", "mse", "published_ramp", "published_best"),
+    ),
+    (
+        "[The last digit](docs/studies/last-digit.md)",
+        "One layer learns from scaled digits, but not from raw ones",
+        *("last_digit", "scaled_beats_raw", "accuracy", "digit_scaled", "digit_best"),
+    ),
+    (
+        "[Waves](docs/studies/waves.md)",
+        "Arbitrary attention weights beat skew-symmetric ones",
+        *("waves", "arbitrary_beats_skew", "rollout_400_rmse", "waves_arbitrary_10", "waves_best"),
+    ),
+    (
+        "[Polynomial roots](docs/studies/roots.md)",
+        "An LSTM finds roots better than guessing does",
+        *("roots", "lstm_beats_guessing", "root_mae", "roots_lstm", "roots_best"),
+    ),
+]
 
 
 def _json(path: str):
@@ -58,30 +82,68 @@ def tuning(study: str) -> Table:
     return tables.tuning(read_results(study).study)
 
 
-def claims(*studies: str) -> Table:
+def claims(*names: str) -> Table:
     """Those of the write-ups, not our own about the `_best` variants."""
     rows = [
         [name, words.statement(each), numbers.effect(each.comparison), each.outcome]
-        for name in studies or read_params().studies
+        for name in names
         for each in read_results(name).study.claims
         if not each.name.startswith("best_")
     ]
     return Table(["Study", "The write-up's claim", "Effect [interval]", "Outcome"], rows)
 
 
-def best() -> Table:
-    beaten = [
-        ("positional_published", "mse", "published_row_indexed", "published_best"),
-        ("last_digit", "accuracy", "digit_scaled", "digit_best"),
-        ("waves", "rollout_400_rmse", "waves_arbitrary_10", "waves_best"),
-        ("roots", "root_mae", "roots_lstm", "roots_best"),
-        ("roots_mixed", "root_mae", "mixed_lstm", "mixed_best"),
-    ]
+def studies() -> str:
+    rows = []
+    for link, said, study, claim, metric, *pair in FOUR_STUDIES:
+        [outcome] = [each.outcome for each in read_results(study).study.claims if each.name == claim]
+        published, ours = (f"{_measured(study, each, metric).mean:.2g}" for each in pair)
+        rows.append(f"| {link} | {said} | {outcome} | `{metric}` | {published} | {ours} |\n")
+    return Table(["Study", "Its claim", "Outcome", "Metric", "Its recipe", "Ours"], []).markdown() + "".join(rows)
+
+
+def headline() -> Table:
+    found = {(row["case"], row["peer"]): row for row in _json("benchmarks/results.json")}
+    plain, jax = found["transformer", "plain"], found["transformer", "jax"]
+    ratios = [row["cold_ratio"] for (case, _), row in found.items() if case in ORDINARY]
     rows = [
-        [study, metric, *numbers.estimates([_measured(study, each, metric) for each in pair])]
-        for study, metric, *pair in beaten
+        ["A Transformer of 781 parameters, 32 runs", "A plain PyTorch loop", f"{plain['cold_ratio']:.0f}×"],
+        ["The same", "JAX's jit(vmap(scan)), once compiled", f"{jax['warm_ratio']:.1f}×"],
+        [
+            f"{len(ratios)} ordinary research models, 16 runs each",
+            "A plain loop, on one core each",
+            f"{geometric_mean(ratios):.1f}× on average, from {min(ratios):.2g}× to {max(ratios):.2g}×",
+        ],
     ]
-    return Table(["Study", "Metric", "The published recipe", "Ours"], rows)
+    return Table(["What is trained", "Against", "nofluke is faster by"], rows)
+
+
+def against_plain() -> Table:
+    rows = [
+        [row["what"], str(row["seconds"]), str(row["plain_run"]), f"{row['seconds'] / row['plain_run']:.1f}"]
+        for row in _json("benchmarks/features.json")["against_plain"]
+    ]
+    return Table(["Models", "All 128 runs, s", "One plain run, s", "Cost in plain runs"], rows)
+
+
+def features() -> Table:
+    found = _json("benchmarks/features.json")
+    return Table(
+        ["Feature", "Small, s", "Large, s"],
+        [[name, str(each), str(found["large"][name])] for name, each in found["small"].items()],
+    )
+
+
+def releases() -> Table:
+    found, rows = _json("benchmarks/releases.json"), []
+    for what in dict.fromkeys(row["what"] for row in found["now"]):
+        parts = {"seconds": what} | (
+            {"verdict_seconds": "the same, until the verdict is shown"} if what.startswith("run after") else {}
+        )
+        for key, name in parts.items():
+            then, now = (median(row[key] for row in found[side] if row["what"] == what) for side in ("then", "now"))
+            rows.append([name, f"{then:.3g}", f"{now:.3g}", f"{then / now:.2f}×"])
+    return Table(["Command", "0.1.0, s", "Now, s", "Ratio"], rows)
 
 
 def same_twice() -> Table:
@@ -166,10 +228,9 @@ def breadth() -> Table:
     return Table(["Command and input", "Seconds", "Peak MB"], rows)
 
 
-TABLES = {
-    each.__name__: each
-    for each in (metrics, verdicts, tuning, claims, best, same_twice, calibration, speed, ordinary, seconds, breadth)
-}
+_OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
+_OF_BENCHMARKS = (calibration, headline, speed, ordinary, seconds, against_plain, features, releases, breadth)
+TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 
 def pages() -> list[Path]:
@@ -178,7 +239,12 @@ def pages() -> list[Path]:
 
 def refreshed(text: str) -> str:
     """Call it in the repository's root."""
-    return _MARKED.sub(lambda found: found[1] + TABLES[found[2]](*found[3].split()).markdown() + found[4], text)
+
+    def table(found: re.Match) -> str:
+        content = TABLES[found[2]](*found[3].split())
+        return found[1] + (content if isinstance(content, str) else content.markdown()) + found[4]
+
+    return _MARKED.sub(table, text)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ import doctest
 import re
 import shutil
 import sys
+import tomllib
 from importlib import import_module
+from itertools import chain
 
 import pytest
 from projects import ROOT, Project
@@ -14,8 +16,15 @@ from nofluke.cli import nofluke
 from nofluke.config.params import Claim, Compare, Study, Variant, to_yaml
 from nofluke.config.recipe import Prepare, Training
 from nofluke.plan.catalog import MODELS, TASKS
-from scripts import doc_tables
+from nofluke.plan.parsing import parse
+from scripts import doc_examples, doc_tables
 
+DISTRIBUTIONS = {
+    "distributed": "dask",
+    "markdown_it": "markdown-it-py",
+    "ruamel": "ruamel.yaml",
+    "sklearn": "scikit-learn",
+}
 each_page = pytest.mark.parametrize("page", doc_tables.pages(), ids=lambda page: page.name)
 
 
@@ -57,6 +66,10 @@ def test_examples_in_docstrings(module):
     assert (outcome.failed, outcome.attempted > 0) == (0, True)
 
 
+def canonical(name):
+    return name.lower().replace("_", "-")
+
+
 def merged(base, added):
     if not isinstance(base, dict) or not isinstance(added, dict):
         return added
@@ -64,7 +77,9 @@ def merged(base, added):
 
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
-@pytest.mark.parametrize("name", ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores"])
+@pytest.mark.parametrize(
+    "name", ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores", "suite"]
+)
 def test_a_how_to_can_be_followed(name, tmp_path):
     """A block that starts with `# name` is that file, or for params.yaml an addition to it. Others are run."""
     here, yaml, output = Project(tmp_path), YAML(typ="safe"), ""
@@ -79,5 +94,45 @@ def test_a_how_to_can_be_followed(name, tmp_path):
             (here / file).write_text(code, encoding="utf-8")
         elif language in ("sh", "python"):
             output += here.call(*(["sh", "-ec"] if language == "sh" else [sys.executable, "-c"]), code)
-    expected = {"table": "beat guessing", "model": "svr", "training-code": "mine", "pull-request-gate": "Passed"}
+    expected = {
+        "table": "beat guessing",
+        "model": "svr",
+        "training-code": "mine",
+        "pull-request-gate": "Passed",
+        "suite": "3 tasks",
+    }
     assert (expected | {"task": "smoothed", "existing-scores": '"verdict": "better"'})[name] in output
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/how-to/{name}.md" for name in ("python", "arrays", "training"))]
+)
+def test_an_example_in_python_runs(page, capsys):
+    exec(doc_examples.python_in(ROOT / page), {"__name__": "__main__"})
+    printed = capsys.readouterr().out
+    assert "guessing, at random or with a constant" in printed
+    assert "plain loop" not in printed.replace("plain loop: it is trained by its own library", "")
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    for folders, optional in [
+        (["src", "examples"], extras["cluster"]),
+        (["tests", "scripts", "benchmarks"], chain(*extras.values())),
+    ]:
+        declared = {canonical(re.match(r"[\w.-]+", each)[0]) for each in (*project["dependencies"], *optional)}
+        files = [
+            file for folder in folders for file in (ROOT / folder).rglob("*.py") if "tests/data" not in file.as_posix()
+        ]
+        ours = {
+            *sys.stdlib_module_names,
+            "nofluke",
+            "benchmarks",
+            "scripts",
+            *(file.stem for file in (ROOT / "tests").glob("*.py")),
+        }
+        imported = {
+            name.partition(".")[0] for file in files for name, level in parse(file).imports if level == 0
+        } - ours
+        assert {name for name in imported if canonical(DISTRIBUTIONS.get(name, name)) not in declared} == set()

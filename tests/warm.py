@@ -21,7 +21,8 @@ _LIBRARIES = """
 nofluke.cli nofluke.cli.compare nofluke.cli.predict nofluke.pipeline.check nofluke.pipeline.execution
 nofluke.pipeline.stages.evaluate nofluke.pipeline.stages.report nofluke.pipeline.stages.track nofluke.models.mlp
 mlflow.store.tracking.sqlalchemy_store dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments
-scmrepo.git.backend.dulwich sklearn.linear_model skops.io matplotlib.backends.backend_svg matplotlib.backends.backend_agg
+scmrepo.git.backend.dulwich sklearn.linear_model skops.io matplotlib.backends.backend_svg
+matplotlib.backends.backend_agg
 """
 _STAND_IN = """\
 #!{python} -IS
