@@ -10,7 +10,19 @@ import pytest
 import nofluke
 from nofluke.config.imports import PACKAGE
 
-LAYERS = ["errors", "environment", "console", "config", "data", "compiler", "training", "models", "stats", "report"]
+LAYERS = [
+    "errors",
+    "hashing",
+    "environment",
+    "console",
+    "config",
+    "data",
+    "compiler",
+    "training",
+    "models",
+    "stats",
+    "report",
+]
 LAYERS += ["studies", "plan", "tracking", "pipeline", "api", "cli", "__main__"]
 
 

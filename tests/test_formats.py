@@ -13,7 +13,7 @@ import nofluke
 from nofluke.config.folders import DATA
 from nofluke.config.params import read_params
 from nofluke.data.rows import attach
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.results import read_results
 from nofluke.plan.planner import make_plan
@@ -29,7 +29,7 @@ def stored(request, tmp_path, monkeypatch):
 
 def test_params_results_data_and_weights_open(stored):
     assert list(make_plan(read_params())) == ["line"]
-    results, dataset = read_results("line"), Dataset(DATA / "line")
+    results, dataset = read_results("line"), StoredDataset(DATA / "line")
     dataset.verify()
     assert results.study.flat_metrics("net") == stored.metrics("line", "net")
     test = dataset.splits(1)["test"]
@@ -62,7 +62,7 @@ def every_model(tmp_path_factory):
 @pytest.mark.parametrize("variant", PREDICTIONS)
 def test_every_kind_of_model_predicts_as_it_did_when_it_was_stored(variant, every_model, monkeypatch):
     monkeypatch.chdir(every_model)
-    dataset = Dataset(DATA / read_params().variants[variant].study)
+    dataset = StoredDataset(DATA / read_params().variants[variant].study)
     test = attach(dataset.splits(1), dataset.table)["test"]
     predicted = nofluke.load(variant, replicate=1).predict(test.raw_inputs, test.mask)
     assert_allclose(predicted, PREDICTIONS[variant], rtol=1e-4, atol=1e-5)

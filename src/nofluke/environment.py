@@ -5,6 +5,9 @@ import ctypes
 import gc
 import os
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from platformdirs import user_cache_path
 
@@ -30,3 +33,20 @@ def configure_keras() -> None:
     """Call it before Keras is imported. Its own folder could name another backend or precision."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_FLOATX="float32", KERAS_HOME=str(CACHE / "keras"))
     os.environ["KERAS_TORCH_DEVICE"] = "cpu"  # or it would take any GPU, whatever the recipe says
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The number of threads changes rounding."""
+    from threadpoolctl import threadpool_limits
+
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    try:
+        with threadpool_limits(1):
+            if torch:
+                torch.set_num_threads(1)
+            yield
+    finally:
+        if torch:
+            torch.set_num_threads(threads)

@@ -198,10 +198,10 @@ def test_many_probabilities_are_summarised_and_give_the_same_scores(monkeypatch)
     summarised = run()
     assert_frame_equal(summarised.scores, whole.scores, rtol=1e-4)
     assert_frame_equal(summarised.curves, whole.curves, rtol=1e-4)
-    run_arrays = summarised._memory.studies["study"][1]["net"].arrays
+    run_arrays = summarised._memory.studies["comparison"][1]["net"].arrays
     assert (run_arrays(0, 0, "predictions"), run_arrays(0, 0, "summaries")["train"].shape) == ({}, (50, 5, 2))
 
-    test = summarised._memory.studies["study"][0].splits(1)["test"]
+    test = summarised._memory.studies["comparison"][0].splits(1)["test"]
     predicted, true = summarised.load("net", 1).predict(test.inputs)[test.targets >= 0], test.targets[test.targets >= 0]
     expected = [accuracy_score(true, predicted.argmax(1)), log_loss(true, predicted)]
     expected += [score(np.eye(12)[true], predicted) for score in (roc_auc_score, average_precision_score)]
@@ -219,6 +219,9 @@ def test_many_probabilities_are_summarised_and_give_the_same_scores(monkeypatch)
         ({"metrics": {"soon": {"steps_until": {"mse": 1}}}}, "eval_every"),
         ({"training": {"optimizer": torch.optim.RMSprop, "optimizer_options": {"alfa": 1}}}, "Did you mean 'alpha'"),
         ({"training": {"optimizer_options": {"amsgrad": True}}}, "given by its import path"),
+        ({"training": {"optimizer": torch.optim.SGD(nn.Linear(1, 1).parameters())}}, "the optimiser's class"),
+        ({"training": {"schedule": torch.optim.lr_scheduler.OneCycleLR}}, "needs `max_lr`"),
+        ({"target": "y"}, "the data is no DataFrame"),
         ({"variants": {"a": lambda: nn.Linear(4, 1)}}, "training a failed"),
     ],
 )
@@ -238,3 +241,17 @@ def test_an_optimiser_keeps_its_own_defaults_unless_the_params_say():
 
     assert "rate 0.25 and momentum 0.5" in rate_of()
     assert "rate 0.001 and momentum 0.5" in rate_of(lr=0.001, weight_decay=0.1)
+
+
+def test_a_variant_that_is_tuned_alone_trains_on_as_many_rows_as_its_rivals():
+    variants = {"fixed": small, "tuned": {"model": small, "tune": {"lr": [0.01, 1e-7]}}}
+    scores = nofluke.compare(variants, line, training={"epochs": 1, "lr": 0.01}, replicates=2).scores.set_index(
+        "variant"
+    )
+    assert scores.loc["tuned", "mse"].tolist() == scores.loc["fixed", "mse"].tolist()
+
+
+def test_one_row_with_no_axis_for_rows_is_refused():
+    trained = nofluke.compare({"line": {"model": "linear", "prepare": {"inputs": "standard"}}}, line, replicates=1)
+    with pytest.raises(nofluke.UserError, match=r"shape \[3, 1\], but the model was trained on \[rows, 3\]"):
+        trained.load("line").predict(np.zeros(3))

@@ -1,5 +1,7 @@
 """Compiled random numbers have the right distributions, and are independent."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 import torch
@@ -48,3 +50,10 @@ def test_dropout_keeps_its_share_and_its_masks_are_unrelated():
     assert masks.mean() == pytest.approx(1, abs=0.003)
     correlations = np.corrcoef([*masks, np.roll(masks[0], 1), np.roll(masks[0], 16)])
     assert np.abs(correlations - np.eye(len(correlations))).max() < 4.5 / SIZE**0.5
+
+
+def test_every_order_of_three_is_as_likely():
+    orders = draws(lambda x: torch.stack([torch.randperm(3) for _ in range(50)])).reshape(-1, 3)
+    found, counts = np.unique(orders, axis=0, return_counts=True)
+    assert found.tolist() == list(map(list, permutations(range(3))))
+    assert stats.chisquare(counts).pvalue > 0.001

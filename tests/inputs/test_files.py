@@ -40,7 +40,7 @@ SAVED = {
     "a mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
-    "money": CLEAN.replace("1200", '"$1,200"').replace("15000.5", '"15,000.50 €"').replace("-3", "−3"),
+    "money": CLEAN.replace("1200", '"$1,200"').replace("15000.5", '"15,000.50 $"').replace("-3", "−3"),
     "another letter case, and decomposed accents": CLEAN.replace("Zürich,2", "ZU\u0308RICH,2"),
     "units": CLEAN.replace("1.5,", "1.5 kg,").replace("0.125,", "0.125kg,").replace(",2,", ",2 KG,"),
     "an error cell": CLEAN.replace(",,", ",#DIV/0!,"),
@@ -198,3 +198,35 @@ def test_a_long_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, odd):
     monkeypatch.setattr(delimited, "_AT_EACH_END", 4000)
     assert_frame_equal(read_cells(tmp_path / "t.csv"), line_by_line)
     assert odd or delimited.delimited(tmp_path / "t.csv")[2] is not None
+
+
+def column_of(cells, **locale):
+    return typed(pd.DataFrame({"x": cells}, dtype="string"), Locale(**locale))["x"]
+
+
+def test_years_of_two_digits():
+    assert column_of(["Jan-18", "Dec-99"]).tolist() == [pd.Timestamp("2018-01"), pd.Timestamp("1999-12")]
+    assert column_of(["Jan 18", "Dec 3", "Mar 21"]).dtype == "string"
+    days = pd.date_range("2021-11-01", periods=90)
+    with pytest.raises(UserError, match="day or its year first"):
+        column_of(days.strftime("%y-%m-%d"))
+    assert column_of(days.strftime("%y-%m-%d"), dates="year_first").tolist() == days.tolist()
+    assert column_of(days.strftime("%d-%m-%y")).tolist() == days.tolist()
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"), [("{}K", "{}"), ("{}%", "0.{}"), ("${}", "€{}"), ("{} mW", "{} MW"), ("{} kg", "{} g")]
+)
+def test_numbers_on_two_scales_are_refused(usual, other):
+    with pytest.raises(UserError, match="Convert the column to one unit"):
+        column_of([(usual if n % 4 else other).format(n) for n in range(1, 61)])
+
+
+def test_codes_and_symbols_that_resemble_units_and_gaps_stay_text():
+    for cells in (["2", "2A", "3A", "2A"], ["Na", "K", "Ca"]):
+        assert column_of(cells).tolist() == cells
+
+
+def test_long_identifiers_beside_a_null_stay_apart(tmp_path):
+    lines = "".join(f'{{"id": {each}}}\n' for each in (2**60 + 1, "null", 2**60 + 2))
+    assert read(tmp_path, lines, "t.jsonl")["id"].nunique() == 2

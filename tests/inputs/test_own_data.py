@@ -76,6 +76,7 @@ def test_arrays_in_a_project_are_stored_once_and_score_as_in_python(tmp_path):
     ].tolist()
     assert (project / "data/generated/line/replicate_0.safetensors").stat().st_size < 4 * IMAGES.size
     assert (nofluke.load("net", project=tmp_path).predict(IMAGES) == result.load("net").predict(IMAGES)).all()
+    assert len(project.nofluke("predict", "net", "d.npz").splitlines()) == 1 + len(IMAGES)
 
 
 def pairs(modulus=7):

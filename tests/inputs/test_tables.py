@@ -16,6 +16,8 @@ from nofluke.data.rows import Rows, TaskMetadata, attach, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.table_task import TableTask
 from nofluke.data.tables.repeats import join_groups
+from nofluke.data.tables.totals import without_totals
+from nofluke.data.tables.values import Locale
 from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
 
@@ -169,3 +171,14 @@ def test_a_last_row_that_only_resembles_a_total_is_kept(tmp_path):
     table = shop()
     table.loc[119, ["review", "price"]] = ["total rubbish", 900]
     assert len(task_for(tmp_path, table).parsed.targets) == 120
+
+
+def test_a_company_named_total_and_new_rows_that_add_up_by_chance_are_kept():
+    def kept(training=None, **columns):
+        return len(without_totals(pd.DataFrame(columns, dtype="string"), Locale(), training)[0])
+
+    assert kept(company=["BP", "Eni", "BP", "Eni", "Total"], staff=[70, 31, 65, 33, 101]) == 5
+    training = pd.DataFrame({"quality": ["Good", "Average"], "area": [1, 2]})
+    assert kept(training, area=[50, 60, 45, 70, 75, 300]) == 6
+    assert kept(training, quality=["Good", "Good", "Good", "Average"], area=[80, 100, 120, 100]) == 4
+    assert kept(training, quality=["Good", "Good", "Good", "Total"], area=[80, 100, 120, 300]) == 3

@@ -38,7 +38,7 @@ def test_requirements(project):
     project.nofluke("run", "line")
     output = project.nofluke("check", status=1)
     assert "the required claim wishful (nearest beats ridge on mse) is refuted" in output
-    assert "the required variant idle does not beat guessing" in output
+    assert "does not clearly beat guessing" in output
 
 
 def test_against_a_base(project):

@@ -13,7 +13,7 @@ from nofluke import load
 from nofluke.cli.predict import predict
 from nofluke.data.tables.values import Locale
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 
 TARGET = "<b>$\\cost$ ${x}</b>"  # markup to HTML, Matplotlib and DVC
 RAW = """\
@@ -60,7 +60,7 @@ def test_compare_goes_on_with_its_own_project_and_overwrites_no_other(priced):
 @pytest.mark.parametrize("variant", ["linear", "mlp", "transformer"])
 def test_a_loaded_replicate_gives_its_scored_predictions(priced, variant, monkeypatch, tmp_path):
     project, table, *_ = priced
-    test = table.iloc[Dataset(project / "data/generated/table").splits(1)["test"].inputs]
+    test = table.iloc[StoredDataset(project / "data/generated/table").splits(1)["test"].inputs]
     [scored] = [
         row for row in project.table("results/table/scores.csv") if (row["variant"], row["replicate"]) == (variant, "1")
     ]

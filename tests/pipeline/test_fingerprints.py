@@ -14,7 +14,7 @@ from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.plan.code import content_hash, syntax_hash
 from nofluke.plan.sources import INERT_FILES
 from nofluke.studies.positional.task import Teacher
@@ -63,8 +63,8 @@ def test_line_endings_count_only_in_binary_files(tmp_path):
 def test_data_is_hashed_by_its_values(tmp_path):
     def digests(name, table):
         config = DataConfig(task="teacher", options={}, replicates=1, seed=0)
-        Dataset.write(tmp_path / name, config, TaskMetadata(), [sample_replicate(Teacher(), 0, 0, 1)], table)
-        return Dataset(tmp_path / name).about.digests
+        StoredDataset.write(tmp_path / name, config, TaskMetadata(), [sample_replicate(Teacher(), 0, 0, 1)], table)
+        return StoredDataset(tmp_path / name).about.digests
 
     table = shop()
     first = digests("first", table)

@@ -71,7 +71,7 @@ def test_divergence_is_counted_and_never_dropped(project):
 
 def test_tuning_and_batch_norm_with_any_number_of_workers(project, tmp_path):
     (project / "normed.py").write_text(NORMED)
-    project.set("studies.line.tune", {"lr": [1e-6, 0.03]})
+    project.set("studies.line.tune", {"lr": [1e-6, 1e-5, 0.03]})
     project.set(
         "variants.normed", {"study": "line", "model": "normed.py:normed", "training": {"epochs": 10, "batch_size": 12}}
     )
@@ -80,7 +80,7 @@ def test_tuning_and_batch_norm_with_any_number_of_workers(project, tmp_path):
     assert re.search(r"normed: .* core-seconds, compiled\n", output)
     assert "core-seconds, plain loop: it is trained by its own library or code\n" in output
     assert "normed did best at the edge of its grid (lr=0.03)" in output
-    assert "Tuning budgets differ, in trials: ridge 1, nearest 1, normed 2." in output
+    assert "Tuning budgets differ, in trials: ridge 1, nearest 1, normed 3." in output
     assert (project / "results/line/plots/tuning_lr.png").is_file()
     alone.nofluke("run", "line", "--workers", "1")
     assert alone.results(["metrics", "results", "runs"]) == project.results(["metrics", "results", "runs"])

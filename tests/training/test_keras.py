@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import pytest
 import torch
-from jobs import batches_of, job_for, method_of, start_of
+from jobs import batches_of, job_for, method_of, own, start_of
 from keras import Input, Sequential, layers
 from numpy.testing import assert_allclose, assert_array_equal
 from projects import ROOT, Project
 
 from nofluke.data.rows import Rows, TaskMetadata
-from nofluke.models.user_network import UserNetwork
+from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import LastDigit
 from nofluke.studies.positional.task import Teacher
 from nofluke.studies.roots.seq2seq_lstm import Seq2SeqLSTM
@@ -21,10 +21,6 @@ from nofluke.studies.roots.task import Roots
 from nofluke.training.keras_trainable import KerasTrainable
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
-
-
-def own(function, **arguments):
-    return UserNetwork(source=f"{__name__}:{function.__name__}", arguments=arguments)
 
 
 def in_keras(learner, job, place, optimizer, loss):
@@ -176,3 +172,87 @@ def test_the_padding_mask_reaches_the_call_in_training_and_in_prediction():
     fits = [own(Averaging).fit(replace(job, train=rows)) for rows in (clean, spoilt)]
     assert method_of(fits[0]) == "compiled"
     assert_array_equal(fits[0].predict(clean), fits[1].predict(spoilt))
+
+
+def dense(outputs=1, activation=None):
+    return Sequential([Input((6,)), layers.Dense(4, "tanh"), layers.Dense(outputs, activation)])
+
+
+def with_classes(job, classes):
+    def labelled(sets):
+        return [Rows(rows.inputs, rows.inputs[:, :classes].argmax(1)) for rows in sets]
+
+    metadata = TaskMetadata(labels=list(range(classes)))
+    return replace(job, metadata=metadata, train=labelled(job.train), validation=labelled(job.validation))
+
+
+@pytest.mark.parametrize(
+    ("loss", "classes", "activation"),
+    [
+        ("MeanAbsolutePercentageError", 0, None),
+        ("SparseCategoricalCrossentropy", 3, "softmax"),
+        ("BinaryCrossentropy", 2, "sigmoid"),
+    ],
+)
+def test_kerass_own_losses(loss, classes, activation):
+    job = job_for(TEACHER, [0], loss=f"keras.losses:{loss}", eps=1e-7, lr=0.01, batch_size=10, epochs=2)
+    job, learner = (
+        with_classes(job, classes) if classes else job,
+        own(dense, outputs=3 if classes == 3 else 1, activation=activation),
+    )
+    expected = in_keras(learner, job, 0, keras.optimizers.Adam(0.01), getattr(keras.losses, loss)())
+    found = learner.fit(job).predict(job.validation)[0]
+    assert_allclose(found.reshape(30, -1)[:, -1], expected[:, -1], atol=2e-5)
+
+
+def decaying():
+    return keras.optimizers.SGD(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "made"),
+    [
+        ("keras.optimizers:RMSprop", {"learning_rate": 0.01, "rho": 0.8}, lambda: keras.optimizers.RMSprop(0.01, 0.8)),
+        (f"{__name__}:decaying", {}, decaying),
+    ],
+)
+def test_kerass_own_optimisers_and_schedules(path, options, made):
+    job = job_for(TEACHER, [0], optimizer=path, optimizer_options=options, batch_size=10, epochs=2)
+    expected = in_keras(own(dense), job, 0, made(), "mse")
+    assert_allclose(own(dense).fit(job).predict(job.validation)[0].ravel(), expected.ravel(), atol=2e-5)
+
+
+def two_headed(named=False):
+    hidden = layers.Dense(4, "tanh")(inputs := Input((6,)))
+    prediction = layers.Dense(1)(hidden)
+    return keras.Model(inputs, {"prediction": prediction, "hidden": hidden} if named else (prediction, hidden))
+
+
+def sparse_code(output, target):
+    prediction, hidden = (output["prediction"], output["hidden"]) if isinstance(output, dict) else output
+    return (prediction - target).square().mean() + hidden.square().mean()
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_loss_is_given_all_of_a_keras_models_outputs(named):
+    job = job_for(TEACHER, [0], loss=f"{__name__}:sparse_code", optimizer="sgd", lr=0.1, batch_size=10, epochs=2)
+    model, rows = start_of(own(two_headed), job), job.train[0]
+    model.compile(keras.optimizers.SGD(0.1), ["mse", "mse"])
+    for batch in batches_of(job, 0, 2):
+        model.train_on_batch(rows.inputs[batch], (rows.targets[batch], np.zeros((len(batch), 4))))
+    expected = model.predict(job.validation[0].inputs, verbose=0)[0]
+    assert_allclose(
+        own(two_headed, named=named).fit(job).predict(job.validation)[0].ravel(), expected.ravel(), atol=2e-5
+    )
+
+
+SHARED = layers.Dense(1)
+
+
+def with_a_shared_layer():
+    return Sequential([Input((6,)), SHARED])
+
+
+def test_a_keras_layer_that_every_replicate_would_train_is_refused():
+    with pytest.raises(UserError, match="would go on training the same layer"):
+        own(with_a_shared_layer).fit(job_for(TEACHER))

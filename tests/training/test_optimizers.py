@@ -1,6 +1,7 @@
 """Users' optimisers and schedules give what a loop written by hand gives."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from jobs import by_hand, job_for, method_of, own, start_of
 from numpy.testing import assert_allclose
 from torch.optim import lr_scheduler
 
+from nofluke.config.imports import load
+from nofluke.config.recipe import Training
 from nofluke.studies.positional.task import Teacher
 
 
@@ -37,13 +40,13 @@ class CountsInPython(torch.optim.Optimizer):
             weight.add_(weight.grad, alpha=-self.param_groups[0]["lr"] / math.sqrt(count))
 
 
-class ScalesItsRateInPlace(CountsInPython):
+class ChangesItsCountInPlace(CountsInPython):
     @torch.no_grad()
     def step(self):
         for weight in self.param_groups[0]["params"]:
-            rate = self.param_groups[0]["lr"]
-            rate *= 0.5
-            weight -= rate * weight.grad
+            self.state[weight]["step"] = count = self.state[weight].get("step", 0) + 1
+            count -= 1
+            weight -= self.param_groups[0]["lr"] * 0.5**count * weight.grad
 
 
 def grouped(model, lr, ratio=0.1):
@@ -78,7 +81,7 @@ def compare_with_hand(make, method="compiled", scheduler=None, every=1, **traini
         (Lion, {"lr": 0.01, "weight_decay": 0.5}, "compiled"),
         (CountsInPython, {}, "compiled"),
         (torch.optim.RAdam, {"lr": 0.01}, "plain loop"),
-        (ScalesItsRateInPlace, {"lr": 0.1}, "takes other steps"),
+        (ChangesItsCountInPlace, {"lr": 0.1}, "takes other steps"),
     ],
 )
 def test_a_class(kind, options, method):
@@ -142,3 +145,57 @@ def test_an_optimiser_that_needs_a_closure():
     job = job_for(Teacher(train_rows=25), [0], epochs=3, optimizer="torch.optim:LBFGS")
     losses = own(Base).fit(job).history.losses[0].loss
     assert losses[-1] < losses[0] / 100
+
+
+class HalvesItsRateLater(CountsInPython):
+    @torch.no_grad()
+    def step(self):
+        group = self.param_groups[0]
+        group["step"] = group.get("step", 0) + 1
+        group["lr"] = group["lr"] * 0.5 ** (group["step"] // 6)
+        for weight in group["params"]:
+            weight.add_(weight.grad, alpha=-group["lr"])
+
+
+def test_an_optimiser_that_sets_its_own_rate_keeps_it():
+    path = f"{__name__}:HalvesItsRateLater"
+    compare_with_hand(lambda model: HalvesItsRateLater(model.parameters()), "sets its own", optimizer=path)
+
+
+class PassesAllOn(torch.optim.SGD):
+    def __init__(self, params, **options):
+        super().__init__(params, **options)
+
+
+SLOW = partial(torch.optim.SGD, lr=0.001)
+SHORT_COSINE = partial(lr_scheduler.CosineAnnealingLR, T_max=5)
+
+
+def test_settings_reach_an_optimiser_that_takes_any_but_yield_to_its_own():
+    def options(**training):
+        return own(Base).settled(Training(lr=0.1, momentum=0.9, **training)).optimizer_options
+
+    assert options(optimizer=f"{__name__}:PassesAllOn") == {"lr": 0.1, "momentum": 0.9}
+    assert options(optimizer=f"{__name__}:SLOW") == {"momentum": 0.9}
+    assert "lr" not in own(Base).uses(Training(optimizer="torch.optim:SGD", optimizer_options={"lr": 0.1}))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "options"),
+    [
+        (f"{__name__}:SHORT_COSINE", {}),
+        (
+            "torch.optim.lr_scheduler:OneCycleLR",
+            {"max_lr": 0.1, "epochs": 8, "steps_per_epoch": 3, "cycle_momentum": False},
+        ),
+    ],
+)
+def test_a_scheduler_keeps_the_length_that_it_was_given(schedule, options):
+    compare_with_hand(
+        lambda model: torch.optim.SGD(model.parameters(), 0.05),
+        scheduler=partial(load(schedule), **options),
+        optimizer="sgd",
+        lr=0.05,
+        schedule=schedule,
+        schedule_options=options,
+    )

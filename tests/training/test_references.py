@@ -89,3 +89,7 @@ def test_stored_trees_have_the_same_bytes_every_time_and_need_no_training_rows(t
     restored = trees.restore(replace(job, train=[job.train[0].take(slice(1))]), first.weights)
     assert_array_equal(restored.predict(job.validation), first.predict(job.validation))
     assert trees.can_restore(first.weights[0]) and not trees.can_restore({"skops, scikit-learn 0.1": np.zeros(1)})
+
+
+def test_the_table_network_has_no_member_that_a_batch_leaves_untrained():
+    assert TableMLP().build(job_for(Teacher(), batch_size=4)).members == 4

@@ -1,5 +1,6 @@
 """Run a study from Python, with no project."""
 
+import sys
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from nofluke.api.loading import Replicate
 from nofluke.api.translation import STUDY, as_params
 from nofluke.config.objects import Objects, using
 from nofluke.data.seeds import preserving_generators
+from nofluke.environment import configure_keras
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.in_memory import Memory
 from nofluke.pipeline.restored import TrainedReplicate
@@ -15,6 +17,7 @@ from nofluke.pipeline.workers.local import cores
 from nofluke.plan.planner import plan_study
 from nofluke.plan.sources import Untracked
 from nofluke.report import terminal
+from nofluke.report.recipes import plain
 from nofluke.stats import records
 from nofluke.stats.results import Results
 
@@ -86,7 +89,12 @@ class Result:
             raise unknown("variant", variant, study.trained)
         (data, runs), scored = self._memory.studies[study.name], study.variants[variant]
         with using(self._objects), preserving_generators():
-            trained = TrainedReplicate.of(runs[scored.sweep or variant], data, scored, replicate)
+            trained = TrainedReplicate.of(runs[study.run_name(variant)], data, scored, replicate)
+            if not trained.predicts_as_scored():
+                raise UserError(
+                    f"{variant} no longer predicts what it did when it was scored. Something that its code uses has "
+                    "been redefined since, or it draws random numbers that its seed does not settle. Compare it again."
+                )
         return Replicate(trained, data, partial(using, self._objects))
 
     def html(self) -> str:
@@ -133,8 +141,10 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
         result = nofluke.compare({"gru": GRU, "line": "linear"}, data={"task": parity, "classes": 2})
         result.best, result.scores, result.model("gru", replicate=0)
     """
-    if workers is not None and workers < 1:
-        raise UserError(f"workers should be a whole number above 0, not {workers}")
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise UserError(f"workers should be a whole number above 0, not {workers!r}")
+    if "keras" not in sys.modules:  # a model's function may import it
+        configure_keras()
     objects, memory = Objects(), Memory()
     with using(objects), preserving_generators():
         params = as_params(variants, study | ({} if data is None else {"data": data}), objects)
@@ -145,4 +155,5 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
 def _frame(table: records.Records) -> "DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(table.rows, columns=table.columns)
+    rows = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in table.rows]
+    return pd.DataFrame(rows, columns=table.columns)

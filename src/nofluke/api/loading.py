@@ -13,7 +13,7 @@ from nofluke.data.rows import Array
 from nofluke.data.seeds import preserving_generators
 from nofluke.pipeline.location import find_project, forget_edited_modules, inside_project
 from nofluke.pipeline.restored import TrainedReplicate
-from nofluke.pipeline.storage.datasets import Data
+from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.trained import TrainedVariant
 
 
@@ -22,7 +22,7 @@ class Replicate:
     """One trained replicate, with its preprocessing. `nofluke.load` and `Result.load` make it."""
 
     _trained: TrainedReplicate
-    _data: Data
+    _data: Dataset
     _with_own_code: Callable[[], AbstractContextManager[None]]  # where the user's classes and functions are found
 
     @property

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nofluke.config.objects import Objects, name_of
+from nofluke.config.objects import Objects, register
 from nofluke.config.params import Params, Study, Variant
 from nofluke.config.settings import located
 from nofluke.errors import UserError
 from nofluke.plan.catalog import MODELS, TASKS
 
-STUDY = "study"
+STUDY = "comparison"
 
 
 def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
@@ -25,6 +25,10 @@ def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
         study["suite"] = {name: translate.suite_task(each, target) for name, each in study["suite"].items()}
     with located(""):
         own = Study.model_validate(translate.study(study, target))
+    if target is not None and not any(
+        "target" in data for data in (own.data, *(each.data for each in own.suite.values()))
+    ):
+        raise UserError("`target` names a column of a DataFrame, and the data is no DataFrame")
     named = {}
     for name, given in variants.items():
         with located(f"variants.{name}"):
@@ -64,7 +68,7 @@ class _Translation:
         value = value.item() if isinstance(value, np.generic) else value
         value = os.fspath(value) if isinstance(value, os.PathLike) and not keep_tuples else value
         is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
-        return value if is_plain else name_of(value, self._objects)
+        return value if is_plain else register(value, self._objects)
 
     def _data(self, data: Any, target: Any) -> dict[str, Any]:
         if isinstance(data, tuple | list) and len(data) == 2 and not hasattr(data[0], "columns"):
@@ -77,14 +81,16 @@ class _Translation:
             data = {"task": data}
         if not isinstance(data, Mapping):
             raise UserError("data: give a task, (X, y), a DataFrame with `target`, or a dict with a `task`")
-        data = dict(data) | ({} if target is None else {"target": target})
+        data = {key: value for key, value in data.items() if value is not None}
+        if target is not None and data.get("task", "table") == "table":
+            data["target"] = target
         if data.get("task") == "table" and "target" not in data:
             raise UserError('say which column to predict, as in target="price"')
         if data.get("task") == "arrays" and not data.get("file"):
             held = [
                 key for key in data if key.endswith(("inputs", "targets", "mask")) and not isinstance(data[key], str)
             ]
-            data |= {key: name_of(data[key], self._objects) for key in held}
+            data |= {key: register(data[key], self._objects) for key in held}
         return self.plain(data, keep_tuples=not (isinstance(data.get("task"), str) and data["task"] in TASKS))
 
 
@@ -103,8 +109,10 @@ def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:
 
 
 def _cloning(estimator: Any) -> Callable[..., Any]:
-    """Each replicate gets an unfitted copy."""
+    """Each replicate gets an unfitted copy, with the settings that it has now."""
     from sklearn.base import clone
+
+    estimator = clone(estimator)
 
     def fresh(**options: Any) -> Any:
         return clone(estimator).set_params(**options)

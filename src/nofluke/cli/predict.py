@@ -11,6 +11,7 @@ import pandas as pd
 
 from nofluke.config.imports import user_code
 from nofluke.config.settings import located
+from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.rows import Array, attach
 from nofluke.data.tables.cells import read_cells
 from nofluke.data.tables.new_rows import read_new_rows
@@ -22,17 +23,21 @@ from nofluke.pipeline.trained import TrainedVariant
 
 def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> str:
     """CSV with a row for each of the file's, from one replicate or else the average of those that did not diverge."""
-    trained, cells = TrainedVariant(variant), read_cells(file)
-    if blank := cells.attrs.get("blank"):
-        print(f"Empty rows get no prediction, as at line {', '.join(map(str, blank))}.", file=sys.stderr)
-    with located(file.name):
-        inputs = _inputs(trained, cells, locale)
+    trained, mask = TrainedVariant(variant), None
+    if isinstance(trained.task, ArraysTask) and file.suffix.lower() == ".npz":
+        inputs, mask = trained.task.new_rows(file)
+    else:
+        cells = read_cells(file)
+        if blank := cells.attrs.get("blank"):
+            print(f"Empty rows get no prediction, as at line {', '.join(map(str, blank))}.", file=sys.stderr)
+        with located(file.name):
+            inputs = _inputs(trained, cells, locale)
     chosen = [k for k in range(trained.study.replicates) if k not in trained.result.diverged]
     if replicate is None and not chosen:
         raise UserError(f"{variant} diverged in every replicate")
     chosen = chosen if replicate is None else [replicate]
     with user_code("predicting"):
-        average = sum(trained.replicate(k).predict(inputs).astype(np.float64) for k in chosen) / len(chosen)
+        average = sum(trained.replicate(k).predict(inputs, mask).astype(np.float64) for k in chosen) / len(chosen)
     table = pd.DataFrame(_columns(trained, np.asarray(average)))
     table = table.rename(columns=_as_text).apply(
         lambda column: column if column.dtype.kind in "iuf" else column.map(_as_text)
@@ -42,7 +47,8 @@ def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> 
 
 def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any:
     if trained.metadata.columns:
-        dataset, (cells, totals) = trained.dataset, without_totals(cells, locale)
+        dataset = trained.dataset
+        cells, totals = without_totals(cells, locale, dataset.table)
         table, notes = read_new_rows(cells, dataset.table, trained.metadata.columns, dataset.about.data_config, locale)
         for note in [*totals, *notes]:
             print(note, file=sys.stderr)

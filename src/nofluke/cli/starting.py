@@ -9,7 +9,7 @@ decimal_option = click.option(
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves it open."
 )
 dates_option = click.option(
-    "--dates", type=click.Choice(["day_first", "month_first"]), help="Likewise, for 01/02/2024."
+    "--dates", type=click.Choice(["day_first", "month_first", "year_first"]), help="Likewise, for 01/02/2024."
 )
 
 

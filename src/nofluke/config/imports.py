@@ -7,6 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,10 @@ def accepted(function: Callable[..., Any], positional: int = 0, /, **offered: An
     """Those of the offered arguments that a user's function asks for by name, after its first arguments."""
     names = [each.name for each in parameters_of(function)[positional:]]
     return {name: value for name, value in offered.items() if name in names}
+
+
+def bound_arguments(function: Callable[..., Any]) -> dict[str, Any]:
+    return function.keywords if isinstance(function, partial) else {}
 
 
 def option_names(function: Callable[..., Any], given: Iterable[str], positional: int = 0) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from itertools import count
 from typing import Any
 
 PREFIX = "python:"
@@ -26,11 +25,15 @@ def using(objects: Objects) -> Iterator[None]:
         CURRENT.reset(token)
 
 
-def name_of(value: object, objects: Objects) -> str:
+def register(value: object, objects: Objects) -> str:
     """Add it to `objects`. Two with the same name, such as two lambdas, are numbered."""
-    base = PREFIX + _label(value)
-    names = (f"{base}_{number}" if number > 1 else base for number in count(1))
-    return next(name for name in names if objects.setdefault(name, value) is value)
+    name = base = PREFIX + _label(value)
+    number = 1
+    while name in objects and objects[name] is not value:
+        number += 1
+        name = f"{base}_{number}"
+    objects[name] = value
+    return name
 
 
 def resolved(options: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -175,9 +176,30 @@ def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
     return sizes[id(node)]
 
 
+def task_of_suite(suite: str, task: str) -> str:
+    """The name of the study that one of a suite's tasks is."""
+    return f"{suite}/{task}"
+
+
+def suite_and_task(study: str) -> tuple[str, str]:
+    """For an ordinary study, its name and no task."""
+    suite, _, task = study.partition("/")
+    return suite, task
+
+
 def study_key(name: str) -> str:
     """Where a study, or one task of a suite, stands in the params."""
-    return f"studies.{name.replace('/', '.suite.')}"
+    study, task = suite_and_task(name)
+    return f"studies.{study}.suite.{task}" if task else f"studies.{study}"
+
+
+def distinct(values: Iterable[Any]) -> list[Any]:
+    """In their order. They need not be hashable."""
+    found: list[Any] = []
+    for value in values:
+        if value not in found:
+            found.append(value)
+    return found
 
 
 def to_yaml(content: Any) -> str:

@@ -50,7 +50,7 @@ class Training(Settings):
     eval_every: Count | None = None  # steps between the points of the metrics' curves
     patience: Count | None = None  # epochs without a better validation loss
     validation: Annotated[Share, Field(gt=0)] = 0.2  # of the training rows, when stopping early or tuning
-    refit: bool = False  # score a trial on validation rows, then train it again on all
+    refit: bool = False  # score a trial on validation rows, then train it again on all. The plan may turn it on
     horizons: Annotated[list[Count], Field(min_length=1)] = [1]  # rollout lengths for levenberg_marquardt
     input_noise: NonNegative = 0.0  # likewise
     precision: Literal["float32", "float64", "bfloat16"] = "float32"

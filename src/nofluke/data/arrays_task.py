@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 from nofluke.config.imports import is_import_path, load
 from nofluke.config.settings import Share
 from nofluke.data import splits
-from nofluke.data.given_rows import Symbols, as_array, checked_rows
+from nofluke.data.given_rows import Symbols, as_array, as_reals, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, check_size, counts_like_classes
-from nofluke.data.task import Task
+from nofluke.data.task import Task, default_metrics
 from nofluke.errors import UserError, unknown
 
 _FEWEST_GROUPS = 50  # below which identical inputs are the task's nature, and no copies of a record
@@ -59,7 +59,7 @@ class ArraysTask(Task):
         return bool(self._labels if self.classes is None else self.classes)
 
     def standard_metrics(self) -> list[str]:
-        return ["accuracy", "log_loss"] if self.is_classification() else ["mse", "rmse", "mae"]
+        return default_metrics(self.is_classification())
 
     def metadata(self) -> TaskMetadata:
         design: Any = "fixed" if self.test_inputs else "resplit"
@@ -79,10 +79,19 @@ class ArraysTask(Task):
         split = splits.at_random(splits.shuffled(groups, strata, rng), self.test_share)
         return {"train": rows.take(split.train, split.blocks), "test": rows.take(split.test)}
 
+    def new_rows(self, file: Path) -> tuple[Array, Array | None]:
+        """The inputs and any mask of another file, in which they have the same names."""
+        other = ArraysTask(file=str(file))
+        inputs = other._array(self.inputs)
+        inputs = inputs.astype(np.int64) if self.vocabulary else as_reals(inputs)
+        return inputs, other._array(self.mask).astype(bool) if self.mask else None
+
     @cached_property
     def _labels(self) -> list[Any]:
         """As for a table's target, unless `classes` says."""
-        targets = self._joined("targets")
+        targets = self._targets
+        if self.classes == 0 and targets.dtype.kind == "U":
+            raise UserError(f"the targets are text such as {str(targets.flat[0])!r}, so they cannot be quantities")
         if self.classes is not None and targets.dtype.kind != "U":
             return list(range(self.classes))
         values = np.unique(targets)
@@ -97,7 +106,7 @@ class ArraysTask(Task):
 
     @cached_property
     def _loaded(self) -> _Loaded:
-        parts = [self._joined(key) for key in ("inputs", "targets", "mask") if getattr(self, key)]
+        parts = [self._joined("inputs"), self._targets, *([self._joined("mask")] if self.mask else [])]
         labels = self._labels
         if labels and (self.classes is None or parts[1].dtype.kind == "U"):
             parts[1] = np.searchsorted(labels, parts[1])
@@ -109,12 +118,20 @@ class ArraysTask(Task):
         return _Loaded(rows.inputs, Rows(firsts[alike], rows.targets, rows.mask))
 
     @cached_property
+    def _targets(self) -> Array:
+        return self._joined("targets")
+
+    @cached_property
     def _training_rows(self) -> int:
         return len(self._array(self.targets))
 
     def _joined(self, key: str) -> Array:
         """The training rows, and then those of a test set of its own."""
-        parts = [self._array(name) for name in self._names(key, f"test_{key}")]
+        names = self._names(key, f"test_{key}")
+        columns = [list(getattr(load(name), "columns", ())) for name in names if not self.file]
+        if columns and all(columns) and columns[0] != columns[-1]:
+            raise UserError(f"the {key} have the columns {columns[0]}, but the test {key} {columns[-1]}")
+        parts = list(map(self._array, names))
         if not parts[0].ndim or len(parts[0]) != self._training_rows:
             raise UserError(f"the {key} have the shape {parts[0].shape}, but there are {self._training_rows} targets")
         if len({each.shape[1:] for each in parts}) > 1:

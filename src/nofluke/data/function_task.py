@@ -14,7 +14,7 @@ from nofluke.data.given_rows import Symbols, as_array, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import seed_libraries
-from nofluke.data.task import Task
+from nofluke.data.task import Task, default_metrics
 from nofluke.errors import UserError
 
 SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -60,7 +60,7 @@ class _UserTask(Task):
         return self.tests
 
     def standard_metrics(self) -> list[str]:
-        return ["accuracy", "log_loss"] if self.classes else ["mse", "rmse", "mae"]
+        return default_metrics(bool(self.classes))
 
     @cached_property
     def _asks_for_split(self) -> bool:
@@ -132,7 +132,7 @@ class FiniteTask(_UserTask):
     @cached_property
     def _sets(self) -> Splits:
         """The same for every replicate, even if the function draws random numbers."""
-        names, sets = ["train", *["test"] * self._asks_for_split, *self.tests], {}
+        names, sets = ["train", "test", *self.tests] if self._asks_for_split else ["train", *self.tests], {}
         takes_rng = any(each.name == "rng" for each in parameters_of(load(self.function)))
         for seed, name in enumerate(names):
             seed_libraries(seed)

@@ -1,21 +1,30 @@
 """Check the arrays that a user's function or file gives, and bring them into the types that models take."""
 
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from nofluke.config.settings import Count
-from nofluke.data.rows import Array, Rows
+from nofluke.data.rows import Array, Rows, check_size
 from nofluke.errors import UserError
 
 Symbols = Annotated[Count, Field(ge=2, le=100_000)]
 
 
 def as_array(values: Any) -> Array:
-    """Also from a tensor, a list or a pandas object."""
+    """Also from a tensor, a list, a sparse matrix or a pandas object."""
+    if hasattr(values, "toarray"):
+        check_size(prod(values.shape))
+        return values.toarray()
     array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-    return np.array(array.tolist()) if array.dtype.kind == "O" else array
+    if array.dtype.kind != "O":
+        return array
+    if len({isinstance(each, str) for each in array.flat}) > 1:  # NumPy would turn a NaN into the text "nan"
+        odd = next(each for each in array.flat if not isinstance(each, str))
+        raise UserError(f"an array holds {odd} among its text. Leave those rows out, or give the data as a DataFrame")
+    return np.array(array.tolist())
 
 
 def checked_rows(parts: list[Array], source: str, classes: int | None, vocabulary: int | None) -> Rows:
@@ -24,11 +33,22 @@ def checked_rows(parts: list[Array], source: str, classes: int | None, vocabular
     rows = Rows(inputs, targets, mask[0].astype(bool) if mask else None)
     if complaint := _complaint(rows, classes, vocabulary):
         raise UserError(f"{source} {complaint}")
+    inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     return Rows(
-        (inputs[:, None] if inputs.ndim == 1 else inputs).astype(np.int64 if vocabulary else np.float32),
-        targets.astype(np.int64 if classes else np.float32),
+        inputs.astype(np.int64) if vocabulary else as_reals(inputs),
+        targets.astype(np.int64) if classes else as_reals(targets),
         rows.mask,
     )
+
+
+def as_reals(values: Array) -> Array:
+    """In float32, unless that would round away how a feature varies, as it would for times in seconds."""
+    if np.can_cast(values.dtype, np.float32):
+        return values.astype(np.float32)
+    axes = tuple(range(max(1, values.ndim - 1)))
+    lowest, highest = values.min(axes).astype(np.float64), values.max(axes).astype(np.float64)
+    blurred = (lowest < highest) & (highest - lowest < 1e-3 * np.abs(highest))
+    return values.astype(np.float64 if blurred.any() else np.float32)
 
 
 def _complaint(rows: Rows, classes: int | None, vocabulary: int | None) -> str | None:
@@ -44,6 +64,10 @@ def _complaint(rows: Rows, classes: int | None, vocabulary: int | None) -> str |
             return f"{name} that are not all finite numbers"
         if symbols and ((values.dtype.kind == "f" and (values % 1).any()) or values.max() >= symbols):
             return f"{name} up to {values.max()}, but `{key}: {symbols}` needs whole numbers below that"
+    if classes and (classes == 2 or rows.targets.ndim == 1) and rows.targets.min() < 0:
+        labels = np.unique(rows.targets)
+        if len(labels) == classes and (classes > 2 or labels[-1] == 1):
+            return f"the classes {labels.tolist()}, but a negative class is not scored. Number them from 0"
     if vocabulary and rows.inputs.min() < 0:
         return "negative tokens; pad with any token, and mark the padding in a mask"
     if rows.mask is not None and rows.mask.shape != rows.inputs.shape[:2]:

@@ -21,7 +21,7 @@ class Summary:
 
     values: Array  # [..., 2]: at each target, the likeliest class and the probability of the true one
     classes: int
-    parts: Parts
+    parts: Parts = lambda: iter(())
 
     @classmethod
     def of(cls, chosen: Array, of_target: Array, classes: int, parts: Parts) -> "Summary":

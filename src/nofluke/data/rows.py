@@ -19,6 +19,7 @@ Array = NDArray[Any]
 # How replicates differ: new rows, training alone, another split of a task's whole set or of one sample,
 # a later origin in time, or the whole task.
 Design = Literal["fresh", "fixed", "finite", "resplit", "rolling", "tasks"]
+DateOrder = Literal["day_first", "month_first", "year_first"]
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Column(Settings):
     gaps: bool = False
     # How its cells were spelt, which settles what a file of new rows leaves open.
     decimal: Literal[".", ","] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
+    dates: DateOrder | None = None
     unit: str = ""
 
 

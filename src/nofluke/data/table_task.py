@@ -34,7 +34,11 @@ class TableTask(TableSettings, Task):
         from nofluke.data.tables.parsed import ParsedTable
 
         if self.file in current_objects():
-            return ParsedTable(self, as_cells(current_objects()[self.file]))
+            frame = current_objects()[self.file]
+            # As in scikit-learn, the index is no input.
+            wanted = set(frame.index.names) & {self.target, self.group, self.time, *self.drop} - {None}
+            unnamed = frame.rename_axis([name if name in wanted else None for name in frame.index.names])
+            return ParsedTable(self, as_cells(unnamed))
         identity = self._identity()
         if not (_last and _last[0][0] == identity and self._agrees_with(_last[0][1])):
             _last[:] = [(identity, ParsedTable(self, read_cells(Path(self.file)) if cells is None else cells))]

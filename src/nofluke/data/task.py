@@ -9,7 +9,7 @@ import numpy as np
 
 from nofluke.config.settings import Settings
 from nofluke.data.probabilities import Predictions
-from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, check_size
+from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, attach, check_size
 from nofluke.data.seeds import Seeds, seed_libraries
 
 # Predicts for the second rows, given the training rows, without learning from their inputs.
@@ -26,6 +26,10 @@ class Metric:
     floor: float = 1e-12  # the share of the constant baseline's score below which a ratio sees no difference
     constant: Literal["mean", "median"] = "mean"  # the best constant prediction
     needs: Literal["summary", "each class", "all"] = "all"  # of probabilities that are too many to keep
+
+
+def default_metrics(classes: bool) -> list[str]:
+    return ["accuracy", "log_loss"] if classes else ["mse", "rmse", "mae"]
 
 
 class Task(Settings):
@@ -115,6 +119,11 @@ def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> 
     seeds = Seeds(seed, source)
     seed_libraries(seeds.integer("data"))  # for a task that draws from the global generators
     return task.sample(seeds.rng("data"), source, replicates)
+
+
+def sample_with_rows(task: Task, seed: int, replicate: int, replicates: int) -> Splits:
+    """With its own rows of any shared table in place of their numbers."""
+    return attach(sample_replicate(task, seed, replicate, replicates), task.table())
 
 
 def sample_replicates(task: Task, seed: int, replicates: int) -> Iterator[Splits]:

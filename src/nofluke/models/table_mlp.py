@@ -36,7 +36,9 @@ class TableMLP(Network):
     def build(self, job: Job) -> nn.Module:
         if job.metadata.vocabulary:
             raise UserError("table_mlp takes numbers, not tokens")
-        return TableNetwork(self, prod(job.input_shape), job.output_shape)
+        # A member that no row of a batch went to would never be trained.
+        members = min(self.members, job.training.batch_size, len(job.train[0]))
+        return TableNetwork(self.model_copy(update={"members": members}), prod(job.input_shape), job.output_shape)
 
 
 class PeriodicEmbedding(nn.Module):

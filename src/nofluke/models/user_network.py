@@ -1,20 +1,28 @@
 """A user's `torch.nn.Module` or Keras model."""
 
-import sys
 from typing import Any
 
 from torch import nn
 
+from nofluke.data.seeds import preserving_generators
 from nofluke.errors import UserError
+from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
-from nofluke.training.keras_network import AnyNetwork
+from nofluke.training.keras_network import AnyNetwork, is_keras
 from nofluke.training.learner import Job
 
 
 class UserNetwork(UserDefined, AnyNetwork):
+    _untrained: Any = None  # one more model, which shows what all of them share
+
     def build(self, job: Job) -> Any:
+        if self._untrained is None:
+            with preserving_generators():
+                self._untrained = super().build(job)
         model = super().build(job)
-        keras = sys.modules.get("keras")
-        if not isinstance(model, nn.Module) and not (keras and isinstance(model, keras.Model)):
+        if is_keras(model):
+            refuse_shared_layers(model, self._untrained)
+            return model
+        if not isinstance(model, nn.Module):
             raise UserError(f"{self.source} gave a {type(model).__name__}, not a torch or Keras model")
-        return model
+        return with_own_copies(model, self._untrained)

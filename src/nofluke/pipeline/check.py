@@ -43,7 +43,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     compared = False
     for name in chosen:
         if stale := why_results_are_stale(plan[name].specs[:-1], locked):
-            faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
+            faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. StoredRun `nofluke run {name}` and commit."))
             continue
         results = read_results(name)
         faults += _unmet(results.study)
@@ -88,9 +88,10 @@ def _unmet(study: StudyResult) -> Iterator[Fault]:
         if each.claim.required and each.outcome != "holds":
             cause = f"the required claim {each.name} ({words.statement(each)}) is {each.outcome}"
             yield Fault(Exit.FAILED, f"{study.name}: {cause}")
-    for name, variant in study.variants.items():
-        if variant.required and not all(each.beats_guessing(name) for each in study.tasks.values() or [study]):
-            yield Fault(Exit.FAILED, f"{study.name}: the required variant {name} does not beat guessing")
+    for on_task in study.tasks.values() or [study]:
+        for name, variant in on_task.variants.items():
+            if variant.required and not on_task.beats_guessing(name):
+                yield Fault(Exit.FAILED, f"{on_task.name}: the required variant {name} does not clearly beat guessing")
 
 
 def _report_losses(was: StudyResult, now: StudyResult | None, base: str) -> Iterator[Fault]:

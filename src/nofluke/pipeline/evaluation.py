@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from nofluke.data.rows import UNSEEN, VALIDATION, Array
-from nofluke.pipeline.evaluator import Evaluator
-from nofluke.pipeline.storage.datasets import Data
+from nofluke.config.params import suite_and_task
+from nofluke.data.rows import UNSEEN, Array
+from nofluke.pipeline.goals import STEPS, Goals
+from nofluke.pipeline.scoring import Evaluator
+from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import FORMAT
-from nofluke.pipeline.storage.runs import Trained
+from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.catalog import build_task
 from nofluke.plan.code import installed_version
 from nofluke.plan.specs import AnyEvaluateSpec, EvaluateSpec
@@ -17,7 +19,7 @@ from nofluke.stats import tuning
 from nofluke.stats.ablations import ablation
 from nofluke.stats.baselines import baselines
 from nofluke.stats.comparisons import Comparisons
-from nofluke.stats.curves import curves, first_reached
+from nofluke.stats.curves import curves
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Scale, estimate
 from nofluke.stats.metrics import Scorer
@@ -25,43 +27,41 @@ from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyRes
 from nofluke.stats.sampling import Dependence
 from nofluke.stats.suites import across_tasks
 
-_STEPS = Scale(higher_is_better=False, ratio=True, floor=1)
-
 
 def evaluate(spec: AnyEvaluateSpec, on_task: Callable[[EvaluateSpec], Results]) -> Results:
     if isinstance(spec, EvaluateSpec):
         return on_task(spec)
-    tasks = {part.name.partition("/")[2]: on_task(part) for part in spec.parts}
+    tasks = {suite_and_task(part.name)[1]: on_task(part) for part in spec.parts}
     return across_tasks(spec.name, spec.question, tasks, spec.margin, spec.claims, spec.variants)
 
 
-def evaluate_task(spec: EvaluateSpec, data: Data, runs: Mapping[str, Trained]) -> Results:
+def evaluate_task(spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> Results:
     return _Evaluation(spec, data, runs).results()
 
 
 class _Evaluation:
-    def __init__(self, spec: EvaluateSpec, data: Data, runs: Mapping[str, Trained]) -> None:
+    def __init__(self, spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> None:
         self.spec, self.data, self.runs, self.replicates = spec, data, runs, spec.data_config.replicates
         about, task = data.about, build_task(spec.data_config)
         # Splits of a task's whole set are independent. Those of a sample also share that sample's luck.
         test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
         self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
-        self.scorer = Scorer(task, spec.metrics, [UNSEEN] * scores_unseen)
+        self.scorer = Scorer(task, spec.metrics, [UNSEEN] if scores_unseen else [])
         main = None if spec.metric in self.scorer.goals else self.scorer.metric(spec.metric)
         self.baselines = baselines(task, about.metadata, main)
         self.trial_scores = Evaluator(self.scorer, spec.metric, data, scores_unseen).evaluate(self.baselines, runs)
         self.scales = {column: self._scale(column) for column in self.scorer.columns}
-        self.horizon = self._horizon() if self.scorer.goals else 0
+        goals = Goals(self.scorer, self.scales, runs, self.replicates)
+        self.horizon = goals.horizon
         for goal in self.scorer.goals:
-            self._add_goal(goal)
-        self.scales |= dict.fromkeys(self.scorer.goals, _STEPS)
+            self._add_steps(goal, goals)
 
     def results(self) -> Results:
         spec, config, about = self.spec, self.spec.data_config, self.data.about
         swept = {name: entry for name, entry in spec.variants.items() if entry.kind == "sweep"}
         choices = {name: self._choices(name) for name in [*spec.variants, *self.baselines] if name not in swept}
-        scores = self._mended({name: self._chosen_scores(name, each) for name, each in choices.items()})
+        scores = self._with_stand_ins({name: self._chosen_scores(name, each) for name, each in choices.items()})
         variants = {name: self._variant(name, scores[name], chosen) for name, chosen in choices.items()}
         censored = {(name, goal) for name, each in variants.items() for goal in each.unreached}
         comparisons = Comparisons(
@@ -109,7 +109,8 @@ class _Evaluation:
         return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
 
     def _definition(self, column: str) -> dict[str, object]:
-        return self.spec.metrics.get(self.scorer.columns.get(column, ("", column))[1], {})
+        metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
+        return self.spec.metrics.get(metric, {})
 
     def _scale(self, column: str) -> Scale:
         metric, constant = self.scorer.metric(column), self.trial_scores["constant"][0].scores.get(column, [])
@@ -122,39 +123,15 @@ class _Evaluation:
             versions |= code.versions
         return dict(sorted(versions.items()))
 
-    def _horizon(self) -> int:
-        """The first point after the longest training, so that stopping soon is no way to look quick."""
-        return max(
-            int(run.arrays(index, replicate, "history")["step"][-1]) + trial.training.eval_every
-            for run in self.runs.values()
-            for index, trial in enumerate(run.about.spec.trials)
-            for replicate in range(self.replicates)
-            if trial.training.eval_every
-        )
+    def _add_steps(self, goal: str, goals: Goals) -> None:
+        self.scales[goal] = STEPS
+        for name, trial_scores in self.trial_scores.items():
+            for trial, scores in enumerate(trial_scores):
+                scores.scores[goal] = goals.steps(goal, name, trial)
+                if goal == self.spec.metric and name in self.runs and self.spec.variants[name].kind == "tuned":
+                    scores.validation = goals.steps(goal, name, trial, on_validation=True)
 
-    def _add_goal(self, name: str) -> None:
-        """Baselines never get there. A variant that records no curves has no such score."""
-        goal = [
-            (self.scorer.columns[column], value, self.scales[column])
-            for column, value in self.scorer.goals[name].items()
-        ]
-        on_test = [("/".join(column), value, scale) for column, value, scale in goal]
-        on_validation = [
-            (f"{rows if rows == 'train' else VALIDATION}/{metric}", value, scale)
-            for (rows, metric), value, scale in goal
-        ]
-        for variant, trial_scores in self.trial_scores.items():
-            for index, own in enumerate(trial_scores):
-                run = self.runs.get(variant)
-                if run and not run.about.spec.trials[index].training.eval_every:
-                    own.scores[name] = [np.nan] * self.replicates
-                    continue
-                recorded = [run.arrays(index, k, "curves") if run else {} for k in range(self.replicates)]
-                own.scores[name] = [min(first_reached(each, on_test), self.horizon) for each in recorded]
-                if name == self.spec.metric and run and run.about.spec.trials[index].hold_out:
-                    own.validation = [min(first_reached(each, on_validation), self.horizon) for each in recorded]
-
-    def _mended(self, scores: ScoreTable) -> ScoreTable:
+    def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
         mended = with_stand_ins(scores, self.baselines, {column: self.scales[column] for column in self.scorer.columns})
         return {name: own | {goal: scores[name][goal] for goal in self.scorer.goals} for name, own in mended.items()}
 
@@ -180,12 +157,12 @@ class _Evaluation:
 
     def _sweep(self, name: str) -> list[TrialResult]:
         """A trial that diverged is given the worst score of the whole sweep."""
-        guesses = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
+        of_baselines = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
         trials = {
             str(index): {column: np.array(each) for column, each in own.scores.items()}
             for index, own in enumerate(self.trial_scores[name])
         }
-        scores, results = self._mended(guesses | trials), []
+        scores, results = self._with_stand_ins(of_baselines | trials), []
         for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
             estimates = {column: estimate(each, self.dependence) for column, each in scores[str(index)].items()}
             score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()

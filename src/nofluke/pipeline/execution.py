@@ -11,7 +11,7 @@ from nofluke.config.params import PARAMS_FILE, Params
 from nofluke.console import say
 from nofluke.errors import TrackingError
 from nofluke.pipeline.dvc import Pipeline, open_pipeline
-from nofluke.pipeline.processes import Assistant
+from nofluke.pipeline.processes import BackgroundProcess
 from nofluke.pipeline.stage import run_stage
 from nofluke.pipeline.stages import plan as plan_stage
 from nofluke.pipeline.stages.train import parts_to_train, train_and_store
@@ -23,7 +23,7 @@ from nofluke.plan.planner import Plan, StudyPlan, specs_of
 from nofluke.plan.specs import AnyTrainSpec, StageSpec, TrainSpec
 
 
-def execute(params: Params, study: str | None, assistant: Assistant) -> None:
+def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> None:
     plan, chosen = plan_stage.write_plan(params), params.studies_named(study)
     with open_pipeline() as pipeline:
         if not pipeline.is_current("plan"):
@@ -39,8 +39,9 @@ def execute(params: Params, study: str | None, assistant: Assistant) -> None:
     if execution.tracking_error:
         raise execution.tracking_error
     stamps |= stamps_of([Path(), LOCK_FILE, *Path(".dvc").glob("config*"), *Path(".dvc/cache/files/md5").glob("*")])
-    # Only DVC knows whether people's own stages are current. An empty name says that there are none.
-    record_stamps(params, chosen if others else [*chosen, ""], stamps | stamps_of([Path("mlflow_store")], within=True))
+    stamps |= stamps_of([Path("mlflow_store")], recursive=True)
+    whole_pipeline = len(chosen) == len(plan) and not others  # only DVC knows whether people's own stages are current
+    record_stamps(params, chosen, whole_pipeline, stamps)
 
 
 def _stamps_of_inputs(plan: Plan) -> Stamps:
@@ -49,7 +50,7 @@ def _stamps_of_inputs(plan: Plan) -> Stamps:
     folders = {folder for file in files for folder in file.parents if not folder.is_absolute() or folder == file.parent}
     listed = [each for each in files if each.is_dir()]
     always = [PARAMS_FILE, PIPELINE_FILE, Path("requirements.txt"), *map(Path, sys.path)]
-    return stamps_of([*always, *files, *folders]) | stamps_of([PACKAGE, PLAN, Path("src"), *listed], within=True)
+    return stamps_of([*always, *files, *folders]) | stamps_of([PACKAGE, PLAN, Path("src"), *listed], recursive=True)
 
 
 def _start_tracking(name: str) -> None:
@@ -59,7 +60,7 @@ def _start_tracking(name: str) -> None:
 
 
 class _Execution:
-    def __init__(self, pipeline: Pipeline, studies: list[StudyPlan], assistant: Assistant) -> None:
+    def __init__(self, pipeline: Pipeline, studies: list[StudyPlan], assistant: BackgroundProcess) -> None:
         self._pipeline, self._studies, self._assistant = pipeline, studies, assistant
         self._unfinished: deque[StudyPlan] = deque()  # whose variants have all been handed out
         self._training: dict[str, int] = {}  # for each stage's address, its parts that are not done
@@ -104,7 +105,7 @@ class _Execution:
                 self.tracking_error = error
             self._pipeline.record()
             outputs = [RUNS / study.data.name, *(each for spec in study.specs for each in outputs_of(spec))]
-            self.stamps |= stamps_of(outputs, within=True)
+            self.stamps |= stamps_of(outputs, recursive=True)
 
     def _report_and_start_tracking(self, spec: StageSpec) -> None:
         started = self._assistant.submit(_start_tracking, spec.name)

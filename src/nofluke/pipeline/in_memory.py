@@ -9,8 +9,8 @@ import safetensors.numpy
 from nofluke.data.rows import Array, Splits
 from nofluke.data.task import sample_replicates
 from nofluke.pipeline.evaluation import evaluate, evaluate_task
-from nofluke.pipeline.storage.datasets import Data, DataRecord
-from nofluke.pipeline.storage.runs import RunRecord, Trained, by_prefix, key
+from nofluke.pipeline.storage.datasets import DataRecord, Dataset
+from nofluke.pipeline.storage.runs import Run, RunRecord, by_prefix, key
 from nofluke.pipeline.workers.dealing import VariantInTraining, train_all
 from nofluke.pipeline.workers.local import LocalWorkers, train_items
 from nofluke.pipeline.workers.work_items import WorkItem
@@ -20,7 +20,7 @@ from nofluke.plan.specs import DataSpec, TrainSpec
 from nofluke.stats.results import Results
 
 
-class _Data(Data):
+class _InMemoryDataset(Dataset):
     def __init__(self, spec: DataSpec) -> None:
         spec.code.import_torch()
         config, task, self._splits = spec.data_config, build_task(spec.data_config), dict[int, Splits]()
@@ -32,8 +32,8 @@ class _Data(Data):
         return dict(sorted(self._splits[replicate].items()))
 
 
-class _Variant(VariantInTraining, Trained):
-    def __init__(self, spec: TrainSpec, data: Data) -> None:
+class _InMemoryRun(VariantInTraining, Run):
+    def __init__(self, spec: TrainSpec, data: Dataset) -> None:
         super().__init__(spec, data)
         self._arrays: dict[str, dict[str, Array]] = {}
 
@@ -54,12 +54,12 @@ class _Variant(VariantInTraining, Trained):
 class Memory:
     """For each study, or each task of a suite, its rows and its trained variants."""
 
-    studies: dict[str, tuple[Data, dict[str, Trained]]] = field(default_factory=dict)
+    studies: dict[str, tuple[Dataset, dict[str, Run]]] = field(default_factory=dict)
 
     def run(self, plan: StudyPlan, workers: int) -> Results:
         def specs() -> Iterator[TrainSpec]:
             for place, data in enumerate(plan.data.parts):
-                self.studies[data.name] = (_Data(data), {})
+                self.studies[data.name] = (_InMemoryDataset(data), {})
                 yield from (variant.parts[place] for variant in plan.train)
 
         for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items)):
@@ -68,5 +68,5 @@ class Memory:
 
     def _start(self, spec: TrainSpec) -> VariantInTraining:
         data, runs = self.studies[spec.study]
-        variant = runs[spec.name] = _Variant(spec, data)
+        variant = runs[spec.name] = _InMemoryRun(spec, data)
         return variant

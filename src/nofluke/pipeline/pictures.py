@@ -7,9 +7,10 @@ from functools import cache
 
 import matplotlib.style
 import numpy as np
+from matplotlib.figure import Figure
 
-from nofluke.pipeline.storage.datasets import Data
-from nofluke.pipeline.storage.runs import Trained
+from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.catalog import build_task
 from nofluke.report import predictions
 from nofluke.report.artifacts import Artifacts
@@ -22,12 +23,12 @@ from nofluke.studies.waves import figures as waves
 
 _FIGURES = {"last_digit": last_digit.figures, "roots": roots.figures, "waves": waves.figures}
 
-Behind = Callable[[StudyResult], tuple[Data, Mapping[str, Trained]]]  # a study's rows and trained variants
+LoadStudy = Callable[[StudyResult], tuple[Dataset, Mapping[str, Run]]]  # a study's rows and trained variants
 Pictures = dict[str, dict[str, bytes]]  # by the figure's name, and then its format
 
 
 def draw(
-    figures: Callable[[Results, Behind], Named], results: Results, behind: Behind, formats: Sequence[str]
+    figures: Callable[[Results, LoadStudy], Named], results: Results, load_study: LoadStudy, formats: Sequence[str]
 ) -> Pictures:
     """Those of a suite's task have its name and a dot before their own."""
     parts = {"": results} | {f"{task}.": own for task, own in results.tasks.items()}
@@ -38,27 +39,30 @@ def draw(
         np.errstate(all="ignore"),
     ):
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the SVG keeps the text
-        for name, figure in (
-            (prefix + name, each) for prefix, own in parts.items() for name, each in figures(own, behind)
-        ):
-            for kind in formats:
-                saved = io.BytesIO()
-                figure.savefig(saved, format=kind, metadata={"Date": None} if kind == "svg" else None)
-                pictures.setdefault(name, {})[kind] = saved.getvalue()
+        for prefix, part in parts.items():
+            for name, figure in figures(part, load_study):
+                pictures[prefix + name] = {kind: _saved(figure, kind) for kind in formats}
     return pictures
 
 
-def of_scores(results: Results, behind: Behind) -> Named:
+def _saved(figure: Figure, kind: str) -> bytes:
+    saved = io.BytesIO()
+    figure.savefig(saved, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    return saved.getvalue()
+
+
+def of_scores(results: Results, load_study: LoadStudy) -> Named:
     return score_figures(
-        results, {} if results.tasks else build_task(behind(results.study)[0].about.data_config).test_sets()
+        results, {} if results.tasks else build_task(load_study(results.study)[0].about.data_config).test_sets()
     )
 
 
-def of_predictions(results: Results, behind: Behind) -> Named:
+def of_predictions(results: Results, load_study: LoadStudy) -> Named:
     if results.tasks:
         return iter(())
-    study, (data, runs) = results.study, behind(results.study)
+    study, (data, runs) = results.study, load_study(results.study)
     task = build_task(data.about.data_config)
     artifacts = Artifacts(study, task, data.metadata, cache(data.splits), lambda name, *key: runs[name].arrays(*key))
     of_sweeps = any(each.sweep for each in study.variants.values())  # which may have changed the task
-    return (predictions.figures if of_sweeps else _FIGURES.get(study.task, predictions.figures))(artifacts)
+    figures = predictions.figures if of_sweeps else _FIGURES.get(study.task, predictions.figures)
+    return figures(artifacts)

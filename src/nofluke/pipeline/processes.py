@@ -40,12 +40,13 @@ def start_pool(count: int, context: Any, initializer: Callable[..., object], *ar
     pool = loky.ProcessPoolExecutor(count, context=context, initializer=_start, initargs=start, env=_ONE_THREAD)
     # Its first task starts them. Forked from a thread that has used OpenMP, they would wait for that thread's team.
     with ThreadPoolExecutor(1) as fresh_thread:
-        fresh_thread.submit(pool.submit, int).result()
+        fresh_thread.submit(pool.submit, os.getpid).result()
     return pool
 
 
 def _start(parent: int, initializer: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     os.environ.update(_ONE_THREAD)
+    os.environ.setdefault("PYTHONFAULTHANDLER", "")  # or loky turns it on, and dies if stderr has been captured
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = 10**15  # or it takes the import of PyTorch for a leak
     gc.freeze()  # or a collection would copy every page that it shares with its parent
     collect_garbage_rarely()
@@ -54,10 +55,10 @@ def _start(parent: int, initializer: Callable[..., object], arguments: tuple[Any
     initializer(*arguments)
 
 
-class Assistant:
+class BackgroundProcess:
     """One more process, which gets ready for its work while this one does other things."""
 
-    def __init__(self, get_ready: Callable[[], object] = int) -> None:
+    def __init__(self, get_ready: Callable[[], object] = lambda: None) -> None:
         self._pool = start_pool(1, process_context(), get_ready)
 
     def __enter__(self) -> Self:

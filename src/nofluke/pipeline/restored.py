@@ -1,38 +1,41 @@
 """One trained replicate, built again from its stored weights."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nofluke.config.imports import user_code
+from nofluke.data.probabilities import Summary
 from nofluke.data.rows import Array, Rows, attach
-from nofluke.data.task import sample_replicate
+from nofluke.data.task import sample_with_rows
+from nofluke.environment import one_thread
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import Data
-from nofluke.pipeline.storage.runs import Trained
-from nofluke.pipeline.workers.local import one_thread
-from nofluke.pipeline.workers.preprocessed import PreprocessedModel
+from nofluke.pipeline.preprocessed import PreprocessedModel
+from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.catalog import build_task
 from nofluke.stats.results import VariantResult
 
 
 class TrainedReplicate:
-    def __init__(self, run: Trained, data: Data, trial: int, replicate: int) -> None:
+    def __init__(self, run: Run, data: Dataset, trial: int, replicate: int) -> None:
         spec = run.about.spec
         recipe, metadata, splits = spec.trials[trial], data.metadata, attach(data.splits(replicate), data.table)
         with user_code(f"loading {spec.label}"):
             if recipe.data_config:  # which a sweep has changed
                 task = build_task(recipe.data_config)
-                splits = attach(sample_replicate(task, spec.seed, replicate, spec.replicates), task.table())
+                splits = sample_with_rows(task, spec.seed, replicate, spec.replicates)
                 metadata = task.metadata()
             stored = [run.arrays(trial, replicate, "preparation")]
             self._model = PreprocessedModel(spec, recipe, metadata, {replicate: splits}, recipe.final_hold_out, stored)
             self.fitted = self._model.restore([run.arrays(trial, replicate, "weights")])
         self.metadata, self._example = metadata, splits["train"]
+        self._stored = partial(run.arrays, trial, replicate)
 
     @classmethod
-    def of(cls, run: Trained, data: Data, result: VariantResult, replicate: int) -> "TrainedReplicate":
+    def of(cls, run: Run, data: Dataset, result: VariantResult, replicate: int) -> "TrainedReplicate":
         """With the trial that stands for that replicate in the results."""
         if not 0 <= replicate < run.about.spec.replicates:
             raise UserError(f"there is no replicate {replicate}: they run from 0 to {run.about.spec.replicates - 1}")
@@ -55,8 +58,23 @@ class TrainedReplicate:
         with one_thread():
             yield from self._model.probabilities(self.fitted.predict, name)
 
+    def predicts_as_scored(self) -> bool:
+        """On the test rows, up to rounding."""
+        stored = (self._stored("predictions") | self._stored("summaries"))["test"]
+        with user_code("predicting"), one_thread():
+            (found,) = self._model.predict_sets(self.fitted.predict, ["test"])["test"]
+        found = found.values if isinstance(found, Summary) else found
+        with np.errstate(all="ignore"):
+            close = np.isclose(found, stored, rtol=1e-4, atol=1e-2 * stored.std()) | ~np.isfinite(stored.std())
+        return bool(close.mean() > 0.9)
+
     def _as_in_training(self, inputs: Any) -> Any:
         if self.metadata.columns:
             return inputs
         inputs = np.asarray(inputs)
-        return inputs[:, None] if inputs.ndim == 1 else inputs
+        inputs, example = inputs[:, None] if inputs.ndim == 1 else inputs, self._example.inputs
+        # A sequence may have any length, but a single number must not be broadcast over a row's features.
+        if inputs.ndim < example.ndim or (inputs.shape[-1] == 1 < example.shape[-1] and not self.metadata.vocabulary):
+            wanted = ", ".join(["rows", *map(str, example.shape[1:])])
+            raise UserError(f"the inputs have the shape {list(inputs.shape)}, but the model was trained on [{wanted}]")
+        return inputs

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from nofluke.config.params import read_params
 from nofluke.pipeline.exclusive import exclusive
-from nofluke.pipeline.processes import Assistant
+from nofluke.pipeline.processes import BackgroundProcess
 from nofluke.pipeline.stamps import forget_stamps, is_untouched
 from nofluke.pipeline.summary import show_outputs, show_study
 
@@ -13,14 +13,14 @@ def run(study: str | None = None) -> None:
     params = read_params()
     chosen = params.studies_named(study)
     with exclusive(wait=False):
-        if is_untouched(params, [study] if study else [*chosen, ""]):
+        if is_untouched(params, study):
             for name in chosen:
                 show_study(name)
                 show_outputs(name)
             return
         forget_stamps()
         # It talks to MLflow, which takes a second to load, and does that on another core while we plan.
-        with Assistant(_load_mlflow) as assistant:
+        with BackgroundProcess(_load_mlflow) as assistant:
             from nofluke.pipeline.execution import execute
 
             execute(params, study, assistant)

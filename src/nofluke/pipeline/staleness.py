@@ -14,13 +14,11 @@ from nofluke.config.folders import METRICS, RESULTS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import Data, Dataset
-from nofluke.pipeline.storage.runs import Run
+from nofluke.hashing import short_hash
+from nofluke.pipeline.storage.datasets import Dataset, StoredDataset
+from nofluke.pipeline.storage.runs import StoredRun
 from nofluke.plan.code import Code, content_hash, installed_version, syntax_hash
-from nofluke.plan.parsing import short_hash
 from nofluke.plan.specs import StageSpec, TrainSpec
-
-_HOW_IT_RAN: Any = {"code": True, "scoring": True, "trials": {"__all__": {"group": True, "training": {"compile"}}}}
 
 
 def changed_code(code: Code) -> list[str]:
@@ -44,20 +42,23 @@ def require_unchanged(code: Code) -> None:
         )
 
 
-def why_run_is_stale(run: Run, fingerprint: str | None, dataset: Data) -> str | None:
+def why_run_is_stale(run: StoredRun, fingerprint: str | None, dataset: Dataset) -> str | None:
     if run.about.data != dataset.about.digests:
         return "its data"
     return None if run.about.fingerprint == fingerprint else "its settings or results"
 
 
 def why_weights_are_stale(
-    run: Run, planned: TrainSpec, data_config: DataConfig, dataset: Dataset, scored: str | None
+    run: StoredRun, planned: TrainSpec, data_config: DataConfig, dataset: StoredDataset, scored: str | None
 ) -> str | None:
     """A newer nofluke or library is no reason here, since stored weights open in every later release."""
     trained = run.about.spec
     if edited := changed_code(Code(package={}, project=trained.code.project, versions={})):
         return ", ".join(edited)
-    if planned.model_dump(exclude=_HOW_IT_RAN) != trained.model_dump(exclude=_HOW_IT_RAN):
+    # Format 1 did not refit a variant that was tuned alone, and another default is no change to the params.
+    ignored = {"group": True, "training": {"compile"}} | ({"refit": True} if run.about.format == 1 else {})
+    how_it_ran: Any = {"code": True, "scoring": True, "trials": {"__all__": ignored}}
+    if planned.model_dump(exclude=how_it_ran) != trained.model_dump(exclude=how_it_ran):
         return "its params"
     return "its data" if data_config != dataset.about.data_config else why_run_is_stale(run, scored, dataset)
 

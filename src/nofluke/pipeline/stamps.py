@@ -18,20 +18,22 @@ _FILE = SCRATCH / "stamps.json"
 Stamps = dict[str, list[int] | None]
 
 
-def stamps_of(paths: Iterable[Path], within: bool = False) -> Stamps:
+def stamps_of(paths: Iterable[Path], recursive: bool = False) -> Stamps:
     """A folder's own stamp changes when a file appears in it or leaves it."""
     names = [str(path) for path in paths]
-    for top in list(names) if within else ():
+    for top in list(names) if recursive else ():
         for folder, folders, files in os.walk(top):
             folders[:] = [each for each in folders if each != "__pycache__"]
             names += [f"{folder}{os.sep}{each}" for each in (*folders, *files)]
     return {name: _stamp(name) for name in names}
 
 
-def is_untouched(params: Params, studies: list[str]) -> bool:
+def is_untouched(params: Params, study: str | None) -> bool:
+    """For one study, or for the whole pipeline."""
     with suppress(OSError, ValueError, LookupError):
         last = json.loads(_FILE.read_bytes())
-        same = last["setting"] == _setting(params) and set(studies) <= set(last["studies"])
+        covered = study in last["studies"] if study else last["whole_pipeline"]
+        same = covered and last["environment"] == _environment(params)
         return same and all(_stamp(name) == was for name, was in last["stamps"].items())
     return False
 
@@ -40,13 +42,14 @@ def forget_stamps() -> None:
     _FILE.unlink(missing_ok=True)
 
 
-def record_stamps(params: Params, studies: list[str], stamps: Stamps) -> None:
+def record_stamps(params: Params, studies: list[str], whole_pipeline: bool, stamps: Stamps) -> None:
     """A store of the user's own may change unseen, so it is always asked."""
     if not os.environ.get("MLFLOW_TRACKING_URI"):
-        _FILE.write_text(json.dumps({"setting": _setting(params), "studies": studies, "stamps": stamps}))
+        covered = {"studies": studies, "whole_pipeline": whole_pipeline}
+        _FILE.write_text(json.dumps({"environment": _environment(params), **covered, "stamps": stamps}))
 
 
-def _setting(params: Params) -> list[object]:
+def _environment(params: Params) -> list[object]:
     """What decides, besides files, which files a run depends on."""
     paths = [os.environ.get(name) for name in ("PYTHONPATH", "MLFLOW_TRACKING_URI", "DVC_ROOT")]
     return [str(Path.cwd()), sys.executable, __file__, *paths, named_files(params.model_dump())]

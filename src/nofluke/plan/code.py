@@ -10,7 +10,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from nofluke.config.settings import Settings
-from nofluke.plan.parsing import parse, short_hash
+from nofluke.hashing import short_hash
+from nofluke.plan.parsing import parse
 
 _SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
 _hashes: dict[tuple[object, ...], str] = {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nofluke.config.imports import is_import_path
-from nofluke.config.params import Variant
+from nofluke.config.params import Variant, distinct
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED
 from nofluke.data.task import Task
 from nofluke.plan.catalog import build_learner
@@ -28,8 +28,7 @@ def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -
     for key in trials[0].setting:
         tried = [each.setting[key] for each in trials]
         settings.pop(key.replace("training.", "training.optimizer_options."), None)
-        distinct = [value for place, value in enumerate(tried) if value not in tried[:place]]
-        settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct
+        settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct(tried)
     return Entry(
         kind="sweep" if variant.sweep else "tuned" if trials[0].setting else "plain",
         model=str(variant.model),

@@ -1,7 +1,6 @@
 """What a Python file imports, and a hash of its syntax. Both are kept in the user's cache, by the file's content."""
 
 import ast
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from nofluke import MODULES_OF_PUBLIC_NAMES
 from nofluke.environment import CACHE
 from nofluke.errors import UserError
+from nofluke.hashing import short_hash
 
 COMPUTED = -1  # in place of an import's level, for a call of `import_module`
 
@@ -20,10 +20,6 @@ COMPUTED = -1  # in place of an import's level, for a call of `import_module`
 class Parsed(NamedTuple):
     syntax_hash: str  # the same whatever the comments, docstrings, formatting and imports for types
     imports: list[tuple[str, int]]  # wherever in the file they stand, each with its number of leading dots
-
-
-def short_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def parse(path: Path) -> Parsed:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nofluke.config.imports import PACKAGE, named_files
-from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key
+from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
 from nofluke.data.task import Task
@@ -67,8 +67,8 @@ def plan_study(name: str, params: Params, sources: Sources) -> StudyPlan:
 def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
     plans = []
     for task in suite.suite:
-        on_task = {key: each.model_copy(update={"study": f"{name}/{task}"}) for key, each in variants.items()}
-        plans.append(_plan_one_task(f"{name}/{task}", suite.on_task(task), on_task, sources))
+        on_task = {key: each.model_copy(update={"study": task_of_suite(name, task)}) for key, each in variants.items()}
+        plans.append(_plan_one_task(task_of_suite(name, task), suite.on_task(task), on_task, sources))
 
     def joined(specs: Iterable[Any]) -> dict[str, Any]:
         parts = list(specs)

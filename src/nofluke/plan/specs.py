@@ -1,15 +1,15 @@
 """Stage specs: everything that one stage's outputs depend on, resolved into one small file."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from nofluke.config.folders import PLAN
-from nofluke.config.params import Block, Claim
+from nofluke.config.params import Block, Claim, suite_and_task
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
 from nofluke.errors import UserError
+from nofluke.hashing import short_hash
 from nofluke.plan.code import Code
 
 
@@ -28,7 +28,7 @@ class StageSpec(Settings):
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.encode()).hexdigest()[:16]
+        return short_hash(self.encode())
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"
@@ -83,7 +83,7 @@ class TrainSpec(StageSpec):
 
     @property
     def label(self) -> str:
-        task = self.study.partition("/")[2]
+        _, task = suite_and_task(self.study)
         return f"{self.name} on {task}" if task else self.name
 
 
@@ -161,5 +161,6 @@ def read_spec(stage: str, name: str) -> StageSpec:
     path = PLAN / stage / f"{name}.json"
     if not path.is_file():
         raise UserError(f"{stage}@{name} is not planned: run `nofluke run` or `dvc repro`")
-    kinds = _OF_SUITES if "parts" in json.loads(path.read_bytes()) else _OF_STUDIES
-    return next(kind for kind in kinds if kind.stage == stage).model_validate_json(path.read_bytes())
+    content = path.read_bytes()
+    kinds = _OF_SUITES if "parts" in json.loads(content) else _OF_STUDIES
+    return next(kind for kind in kinds if kind.stage == stage).model_validate_json(content)

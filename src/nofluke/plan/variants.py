@@ -138,6 +138,10 @@ def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) ->
     blocks = _BLOCKS if sweep else _BLOCKS[:-1]
     settings = learner.uses(training) | (PLANNED if sweep else set())
     for key, values in grid.items():
+        if key not in (*learner.option_names(), *Training.model_fields) and _applies(
+            f"training.optimizer_options.{key}", training
+        ):
+            raise UserError(f"{key} is an option of the optimiser, so write `optimizer_options.{key}`")
         block, _, setting = _full_name(key, learner).partition(".")
         if block not in blocks:
             raise unknown("block", block, blocks)
@@ -180,8 +184,10 @@ def _trial(
     tuned = bool(setting) and not variant.sweep
     if given.refit and training.patience:
         raise UserError(f"{where}.training: `refit` leaves no validation rows for `patience`")
-    # Without `refit`, all of a tuned study's variants set rows aside, so that all learn from the same.
+    # Without `refit`, all of a tuned study's variants set rows aside, so that they train on the same rows.
     validates = tuned or training.patience or (study.tune and not variant.sweep and not given.refit)
+    # A variant that is tuned alone would otherwise have fewer rows than its rivals.
+    refit = given.refit if "refit" in given.model_fields_set else not study.tune and not training.patience
     trial = Trial(
         setting=setting,
         options=learner.model_dump(),
@@ -189,7 +195,7 @@ def _trial(
         prepare=prepare,
         group=given.group or learner.group(training),
         hold_out=given.validation if validates else 0.0,
-        refit=tuned and given.refit,
+        refit=tuned and refit,
         data_config=config,
     )
     return trial, imports, files

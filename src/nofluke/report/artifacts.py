@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nofluke.data.probabilities import Summary, likeliest
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
 from nofluke.data.task import Task
 from nofluke.stats.results import StudyResult
@@ -33,14 +34,13 @@ class Artifacts:
         targets, scored = self.rows().targets, self.rows().scored(bool(self.metadata.classes))
         if own := self.stored(variant, "targets"):  # a sweep has changed its rows
             targets, scored = own["test"], self.stored(variant, "scored")["test"]
-        if "test" in (summaries := self.stored(variant, "summaries")):
-            values = summaries["test"][scored]
-            return targets[scored], np.where(np.isfinite(values[:, 1]), values[:, 0], np.nan)
-        predicted = self.predictions(variant)[scored]
+        summary = self.stored(variant, "summaries").get("test")
+        predicted = (self.predictions(variant) if summary is None else summary)[scored]
         if self.metadata.classes:
-            predicted = np.where(np.isfinite(predicted).all(-1), predicted.argmax(-1), np.nan)
+            chosen = likeliest(predicted if summary is None else Summary(predicted, self.metadata.classes))
+            predicted = np.where(np.isfinite(predicted).all(-1), chosen, np.nan)
         return targets[scored], predicted
 
     def stored(self, variant: str, kind: str, replicate: int = 0) -> dict[str, Array]:
-        result = self.study.variants[variant]
-        return self.arrays(result.sweep or variant, result.trial(replicate), replicate, kind)
+        trial = self.study.variants[variant].trial(replicate)
+        return self.arrays(self.study.run_name(variant), trial, replicate, kind)

@@ -1,5 +1,7 @@
 """The training loss and the scores, against the step."""
 
+from collections.abc import Iterable
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -28,7 +30,7 @@ def score_curves(results: Results, variants: list[str], column: str) -> Figure:
             if curve := results.curves[variant].get(key):
                 _draw(axes, curve, colour)
     if results.study.scales[column].ratio and min(axes.dataLim.y0 for axes in panels.values()) > 0:
-        logarithmic(max(panels.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
+        _logarithmic(panels.values())
     return figure_of(panels)
 
 
@@ -47,7 +49,7 @@ def loss_curves(results: Results) -> Figure:
     for loss in set(losses.values()):
         drawn = {name: axes for name, axes in panels.items() if losses[name] == loss and name in results.curves}
         if drawn and min(min(results.curves[name]["loss"].low) for name in drawn) > 0:
-            logarithmic(max(drawn.values(), key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
+            _logarithmic(drawn.values())
     return figure_of(panels)
 
 
@@ -62,6 +64,11 @@ def _loss_of(variant: VariantResult) -> tuple[str, str]:
     loss, settings = variant.settings.get("training.loss"), variant.settings
     own = None if loss else (variant.model, settings.get("training.optimizer"))
     return str(loss or "its own loss"), str((own, settings.get("prepare.targets")))
+
+
+def _logarithmic(sharing: Iterable[Axes]) -> None:
+    """The panel with the widest range decides for all that share its axis."""
+    logarithmic(max(sharing, key=lambda axes: axes.dataLim.y1 / axes.dataLim.y0).yaxis)
 
 
 def _draw(axes: Axes, curve: Curve, colour: str) -> None:

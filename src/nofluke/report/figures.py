@@ -13,7 +13,7 @@ from nofluke.report.curve_figures import curve_figures
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
 from nofluke.report.recipes import description, setting
 from nofluke.stats.intervals import Effect, Estimate
-from nofluke.stats.results import Results, StudyResult, TrialResult
+from nofluke.stats.results import Results, SettingEffect, StudyResult, TrialResult
 
 _VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
 _MOST_ROWS = 40
@@ -37,11 +37,21 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
     for name, trials in study.sweeps.items():
         yield f"sweep_{name}", _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials})
     for name, ablation in study.ablations.items():
-        rows = {words.change(each): each for each in ablation.effects[:_MOST_ROWS] if each.effect is not None}
+        rows = _labelled(ablation.effects)
         if rows:
             yield f"ablation_{name}", _effects(f"What each setting of {name} does", study.metric, rows)
     if test_sets:
         yield "test_sets", by_test_set(study, test_sets)
+
+
+def _labelled(found: list[SettingEffect]) -> dict[str, SettingEffect]:
+    """An interaction goes by its settings' names alone, where that tells it from the others."""
+    found = [each for each in found[:_MOST_ROWS] if each.effect is not None]
+    names = [" × ".join(key.rpartition(".")[2] for key in each.changes) for each in found]
+    return {
+        name if len(each.changes) > 1 and names.count(name) == 1 else words.change(each): each
+        for name, each in zip(names, found, strict=True)
+    }
 
 
 def effects(study: StudyResult, reference: str) -> Figure | None:
@@ -57,7 +67,8 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
 def _effects(title: str, metric: str, rows: Mapping[str, Effect]) -> Figure:
     found = list(rows.values())
     scale, margin = found[0].scale, numbers.margin(found[0])
-    x = f"{'ratio of' if scale.ratio else 'difference in'} {metric}; shaded: within {margin}"
+    x = f"{'ratio of' if scale.ratio else 'difference in'} {metric}"
+    x += f"; shaded: within {margin}" if found[0].margin else ""
     axes = drawing.rows_chart(title, x, list(rows))
     shown: Any = np.exp if scale.ratio else np.asarray
     bound = scale.bound(found[0].margin)

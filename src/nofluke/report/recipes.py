@@ -1,5 +1,6 @@
 """Say in a few words what each variant is, and how it was scored."""
 
+import re
 from typing import Any
 
 from nofluke.config.objects import PREFIX
@@ -36,7 +37,7 @@ def description(study: StudyResult, name: str) -> str:
 
     def stands_out(key: str) -> bool:
         if not key.startswith("options."):
-            values = [each[key] for each in recipes.values() if key in each]
+            values = [each.get(key) for each in recipes.values() if key in each or each in same_model]
             return 2 * values.count(own[key]) <= len(values)
         if same_model == [own]:
             return own[key] != 0
@@ -44,5 +45,8 @@ def description(study: StudyResult, name: str) -> str:
         return not values or values.count(own[key]) < 0.7 * len(values)
 
     shown = [key for key in own if key != "model" and stands_out(key)]
-    words = [plain(own["model"]), *(setting({key: own[key]}) for key in shown[:_MOST_SHOWN])]
+    words = [
+        re.sub(r"^lambda(_\d+)?$", "your function", plain(own["model"])),
+        *(setting({key: own[key]}) for key in shown[:_MOST_SHOWN]),
+    ]
     return ", ".join(words) + ", …" * (len(shown) > _MOST_SHOWN)

@@ -53,26 +53,35 @@ def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str
             "better": f"{names} {'beats' if one else 'beat'} {against}.",
             "worse": f"{names} {be} worse than {against}.",
             "equivalent": f"{names} {be} equivalent to {against} within {margin(group[0])}.",
-            "inconclusive": f"{names} against {against}: inconclusive. {_advice(group, design)}",
+            "inconclusive": f"{names} against {against}: inconclusive. {_advice(group, design)}".strip(),
             "no_verdict": f"{names} against {against}: no verdict, which takes at least two replicates.",
         }[verdict]
 
 
 def _advice(group: Sequence[Comparison], design: Design) -> str:
+    group = [each for each in group if each.censored or not _is_tied(each)]
     in_reach = [each for each in group if each.needed and each.needed <= 10_000]
     advice = []
     if in_reach:
         counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
-        how = "Confirm on new tasks; the tasks" if design == "tasks" else "Confirm on a new seed; the replicates"
-        advice.append(f"{how} needed are about {counts}.")
+        how = (
+            "run new tasks. The number of tasks"
+            if design == "tasks"
+            else "run again on a new seed. The number of replicates"
+        )
+        advice.append(f"To settle it, {how} needed is about {counts}.")
     if censored := [each.variant for each in group if each.censored]:
         advice.append(f"Some replicates never reached the goal, so {listing(censored)} may need a longer training.")
     if beyond := [each.variant for each in group if each not in in_reach and not each.censored]:
         named = listing(beyond) if in_reach else "that"
         if design in ("resplit", "rolling"):
-            advice.append(f"No number of overlapping splits would reliably settle {named}: it takes more rows.")
+            advice.append(
+                f"More replicates would not reliably settle {named}, since the splits overlap. It takes more data."
+            )
         else:
-            advice.append(f"Too close to settle {named} without a wider margin.")
+            advice.append(
+                f"The difference is too small to settle {named}. To call it a tie, raise the `margin` under `compare`."
+            )
     return " ".join(advice)
 
 
@@ -88,7 +97,9 @@ def best(study: StudyResult) -> str:
 def limits(design: Design, replicates: int) -> list[str]:
     rate, found = rarest_failure_seen(replicates), [SCOPES[design]]
     if rate > ALPHA and replicates > 1 and design != "tasks":
-        found.append(f"With {replicates} replicates, a failure in up to {rate:.0%} of runs could have been missed.")
+        found.append(
+            f"With only {replicates} replicates, a failure that strikes up to {rate:.0%} of runs might not have shown."
+        )
     return found
 
 
@@ -115,7 +126,7 @@ def answer(study: StudyResult) -> list[str]:
 def guessing(study: StudyResult, variant: str) -> str:
     """Whether it beats both baselines."""
     verdicts = {each.verdict for rival in BASELINES if (each := study.comparison(variant, rival))}
-    return "yes" if study.beats_guessing(variant) else "no" if verdicts & {"worse", "equivalent"} else "not shown"
+    return "yes" if study.beats_guessing(variant) else "no" if verdicts & {"worse", "equivalent"} else "inconclusive"
 
 
 def _guessing(study: StudyResult) -> Iterator[str]:
@@ -128,6 +139,7 @@ def _guessing(study: StudyResult) -> Iterator[str]:
             subject = f"All but {listing(rest)}" if rest else everyone
         yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, at random or with a constant."
     short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
+    short = [each for each in short if each.variant not in winners]
     # Losing to one baseline settles it, whatever is open against the other.
     settled = {each.variant for each in short if each.verdict != "inconclusive"}
     yield from sentences(
@@ -186,8 +198,12 @@ def _exact(study: StudyResult) -> Iterator[str]:
         )
 
 
+def _is_tied(found: Comparison) -> bool:
+    return found.won == 0.5 and found.effect == 0 and not found.high
+
+
 def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    if tied := [each.variant for each in comparisons if each.won == 0.5 and each.effect == 0 and not each.high]:
+    if tied := [each.variant for each in comparisons if _is_tied(each) and not each.censored]:
         yield f"Every replicate of {listing(tied)} tied exactly: these test rows and this metric see no difference."
 
 

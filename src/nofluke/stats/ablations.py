@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nofluke.config.params import distinct
 from nofluke.data.rows import Array
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.intervals import Scale, compare
@@ -38,7 +39,7 @@ def _contrasts(settings: list[dict[str, Any]]) -> list[tuple[dict[str, list[Any]
     first, changes = settings[0], {}
     for key in first:
         tried = [each[key] for each in settings]
-        others = [value for place, value in enumerate(tried) if value not in tried[:place]][1:]
+        others = distinct(tried)[1:]
         changes[key] = [
             (value, np.array([(each == value) - (each == first[key]) for each in tried])) for value in others
         ]

@@ -8,8 +8,8 @@ from nofluke.data.rows import VALIDATION, Array
 from nofluke.stats.intervals import Scale
 from nofluke.stats.results import Curve
 
-_LOSS_POINTS = 100
-_OWN_COLUMNS = ("loss", "low", "high", "step", "epoch", "task")  # of curves.csv
+_MOST_POINTS = 100  # of a loss curve
+_OWN_COLUMNS = ("loss", "low", "high", "step", "epoch")  # of curves.csv
 
 Recorded = Mapping[str, Array]  # one replicate's "step", and its values at those steps
 
@@ -22,8 +22,8 @@ def curves(histories: Sequence[Recorded], scores: Sequence[Recorded]) -> dict[st
     longest = max((histories[place] for place in kept), key=lambda each: each["step"][-1])
     epoch = longest["step"][-1] / longest["epoch"][-1]
     steps = longest["step"]
-    if len(steps) > _LOSS_POINTS:
-        steps = np.unique(steps[np.searchsorted(steps, np.linspace(0, steps[-1], _LOSS_POINTS + 1)[1:])])
+    if len(steps) > _MOST_POINTS:
+        steps = np.unique(steps[np.searchsorted(steps, np.linspace(0, steps[-1], _MOST_POINTS + 1)[1:])])
     found = {"loss": _curve(steps, epoch, [_mean_losses(histories[place], steps) for place in kept])}
 
     recorded = [scores[place] for place in kept if scores[place]]

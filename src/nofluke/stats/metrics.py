@@ -114,8 +114,8 @@ class Scorer:
                 raise UserError(f"{name}: another score has this name, so choose another")
             without_curves = [*further_sets, *(task.metadata().rollouts if task.test_sets() else [])]
             recorded = [column for column, (rows, _) in self.columns.items() if rows not in without_curves]
-            for column in goal.keys() - set(recorded):
-                raise UserError(f"{name}.steps_until: {unknown('metric', column, recorded)}")
+            if missing := goal.keys() - set(recorded):
+                raise UserError(f"{name}.steps_until: {unknown('metric', min(missing), recorded)}")
 
     def test_columns(self) -> list[str]:
         return [*(column for column, (rows, _) in self.columns.items() if rows != "train"), *self.goals]
@@ -131,7 +131,7 @@ class Scorer:
         if not len(predicted) or not is_finite(predicted, scored):
             return dict.fromkeys(names, np.inf if len(predicted) else np.nan)
         values = {name: self.score(name, predicted, target, scored) for name in names}
-        return {name: value if np.isfinite(value) else abs(value) for name, value in values.items()}
+        return {name: np.inf if np.isinf(value) else value for name, value in values.items()}
 
     def score(self, name: str, predicted: Predictions, target: Array, scored: Array) -> float:
         """A metric sees only the scored targets, unless it asks for a `mask` of them."""
@@ -163,5 +163,5 @@ class Scorer:
 
 
 def _check_name(name: str) -> None:
-    if name in ("variant", "replicate", "replicates", "diverged") or name.endswith(("_low", "_high")):
+    if name in ("variant", "replicate", "replicates", "diverged", "task") or name.endswith(("_low", "_high")):
         raise UserError("the results use this name for something else, so choose another")

@@ -58,13 +58,18 @@ def curve_columns(name: str) -> list[str]:
 def sweeps(results: Results) -> Records:
     def rows(own: Results) -> list[Row]:
         return [
-            {"sweep": name, **trial.setting, "replicate": replicate, own.study.metric: score}
+            {"sweep": name, **_spelt(trial.setting), "replicate": replicate, own.study.metric: score}
             for name, trials in own.study.sweeps.items()
             for trial in trials
             for replicate, score in enumerate(trial.scores)
         ]
 
     return _records(results, ["sweep"], rows)
+
+
+def _spelt(setting: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is turned off must not look like a missing value."""
+    return {key: "None" if value is None else value for key, value in setting.items()}
 
 
 def effects(results: Results) -> Records:
@@ -84,11 +89,11 @@ def _records(
     results: Results, first: list[str], rows_of: Callable[[Results], list[Row]], across_tasks: bool = False
 ) -> Records:
     """A suite has the rows of each of its tasks, under a first column that names it."""
-    parts = ({ALL_TASKS: results} if across_tasks else {}) | results.tasks
-    rows = (
-        [{"task": task} | row for task, own in parts.items() for row in rows_of(own)]
-        if results.tasks
-        else rows_of(results)
-    )
-    columns = list(dict.fromkeys([*["task"] * bool(results.tasks), *first, *(key for row in rows for key in row)]))
+    if results.tasks:
+        parts = {ALL_TASKS: results} | results.tasks if across_tasks else results.tasks
+        rows = [{"task": task} | row for task, on_task in parts.items() for row in rows_of(on_task)]
+        first = ["task", *first]
+    else:
+        rows = rows_of(results)
+    columns = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
     return Records(columns, [rounded([row.get(column) for column in columns]) for row in rows])

@@ -143,12 +143,18 @@ class StudyResult(BaseModel):
     def decisive(self) -> list[Comparison]:
         return [each for each in self.comparisons if each.family != "exploratory"]
 
+    def run_name(self, variant: str) -> str:
+        """What it was trained as: itself, or the sweep that it is a trial of."""
+        return self.variants[variant].sweep or variant
+
     def comparison(self, variant: str, against: str) -> Comparison | None:
         """On the main metric."""
         wanted = (variant, against, self.metric)
         return next((each for each in self.comparisons if (each.variant, each.against, each.metric) == wanted), None)
 
     def beats_guessing(self, variant: str) -> bool:
+        if self.tasks and all(each.beats_guessing(variant) for each in self.tasks.values()):
+            return True
         found = [self.comparison(variant, baseline) for baseline in BASELINES]
         return all(each and each.verdict == "better" for each in found)
 

@@ -1,12 +1,12 @@
 """One answer from several tasks. Each task counts once, with its mean score."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 
 from nofluke.config.params import BASELINES, Claim
 from nofluke.data.rows import Array
+from nofluke.hashing import short_hash
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.intervals import Scale, estimate
 from nofluke.stats.results import Results, ScoreTable, StudyResult, VariantResult
@@ -47,7 +47,7 @@ def across_tasks(
         question=question,
         task="suite",
         data={"tasks": list(tasks)},
-        data_digests=[hashlib.sha256(" ".join(each.data_digests).encode()).hexdigest()[:16] for each in studies],
+        data_digests=[short_hash(" ".join(each.data_digests).encode()) for each in studies],
         design="tasks",
         overlap=0.0,
         replicates=len(tasks),

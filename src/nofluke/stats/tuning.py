@@ -56,6 +56,6 @@ def describe(
 
 
 def _at_edge(value: Any, tried: list[Any]) -> bool:
-    """Zero is no edge, since no grid could go below it."""
+    """Zero is no edge, since no grid could go below it, and a grid of two values has nothing but edges."""
     numeric = all(isinstance(each, int | float) and not isinstance(each, bool) for each in tried)
-    return numeric and value != 0 and min(tried) < max(tried) and value in (min(tried), max(tried))
+    return numeric and value != 0 and len(set(tried)) > 2 and value in (min(tried), max(tried))

@@ -1,11 +1,11 @@
 """What a study's runs hold: one for each variant, each baseline and each setting of a sweep."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from nofluke.hashing import short_hash
 from nofluke.report import numbers, words
 from nofluke.report.recipes import metric_options, setting
 from nofluke.report.tables import effects_on_reference
@@ -30,7 +30,7 @@ class Contents(NamedTuple):
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps([self.params, self.scores], sort_keys=True).encode()).hexdigest()[:16]
+        return short_hash(json.dumps([self.params, self.scores], sort_keys=True).encode())
 
 
 def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Iterator[Contents]:

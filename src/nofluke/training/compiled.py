@@ -19,6 +19,7 @@ from nofluke.training.batches import Batch, Epoch, real_dtype
 from nofluke.training.loop import Trainer
 from nofluke.training.outputs import Outputs
 from nofluke.training.rehearsal import Rehearsal, make_machine
+from nofluke.training.schedules import RatesAt
 from nofluke.training.trainable import Trainable
 
 _FEWEST_ROWS_PREDICTED = 8  # at a time, which is enough to see whether rows affect each other
@@ -43,8 +44,7 @@ class Member:
 class CompiledTrainer(Trainer):
     """Its members have rows of the same shapes, and recorded the same traces."""
 
-    def __init__(self, members: list[Member], epoch: Epoch, rates: Callable[[Array], Array]) -> None:
-        """`rates` gives the [steps, groups] learning rates of some steps."""
+    def __init__(self, members: list[Member], epoch: Epoch, rates: RatesAt) -> None:
         self.members, self.epoch, self._rates_of = members, epoch, rates
         self.seeds, self.rows = [each.seeds for each in members], members[0].train.rows
         self._machine = self._new_machine()
@@ -88,7 +88,7 @@ class CompiledTrainer(Trainer):
         self._faulted |= faulted
         with torch.no_grad():
             losses = [
-                member.trainable.loss(Outputs(own), batch, None)
+                member.trainable.loss(Outputs(own, own), batch, None)
                 for member, own, batch in zip(self.members, outputs, rows, strict=True)
             ]
         return torch.stack(losses).numpy()

@@ -1,18 +1,13 @@
 """Train a job's replicates: compiled together where that is sure to be right, and otherwise by the plain loop."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache, cached_property, lru_cache, partial
+from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.record.draws import advance
-from nofluke.compiler.record.snapshot import Snapshot
-from nofluke.config.imports import is_import_path
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import preserving_generators, seed_libraries
 from nofluke.errors import TrainApart
@@ -22,30 +17,19 @@ from nofluke.training.learner import COMPILED, History, Job, Losses, plain_loop
 from nofluke.training.loop import Trainer, train
 from nofluke.training.losses import loss_for
 from nofluke.training.plain import PlainTrainer
-from nofluke.training.rehearsal import Rehearsal, on_any_doubt, require_same_updates
-from nofluke.training.schedules import factors, has_scheduler, is_constant, scheduled_rates
-from nofluke.training.trainable import Rates, TorchTrainable, Trainable
-
-Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
-
-
-@lru_cache(maxsize=2)  # a worker alternates between two variants
-def _first_rehearsals(cache_key: str) -> dict[object, Rehearsal]:
-    """Kept for the recipe's later groups. As within a group, each replicate is still checked to fit it."""
-    return {}
+from nofluke.training.rehearsals import Build, Rehearsals, spare_of
+from nofluke.training.trainable import Trainable
 
 
 class Group:
     def __init__(self, job: Job, build: Build, cache_key: str) -> None:
         """Groups with the same `cache_key` build the same kind of model, and train it in the same way."""
-        self._job, self._build = job, build
+        self._job, self.build = job, build
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
         self._histories: dict[int, Losses] = {}
         self._reasons: dict[int, str] = {}  # for the plain loop
         self._trainers: list[tuple[list[int], CompiledTrainer]] = []
-        self._rehearsals: dict[object, list[Rehearsal]] = {}  # by the shapes of the rows
-        self._earlier = _first_rehearsals(cache_key)
-        self._schedules: dict[object, Callable[[Array], Array]] = {}
+        self._rehearsals = Rehearsals(job, build, cache_key)
 
     def fit(self) -> History:
         places, cohorts = range(len(self._job.seeds)), defaultdict[object, dict[int, Member]](dict)
@@ -98,88 +82,22 @@ class Group:
             raise CannotCompile("`compile` is false")
         if training.precision == "bfloat16":
             raise CannotCompile("the compiler does not cover bfloat16")
-        rows, seeds = self._batch(job.train[place]), job.seeds[place]
+        rows = self._batch(job.train[place])
         if rows.scored is not None and loss_for(training, bool(job.metadata.classes)).selects_targets:
             raise CannotCompile("its loss has no `mask` argument, and so gets another number of targets at each step")
-        shapes = (rows.rows, rows.form())
-        known = self._rehearsals.setdefault(shapes, [self._earlier[shapes]] if shapes in self._earlier else [])
-        new = None if known else self._rehearse(place, rows, known)
-        if shapes not in self._earlier:
-            self._earlier.clear()
-            self._earlier[shapes] = known[0]
-        if not known[0].program.suits_lanes and training.device == "cpu":
+        epoch = self._epoch(rows.rows)
+        if not self._rehearsals.first(place, rows, epoch).program.suits_lanes and training.device == "cpu":
             self._spread_over_cores()
-        trainable, first_loss = self._start(place, rows, (new or known[0]).warm_up)
-        snapshot = Snapshot(trainable)
-        rehearsal = new or next((each for each in known if each.applies_to(snapshot)), None)
-        if rehearsal is None:
-            # Some Python value is its own, so it has to be seen to take the same steps.
-            rehearsal = self._rehearse(place, rows, known)
-            if rehearsal.warm_up != (first_loss is not None):
-                trainable, first_loss = self._start(place, rows, rehearsal.warm_up)
-                snapshot = Snapshot(trainable)
-        rehearsal.require_fit(snapshot)
-        key = torch.from_numpy(seeds.rng("dropout").integers(-(2**31), 2**31, size=2)).int()
-        if first_loss is not None:  # so that each step draws the same, whichever variant takes it
-            advance(key)
-        validation, state = self._batch(job.validation[place]) if training.patience else None, [key, *snapshot.storages]
-        return Member(trainable, self._spare(place), seeds, rows, validation, snapshot, rehearsal, first_loss, state)
-
-    def _rehearse(self, place: int, rows: Batch, known: list[Rehearsal]) -> Rehearsal:
-        @on_any_doubt()
-        def attempt(warm_up: bool) -> Rehearsal:
-            spare, _ = self._start(place, rows, warm_up)
-            return Rehearsal(spare, rows, self._epoch(rows.rows), warm_up, len(self._job.seeds))
-
-        # A first attempt may only have filled a cache of this process, and that must not decide how a replicate trains.
-        for _ in range(2):
-            with suppress(CannotCompile):
-                known.append(attempt(warm_up=False))
-                return known[-1]
-        known.append(attempt(warm_up=True))
-        return known[-1]
-
-    def _start(self, place: int, rows: Batch, warm_up: bool) -> tuple[Trainable, float | None]:
-        seeds, epoch = self._job.seeds[place], self._epoch(rows.rows)
-        trainable = self._build(place, "cpu")
-        trainable.start_training(recordable=True)
-        rates = self._schedule(place, trainable, epoch)
-        if not warm_up:
-            return trainable, None
-        seed_libraries(seeds.integer("dropout"))
-        first = torch.from_numpy(seeds.rng("batches").permutation(rows.rows)[: epoch.batch_size])
-        return trainable, trainable.step(trainable.augmented(rows.take(first)), rates(np.arange(1))[0].tolist()).item()
-
-    def _schedule(self, place: int, trainable: Trainable, epoch: Epoch) -> Callable[[Array], Array]:
-        """From steps to their [steps, groups] learning rates."""
-        training, base = self._job.training, trainable.base_rates
-        if (epoch, base) in self._schedules:
-            return self._schedules[epoch, base]
-
-        def fresh(recordable: bool) -> TorchTrainable:
-            spare = self._build(place, "cpu")
-            assert isinstance(spare, TorchTrainable)
-            spare.start_training(recordable)
-            return spare
-
-        rates: Callable[[Array], Array] = lambda steps: np.outer(factors(training, steps, epoch), base)  # noqa: E731
-        with on_any_doubt(), preserving_generators():
-            if has_scheduler(training):
-                rates = scheduled_rates(fresh(recordable=False).optimizer, training, epoch).__getitem__
-            if is_import_path(training.optimizer) and isinstance(trainable, TorchTrainable):
-                first: list[Rates] = rates(np.arange(min(3, epoch.budget(training)))).tolist()
-                require_same_updates(fresh(False), fresh(True), [None] * 3 if is_constant(training) else first)
-        return self._schedules.setdefault((epoch, base), rates)
-
-    def _spare(self, place: int, device: str = "cpu") -> Callable[[], Trainable]:
-        """It is built only if it is needed."""
-        return cache(partial(self._build, place, device))
+        validation = self._batch(job.validation[place]) if training.patience else None
+        return self._rehearsals.member(place, rows, validation, epoch)
 
     def _fit_compiled(self, members: dict[int, Member]) -> None:
         places, first = list(members), next(iter(members.values()))
         epoch = self._epoch(first.train.rows)
         try:
-            trainer = CompiledTrainer(list(members.values()), epoch, self._schedule(places[0], first.trainable, epoch))
+            trainer = CompiledTrainer(
+                list(members.values()), epoch, self._rehearsals.rates(places[0], first.trainable, epoch)
+            )
         except CannotCompile as reason:
             self._refuse(places, str(reason))
             return
@@ -193,8 +111,8 @@ class Group:
         job, device = self._job, self._job.training.device
         rows = self._batch(job.train[place], device)
         validation = self._batch(job.validation[place], device) if job.training.patience else None
-        epoch, spare = self._epoch(rows.rows), self._spare(place, device)
-        self.trainables[place] = self._build(place, device)
+        epoch, spare = self._epoch(rows.rows), spare_of(self.build, place, device)
+        self.trainables[place] = self.build(place, device)
         self._train(PlainTrainer(self.trainables[place], spare, job.seeds[place], epoch, rows, validation), [place])
 
     def _train(self, trainer: Trainer, places: list[int]) -> None:
@@ -216,13 +134,14 @@ class Group:
 
     def _epoch(self, rows: int) -> Epoch:
         size = min(self._job.training.batch_size, rows)
-        lone_row = rows % size == 1 and not self._takes_one_row
-        return Epoch(rows - lone_row, size)
+        if rows % size == 1 and not self._takes_one_row:
+            rows -= 1
+        return Epoch(rows, size)
 
     @cached_property
     def _takes_one_row(self) -> bool:
         """Batch norm refuses a batch of one row. That row then sits the epoch out."""
-        spare = self._build(0, "cpu")
+        spare = self.build(0, "cpu")
         spare.model.train()
         try:
             spare.outputs(self._batch(self._job.train[0]).take(slice(1)))

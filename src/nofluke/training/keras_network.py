@@ -7,9 +7,13 @@ from nofluke.training.network import LEAST_SQUARES, Network
 from nofluke.training.trainable import Setup, Trainable
 
 
+def is_keras(model: object) -> bool:
+    return any(base.__module__.startswith("keras.") for base in type(model).__mro__)
+
+
 class AnyNetwork(Network):
     def wrap(self, model: object, job: Job, setup: Setup, seed: int) -> Trainable:
-        if not any(base.__module__.startswith("keras.") for base in type(model).__mro__):
+        if not is_keras(model):
             return super().wrap(model, job, setup, seed)
         from nofluke.training.keras_trainable import KerasTrainable, keras_building
 

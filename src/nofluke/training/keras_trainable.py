@@ -1,6 +1,5 @@
 """A Keras model on the torch backend, trained by its own `train_step` and one of Keras's optimisers."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,14 +17,10 @@ from nofluke.training.learner import Weights
 from nofluke.training.outputs import Outputs
 from nofluke.training.schedules import has_scheduler
 from nofluke.training.trainable import Rates, Setup, Trainable
+from nofluke.training.user_optimizers import PARAMETERS
 
 _POLICIES = {"float32": "float32", "float64": "float64", "bfloat16": "mixed_bfloat16"}
 _STEP_METHODS = ("train_step", "compute_loss")
-# Steps of the backward pass whose forward steps turn probabilities into probabilities.
-_KEEPS_PROBABILITIES = re.compile(
-    "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
-    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D)(Alias)?Backward"
-)
 
 
 @contextmanager
@@ -43,9 +38,11 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
 
 
 class KerasTrainable(Trainable):
-    has_serial_names = True
+    may_end_in_softmax = has_serial_names = True
 
     def __init__(self, model: Any, setup: Setup) -> None:
+        if not isinstance(model, keras.Model):
+            raise UserError(f"a {type(model).__name__} is no Keras model: put it in a keras.Sequential")
         example = setup.example
         self._batch: Batch | None = None  # while the model is being called
         if not model.built:
@@ -60,13 +57,11 @@ class KerasTrainable(Trainable):
         # Layers finish setting themselves up in their first call, which must not count as training.
         untouched, outputs = self.weights(), self._call(example)
         self.load(untouched)
-        self._squashed = _final_activation(getattr(outputs, "grad_fn", None)) if self.classes else None
         own_step = any(getattr(type(model), name) is not getattr(keras.Model, name) for name in _STEP_METHODS)
         # Keras would apply the loss to each of several outputs, so its step is shown the prediction alone.
         self._hides_outputs, self._returned = not isinstance(outputs, Tensor) and not own_step, None
         if self._hides_outputs:
             outputs = self._only_prediction(outputs, example)
-            self._squashed = _final_activation(outputs.grad_fn) if self.classes else None
         self._example, self._returned = (example, keras.tree.map_structure(Tensor.detach, outputs)), None
 
     def start_training(self, recordable: bool) -> None:
@@ -92,7 +87,7 @@ class KerasTrainable(Trainable):
         return torch.as_tensor(logs.get("loss", next(iter(logs.values())))).detach()
 
     def outputs(self, batch: Batch) -> Outputs:
-        return self._shaped_logits(self._call(batch), batch.targets)
+        return self.shaped(self._call(batch), batch.targets)
 
     def parameters(self) -> list[Tensor]:
         return [each.value for each in self.model.trainable_variables]
@@ -135,26 +130,13 @@ class KerasTrainable(Trainable):
 
     def _only_prediction(self, returned: Any, batch: Batch) -> Tensor:
         self._returned = returned
-        return returned[self.shaped(returned, batch.targets).place]
+        return self.shaped(returned, batch.targets).raw
 
     def _batch_loss(self, targets: Tensor, outputs: Tensor) -> Tensor:
         if self._batch is None:  # Keras is only building its loss
             return torch.zeros(())
-        shaped = self._shaped_logits(outputs if self._returned is None else self._returned, targets)
+        shaped = self.shaped(outputs if self._returned is None else self._returned, targets)
         return self.loss(shaped, self._batch._replace(targets=targets), self.model)
-
-    def _shaped_logits(self, returned: Any, targets: Tensor) -> Outputs:
-        if isinstance(returned, Tensor):
-            return self.shaped(self._logits(returned), targets)
-        outputs = self.shaped(returned, targets)
-        return outputs._replace(prediction=self.shaped(self._logits(returned[outputs.place]), targets).prediction)
-
-    def _logits(self, outputs: Tensor) -> Tensor:
-        """Probabilities are kept off 0 and 1, as in Keras's own losses."""
-        if not self._squashed:
-            return outputs
-        probabilities = outputs.clamp(keras.config.epsilon(), 1 - keras.config.epsilon())
-        return probabilities.log() - (1 - probabilities).log() if self._squashed == "sigmoid" else probabilities.log()
 
 
 class _Loss(keras.Loss):
@@ -172,7 +154,7 @@ def _optimizer(model: Any, training: Training) -> Any:
     if is_import_path(training.optimizer):
         source, optimizer = load(training.optimizer), None
         first = next((each.name for each in parameters_of(source)), "")
-        if first not in ("params", "parameters"):  # as in PyTorch's optimisers
+        if first not in PARAMETERS:  # as in PyTorch's optimisers
             optimizer = source(*[model] * (first == "model"), **resolved(training.optimizer_options))
         if not isinstance(optimizer, keras.optimizers.Optimizer):
             raise UserError("a Keras model needs one of Keras's optimisers, such as keras.optimizers:RMSprop")
@@ -185,14 +167,3 @@ def _optimizer(model: Any, training: Training) -> Any:
     if training.optimizer == "adamw":
         return keras.optimizers.AdamW(training.lr, **options | {"weight_decay": training.weight_decay})
     return keras.optimizers.Adam(training.lr, **options)
-
-
-def _final_activation(node: Any) -> str | None:
-    """Whether the outputs came from a "sigmoid" or a "softmax", whatever reshaping or pooling followed."""
-    name = node.name() if node else ""
-    if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
-        return name.partition("Backward")[0].lower()
-    if not _KEEPS_PROBABILITIES.match(name):
-        return None
-    found = {_final_activation(earlier) for earlier, _ in node.next_functions if earlier}
-    return found.pop() if len(found) == 1 else None

@@ -16,7 +16,7 @@ from nofluke.training.learner import Losses
 from nofluke.training.trainable import Trainable
 
 _SHUFFLED_AT_ONCE = 2**13  # rows for each replicate
-_LOSS_POINTS = 100  # that the curve has at the least, however soon training stops
+_FIRST_EPOCH_POINTS = 100  # of the loss curve. The second epoch has half as many, and so on down to one
 
 
 class Trainer(ABC):
@@ -52,45 +52,75 @@ def train(
     trainer: Trainer, training: Training, progress: Callable[[float], None], observe: Callable[[int, Array], None]
 ) -> list[Losses]:
     """`observe` is given the step and the replicates that are still running, every `eval_every` steps."""
-    count, epoch = len(trainer.seeds), trainer.epoch
-    budget, every = epoch.budget(training), training.eval_every
-    running, last_steps = np.ones(count, dtype=bool), np.zeros(count, dtype=int)
-    best_losses, best_epochs, checkpoints = np.full(count, np.inf), np.zeros(count, dtype=int), [None] * count
-    means, ends = [], []
-    for number, orders in enumerate(_shuffles(trainer.seeds, trainer.rows), 1):
-        done = (number - 1) * epoch.steps
-        end, orders, losses = min(done + epoch.steps, budget), orders[:, : epoch.rows], []
-        pauses = range(done - done % every + every, end, every) if every else ()
-        for first, last in pairwise([done, *pauses, end]):
-            rows = orders[:, (first - done) * epoch.batch_size : (last - done) * epoch.batch_size]
+    epoch, budget = trainer.epoch, trainer.epoch.budget(training)
+    running = np.ones(len(trainer.seeds), dtype=bool)
+    last_steps = np.zeros(len(running), dtype=int)
+    history, best = _LossHistory(epoch), _EarlyStopping(len(running))
+
+    for start, orders in zip(range(0, budget, epoch.steps), _shuffles(trainer.seeds, trainer.rows), strict=False):
+        end, orders, losses = min(start + epoch.steps, budget), orders[:, : epoch.rows], []
+        for first, last in pairwise([start, *_multiples_between(training.eval_every, start, end), end]):
+            rows = orders[:, (first - start) * epoch.batch_size : (last - start) * epoch.batch_size]
             losses.append(trainer.run_steps(rows, np.arange(first, last)))
             progress(last / budget)
-            if every and (last % every == 0 or last == budget):
+            if training.eval_every and (last % training.eval_every == 0 or last == budget):
                 observe(last, np.flatnonzero(running))
 
-        starts, lengths = _stretches(end - done, -(-_LOSS_POINTS // number))
-        sums = np.add.reduceat(np.concatenate(losses, axis=1, dtype=np.float64), starts, axis=1)
-        means.append(sums / lengths)
-        ends.append(done + starts + lengths)
-        watched = sums.sum(axis=1) / (end - done)
-        stopping = ~np.isfinite(watched) | (end == budget)
+        loss = history.add_epoch(start, np.concatenate(losses, axis=1))
+        stopping = ~np.isfinite(loss) | (end == budget)
         if training.patience:
-            watched = trainer.validation_losses()
-            better = running & (watched < best_losses)
-            checkpoint = trainer.checkpoint() if better.any() else None
-            checkpoints = [checkpoint if now else earlier for now, earlier in zip(better, checkpoints, strict=True)]
-            best_losses[better], best_epochs[better] = watched[better], number
-            stopping |= number - best_epochs >= training.patience
-        trainer.end_epoch(watched)
+            loss = trainer.validation_losses()
+            stopping |= best.epochs_without_gain(loss, running, trainer) >= training.patience
+        trainer.end_epoch(loss)
         for replicate in np.flatnonzero(running & stopping).tolist():
-            trainer.finish(replicate, checkpoints[replicate])
+            trainer.finish(replicate, best.checkpoints[replicate])
             running[replicate], last_steps[replicate] = False, end
         if not running.any():
             break
+    return history.curves(last_steps)
 
-    curves, steps = np.concatenate(means, axis=1).astype(np.float32), np.concatenate(ends)
-    taken = [steps <= last for last in last_steps]
-    return [Losses(curve[own], steps[own], steps[own] / epoch.steps) for curve, own in zip(curves, taken, strict=True)]
+
+class _EarlyStopping:
+    """Keeps each replicate's best checkpoint."""
+
+    def __init__(self, replicates: int) -> None:
+        self.checkpoints: list[Any] = [None] * replicates
+        self._losses, self._waited = np.full(replicates, np.inf), np.zeros(replicates, dtype=int)
+
+    def epochs_without_gain(self, losses: Array, running: Array, trainer: Trainer) -> Array:
+        better = running & (losses < self._losses)
+        if better.any():
+            checkpoint = trainer.checkpoint()
+            for replicate in np.flatnonzero(better):
+                self.checkpoints[replicate] = checkpoint
+        self._losses[better] = losses[better]
+        self._waited = np.where(better, 0, self._waited + 1)
+        return self._waited
+
+
+class _LossHistory:
+    """Mean losses over stretches of steps, which are short enough to draw however soon training stops."""
+
+    def __init__(self, epoch: Epoch) -> None:
+        self._epoch, self._means, self._ends = epoch, list[Array](), list[Array]()
+
+    def add_epoch(self, start: int, losses: Array) -> Array:
+        """Returns each replicate's mean over the epoch."""
+        points = -(-_FIRST_EPOCH_POINTS // (len(self._means) + 1))
+        starts, lengths = _stretches(losses.shape[1], points)
+        sums = np.add.reduceat(losses, starts, axis=1)
+        self._means.append(sums / lengths)
+        self._ends.append(start + starts + lengths)
+        return sums.sum(axis=1) / losses.shape[1]
+
+    def curves(self, last_steps: Array) -> list[Losses]:
+        means, steps = np.concatenate(self._means, axis=1).astype(np.float32), np.concatenate(self._ends)
+        counts = np.searchsorted(steps, last_steps, "right")
+        return [Losses(own[:n], steps[:n], steps[:n] / self._epoch.steps) for own, n in zip(means, counts, strict=True)]
+
+
+def _multiples_between(every: int | None, start: int, end: int) -> range:
+    return range(start - start % every + every, end, every) if every else range(0)
 
 
 @cache

@@ -1,18 +1,23 @@
 """The losses. A built-in one takes predictions, targets, and a mask of the targets that count unless all do."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nofluke.config.imports import accepted, is_import_path, load, option_names
+from nofluke.config.imports import accepted, is_import_path, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.errors import unknown
 from nofluke.training.batches import Batch
 from nofluke.training.outputs import Outputs
+
+# How a user's loss is given the prediction: as the built-in losses are, as the model's own values in the targets' shape
+# and with real numbers for targets, or untouched.
+Form = Literal["logits", "reshaped", "returned"]
+_TARGETS = ("y_true", "target", "targets", "labels")
 
 
 def mse(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
@@ -63,7 +68,7 @@ class Loss:
 class UserLoss(Loss):
     """`function(output, target)` gets the scored targets, or with a `mask` argument whole rows."""
 
-    def __init__(self, source: Any, options: dict[str, Any]) -> None:
+    def __init__(self, source: Any, options: dict[str, Any], form: Form) -> None:
         if isinstance(source, type):
             option_names(source, options)
             source, options = source(**options), {}
@@ -71,25 +76,36 @@ class UserLoss(Loss):
         called = source.forward if isinstance(source, nn.Module) else source
         option_names(called, options, positional=2)
         self._options, self._asked = options, list(accepted(called, 2, mask=None, model=None, inputs=None))
-        self.selects_targets = "mask" not in self._asked
+        self.form, self.selects_targets = form, "mask" not in self._asked
+        self.targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
 
     def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
-        prediction, targets, scored = outputs.prediction, batch.targets, batch.scored
-        if self.selects_targets and scored is not None and not scored.all():
-            prediction, targets = prediction[scored], targets[scored]
+        targets, scored = batch.targets, batch.scored
+        selects = self.selects_targets and scored is not None and not scored.all()
+
+        def selected(values: Tensor) -> Tensor:
+            return values[scored] if selects else values
+
+        def shaped(values: Tensor) -> Tensor:
+            like = outputs.prediction if values.numel() == outputs.prediction.numel() else targets
+            return selected(values if self.form == "returned" else values.reshape(like.shape))
+
+        prediction = selected(outputs.prediction) if self.form == "logits" else shaped(outputs.raw)
         mask = torch.ones_like(targets, dtype=torch.bool) if scored is None else scored
         offered = {"mask": mask, "model": model, "inputs": batch.inputs}
         asked = {name: offered[name] for name in self._asked}
-        return self.function(outputs.whole(prediction), targets, **asked | self._options).mean()
+        real_targets = targets.to(outputs.prediction.dtype) if self.form == "reshaped" else targets
+        pair = [outputs.whole(prediction, shaped), selected(real_targets)]
+        return self.function(*pair[:: -1 if self.targets_first else 1], **asked | self._options).mean()
 
     def needs_only_predictions(self, outputs: Outputs) -> bool:
-        return outputs.place is None and "model" not in self._asked
+        return outputs.place is None and self.form == "logits" and "model" not in self._asked
 
 
-def loss_for(training: Training, classes: bool) -> Loss:
+def loss_for(training: Training, classes: bool, form: Form = "logits") -> Loss:
     name = training.loss_name(classes)
     if is_import_path(name):
-        return UserLoss(load(name), resolved(training.loss_options))
+        return UserLoss(load(name), resolved(training.loss_options), form)
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])

@@ -13,6 +13,7 @@ from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
 from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch
+from nofluke.training.conventions import USUAL, Conventions, conventions_of, varied_rows
 from nofluke.training.group import Group
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
 from nofluke.training.levenberg_marquardt import fit_least_squares
@@ -50,7 +51,7 @@ class Network(Learner):
         return TorchTrainable(model, setup)
 
     @torch.inference_mode(False)  # which turns gradients on, whatever mode the caller of `nofluke.load` is in
-    def trainable(self, job: Job, place: int, device: str = "cpu") -> Trainable:
+    def trainable(self, job: Job, place: int, device: str = "cpu", conventions: Conventions = USUAL) -> Trainable:
         """With the initial weights of the replicate at that place in the job."""
         seed = job.seeds[place].integer("weights")
         example = Batch.of(
@@ -60,8 +61,15 @@ class Network(Learner):
         seed_libraries(seed)
         model = self.build(job)
         augmentation = Augmentation(training.augment, training, job.seeds[place]) if training.augment else None
-        setup = Setup(example, loss_for(training, bool(classes)), augmentation, training, classes, device)
+        loss = loss_for(training, bool(classes), conventions.form)
+        setup = Setup(example, loss, augmentation, training, classes, device, conventions.squash)
         return self.wrap(model, job, setup, seed)
+
+    @torch.inference_mode(False)
+    def conventions(self, job: Job) -> Conventions:
+        if not job.metadata.classes and not is_import_path(job.training.loss or ""):
+            return USUAL
+        return conventions_of(self.trainable(job, 0), Batch.of(varied_rows(job.train[0]), job.metadata, job.training))
 
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
@@ -69,7 +77,7 @@ class Network(Learner):
         group = self._group(job)
         if job.training.optimizer != LEAST_SQUARES:
             return _fitted(group, group.fit())
-        group.trainables = {place: self.trainable(job, place) for place in range(len(job.seeds))}
+        group.trainables = {place: group.build(place, "cpu") for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
     def can_restore(self, weights: Weights) -> bool:
@@ -78,7 +86,7 @@ class Network(Learner):
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
         group = self._group(job)
         for place, stored in enumerate(weights):
-            group.trainables[place] = self.trainable(job, place)
+            group.trainables[place] = group.build(place, "cpu")
             group.trainables[place].load(stored)
         return _fitted(group, History())
 
@@ -121,7 +129,8 @@ class Network(Learner):
         return training.imports()
 
     def _group(self, job: Job) -> Group:
-        return Group(job, partial(self.trainable, job), cache_key=repr((self, job.training, job.metadata)))
+        build = partial(self.trainable, job, conventions=self.conventions(job))
+        return Group(job, build, cache_key=repr((self, job.training, job.metadata)))
 
 
 def check_parameters(count: int) -> None:

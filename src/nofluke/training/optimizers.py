@@ -47,10 +47,9 @@ class RecordableOptimizer:
     @torch.no_grad()
     def step(self) -> None:
         training, rate = self._training, self.param_groups[0]["lr"]
-        pairs = zip(self.param_groups[0]["params"], self._states, strict=True)
-        weights, states = map(
-            list, zip(*((weight, own) for weight, own in pairs if weight.grad is not None), strict=True)
-        )
+        every = self.param_groups[0]["params"]
+        weights = [weight for weight in every if weight.grad is not None]
+        states = [state for weight, state in zip(every, self._states, strict=True) if weight.grad is not None]
         gradients = [each.grad for each in weights]
         if training.weight_decay and training.optimizer == "adamw":
             shrinking = 1 - rate * self._decay

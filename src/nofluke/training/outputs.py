@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,41 +12,78 @@ from torch import Tensor
 from nofluke.errors import UserError
 
 _NAMES = ("prediction", "predictions", "logits", "output", "outputs", "pred", "out", "reconstruction", "recon")
+Squash = Literal["sigmoid", "softmax"]
+# Steps of the backward pass whose forward steps turn probabilities into probabilities.
+_KEEPS_PROBABILITIES = re.compile(
+    "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
+    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D)(Alias)?Backward"
+)
+_EPSILON = 1e-7  # probabilities are kept this far from 0 and 1, as in Keras's losses
 
 
 class Outputs(NamedTuple):
     prediction: Tensor  # shaped like the targets, with a last axis of logits for classes
-    returned: Any = None  # by the model
+    returned: Any  # by the model
     place: Any = None  # of the prediction in that, unless it is all there is
 
-    def whole(self, prediction: Tensor) -> Any:
-        """What the model returned, with this for its prediction."""
-        returned, place = self.returned, self.place
-        if place is None:
+    @property
+    def raw(self) -> Tensor:
+        """The prediction as the model returned it."""
+        if self.place is None:
+            return self.returned
+        return _items(self.returned)[self.place]
+
+    def whole(self, prediction: Tensor, likewise: Callable[[Tensor], Tensor] = lambda item: item) -> Any:
+        """What the model returned, with this prediction. Items of its shape, such as a variance, change `likewise`."""
+        if self.place is None:
             return prediction
+        returned, items, shape = self.returned, _items(self.returned), self.raw.shape
+        alike = {key: each for key, each in items.items() if isinstance(each, Tensor) and each.shape == shape}
+        changes = {key: prediction if key == self.place else likewise(each) for key, each in alike.items()}
         if isinstance(returned, tuple | list):
-            parts = [prediction if n == place else each for n, each in enumerate(returned)]
-            return getattr(returned, "_make", type(returned))(parts)
+            return getattr(returned, "_make", type(returned))((items | changes).values())
         changed = copy.copy(returned)
-        if isinstance(returned, Mapping):
-            changed[place] = prediction
-        else:
-            object.__setattr__(changed, place, prediction)  # it may be frozen
+        for key, each in changes.items():
+            if isinstance(returned, Mapping):
+                changed[key] = each
+            else:
+                object.__setattr__(changed, key, each)  # it may be frozen
         return changed
 
 
-def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtype) -> Outputs:
+def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtype, squash: Squash | None) -> Outputs:
     """`shape` is that of the targets. A prediction of a wrong shape is refused, since a loss would broadcast it."""
     place, found = _prediction_in(returned, shape, classes)
     if not _fits(found, shape, classes):
         what = "returns" if place is None else f"returns a {type(returned).__name__} whose item {place!r} is"
-        raise UserError(
-            f"the model {what} {list(found.shape)}, but the task needs {[*shape, *[classes] * bool(classes)]}"
-        )
+        wanted = [*shape, classes] if classes else list(shape)
+        raise UserError(f"the model {what} {list(found.shape)}, but the task needs {wanted}")
     found = found.to(dtype)
+    if squash:
+        found = found.clamp(_EPSILON, 1 - _EPSILON)
+        found = found.log() - (1 - found).log() if squash == "sigmoid" else found.log()
     if classes == 2 and found.numel() == shape.numel():  # one logit, for the second class
         found = torch.stack([torch.zeros_like(found), found], dim=-1)
     return Outputs(found.reshape(*shape, classes) if classes else found.reshape(shape), returned, place)
+
+
+def final_squash(node: Any) -> Squash | None:
+    """Whether the `grad_fn` of some outputs shows them to be probabilities, whatever reshaping or pooling followed."""
+    name = node.name() if node else ""
+    if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
+        return "sigmoid" if name.startswith("Sigmoid") else "softmax"
+    if not _KEEPS_PROBABILITIES.match(name):
+        return None
+    found = {final_squash(earlier) for earlier, _ in node.next_functions if earlier}
+    return found.pop() if len(found) == 1 else None
+
+
+def _items(returned: Any) -> dict[Any, Any]:
+    if isinstance(returned, tuple | list):
+        return dict(enumerate(returned))
+    if isinstance(returned, Mapping):
+        return dict(returned)
+    return {each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)}
 
 
 def _prediction_in(returned: Any, shape: torch.Size, classes: int) -> tuple[Any, Tensor]:
@@ -54,19 +92,19 @@ def _prediction_in(returned: Any, shape: torch.Size, classes: int) -> tuple[Any,
         return None, returned
     if isinstance(returned, tuple | list) and returned and isinstance(returned[0], Tensor):
         return 0, returned[0]
-    if dataclasses.is_dataclass(returned) and not isinstance(returned, Mapping):
-        returned = {each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)}
-    if not isinstance(returned, Mapping):
+    if not (isinstance(returned, Mapping) or dataclasses.is_dataclass(returned)):
         kind = type(returned).__name__
         raise UserError(f"the model must return a tensor, a tuple that starts with one or a dict, not this {kind}")
-    tensors = {name: each for name, each in returned.items() if isinstance(each, Tensor)}
+    tensors = {name: each for name, each in _items(returned).items() if isinstance(each, Tensor)}
     fitting = [name for name, each in tensors.items() if _fits(each, shape, classes)]
     named = [name for name in _NAMES if name in fitting]
     if len(named or fitting) != 1:
         shapes = ", ".join(f"{name} {list(each.shape)}" for name, each in tensors.items())
-        problem = "more than one has" if fitting else "none has"
-        advice = "Name the right one `prediction`, and give no other a name like `logits` or `output`." * bool(fitting)
-        raise UserError(f"the model returns {shapes}, and {problem} the shape of the task's predictions. {advice}")
+        if not fitting:
+            raise UserError(f"the model returns {shapes}, and none has the shape of the task's predictions")
+        raise UserError(
+            f"the model returns {shapes}, and more than one could be the prediction. Name the right one `prediction`."
+        )
     return (named or fitting)[0], tensors[(named or fitting)[0]]
 
 

@@ -10,7 +10,7 @@ from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.learner import Weights
 from nofluke.training.loop import Trainer
-from nofluke.training.schedules import Scheduler, factors, has_scheduler, is_constant
+from nofluke.training.schedules import Scheduler, formula_rates, has_scheduler, is_constant
 from nofluke.training.trainable import Rates, TorchTrainable, Trainable
 
 
@@ -30,7 +30,11 @@ class PlainTrainer(Trainer):
         self._scheduler = None
         if has_scheduler(trainable.training) and isinstance(trainable, TorchTrainable):
             self._scheduler = Scheduler(trainable.optimizer, trainable.training, epoch)
-        self._augment_state = torch.Generator().manual_seed(seeds.integer("augment")).get_state()
+        self._generators = [torch.default_generator]
+        if trainable.device == "cuda":
+            self._generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+        seed_libraries(seeds.integer("augment"))
+        self._idle_states = [each.get_state() for each in self._generators]  # of the stream that is not in use
         seed_libraries(seeds.integer("dropout"))
 
     def run_steps(self, orders: Array, steps: Array) -> Array:
@@ -66,14 +70,19 @@ class PlainTrainer(Trainer):
         training = self._trainable.training
         if self._scheduler or is_constant(training):
             return [None] * len(steps)
-        return np.outer(factors(training, steps, self.epoch), self._trainable.base_rates).tolist()
+        return formula_rates(self._trainable.base_rates, training, self.epoch)(steps).tolist()
 
     def _augmented(self, batch: Batch) -> Batch:
         """From a stream of its own, so that variants see the same batches whatever their dropout draws."""
         if not self._trainable.augmentation:
             return batch
-        of_the_model = torch.get_rng_state()
-        torch.set_rng_state(self._augment_state)
-        batch, self._augment_state = self._trainable.augmented(batch), torch.get_rng_state()
-        torch.set_rng_state(of_the_model)
+        self._swap_streams()
+        batch = self._trainable.augmented(batch)
+        self._swap_streams()
         return batch
+
+    def _swap_streams(self) -> None:
+        states = [each.get_state() for each in self._generators]
+        for generator, state in zip(self._generators, self._idle_states, strict=True):
+            generator.set_state(state)
+        self._idle_states = states

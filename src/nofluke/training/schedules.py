@@ -1,6 +1,7 @@
 """The learning rate at each step: a built-in schedule, a user's function, or one of PyTorch's schedulers."""
 
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 import torch
 
 from nofluke.compiler.errors import CannotCompile
-from nofluke.config.imports import accepted, is_import_path, load, option_names, parameters_of
+from nofluke.config.imports import accepted, bound_arguments, is_import_path, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.training.batches import Epoch
+
+RatesAt = Callable[[Array], Array]  # from some steps to their [steps, groups] learning rates
+_OPTIMIZER = ("optimizer", "optimiser", "optim", "opt", "o")
 
 
 def has_scheduler(training: Training) -> bool:
@@ -21,7 +25,7 @@ def has_scheduler(training: Training) -> bool:
     if not is_import_path(training.schedule):
         return False
     source = load(training.schedule)
-    return isinstance(source, type) or [each.name for each in parameters_of(source)[:1]] in (["optimizer"], ["opt"])
+    return isinstance(source, type) or any(each.name in _OPTIMIZER for each in parameters_of(source)[:1])
 
 
 def is_constant(training: Training) -> bool:
@@ -30,7 +34,22 @@ def is_constant(training: Training) -> bool:
 
 def check_schedule(training: Training) -> None:
     if is_import_path(training.schedule):
-        option_names(load(training.schedule), training.schedule_options, positional=1)
+        source = load(training.schedule)
+        if any(base.__name__ == "LearningRateSchedule" for base in getattr(source, "__mro__", type(source).__mro__)):
+            raise UserError("a Keras schedule is no factor: give it as the `learning_rate` of a Keras optimiser")
+        if not callable(source):
+            raise UserError(
+                "give the scheduler's class or a function that makes it, so that each replicate has its own"
+            )
+        option_names(source, training.schedule_options, positional=1)
+        given = _arguments(source, training, Epoch(1, 1))
+        required = [
+            each
+            for each in parameters_of(source)[1:]
+            if each.kind == each.POSITIONAL_OR_KEYWORD and each.default is each.empty
+        ]
+        if missing := [each.name for each in required if each.name not in given]:
+            raise UserError(f"{training.schedule} needs `{missing[0]}` among the `schedule_options`")
     if training.warmup and has_scheduler(training):
         raise UserError("a scheduler sets every learning rate, so `warmup` would have no effect: set it to 0")
 
@@ -69,8 +88,12 @@ class Scheduler:
             self._scheduler.step(loss)
 
 
-def scheduled_rates(optimizer: torch.optim.Optimizer, training: Training, epoch: Epoch) -> Array:
-    """[steps, groups] rates for the whole budget, from a dry run of the scheduler on a spare optimiser."""
+def formula_rates(base_rates: tuple[float, ...], training: Training, epoch: Epoch) -> RatesAt:
+    return lambda steps: np.outer(factors(training, steps, epoch), base_rates)
+
+
+def scheduled_rates(optimizer: torch.optim.Optimizer, training: Training, epoch: Epoch) -> RatesAt:
+    """From a dry run of the scheduler on a spare optimiser."""
     groups, rates = optimizer.param_groups, []
     others = [{key: deepcopy(each[key]) for key in each.keys() - {"lr", "params"}} for each in groups]
     scheduler = Scheduler(optimizer, training, epoch)
@@ -83,7 +106,8 @@ def scheduled_rates(optimizer: torch.optim.Optimizer, training: Training, epoch:
                 raise CannotCompile(f"its scheduler changes `{changed[0]}` as well as the learning rate")
             rates.append([float(each["lr"]) for each in groups])
             scheduler.after_step()
-    return np.array(rates)
+    table = np.array(rates)
+    return lambda steps: table[steps]
 
 
 def _unit(training: Training, epoch: Epoch) -> int:
@@ -91,6 +115,12 @@ def _unit(training: Training, epoch: Epoch) -> int:
 
 
 def _arguments(source: Any, training: Training, epoch: Epoch) -> dict[str, Any]:
-    """The length of the training, under whichever name it is asked for, and the schedule's options."""
+    """The schedule's options, and unless they give it, the length of the training under the name that is asked for."""
+    given = bound_arguments(source) | resolved(training.schedule_options)
     length = -(-epoch.budget(training) // _unit(training, epoch))
-    return accepted(source, 1, steps=length, total_steps=length, T_max=length) | resolved(training.schedule_options)
+    offered = {"T_max": length}
+    if "steps_per_epoch" not in given:  # OneCycleLR would prefer our total
+        offered["total_steps"] = length
+    if not isinstance(getattr(source, "func", source), type):
+        offered["steps"] = length
+    return accepted(source, 1, **offered) | given

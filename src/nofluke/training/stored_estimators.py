@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,23 @@ import skops.io
 from nofluke.training.learner import Weights
 
 _TRUSTED = ["sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"]
-_ADDRESS = re.compile(rb'(?<="__id__": )\d+|(?<="file": ")[\w-]+')
+_ADDRESS = re.compile(r'(?<="__id__": )\d+|(?<="file": ")[\w-]+')
 
 
 def as_weights(estimator: Any) -> Weights:
     """skops names each part by its address in memory. Numbered in turn, they have the same bytes in every run."""
-    numbers: dict[bytes, bytes] = defaultdict(lambda: b"%d" % (len(numbers) + 1))
+    numbers: dict[str, str] = {}
+
+    def renumber(address: str) -> str:
+        return numbers.setdefault(address, str(len(numbers) + 1))
+
     saved = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(skops.io.dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
-        schema = _ADDRESS.sub(lambda found: numbers[found[0]], source.read("schema.json"))
+        schema = _ADDRESS.sub(lambda found: renumber(found[0]), source.read("schema.json").decode())
         target.writestr(zipfile.ZipInfo("schema.json"), schema, zipfile.ZIP_DEFLATED)
         for name in (each for each in source.namelist() if each != "schema.json"):
             address, _, kind = name.partition(".")
-            target.writestr(zipfile.ZipInfo(f"{numbers[address.encode()].decode()}.{kind}"), source.read(name))
+            target.writestr(zipfile.ZipInfo(f"{renumber(address)}.{kind}"), source.read(name))
     return {_name(): np.frombuffer(saved.getvalue(), dtype=np.uint8)}
 
 

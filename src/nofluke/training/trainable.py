@@ -18,7 +18,7 @@ from nofluke.training.learner import Weights
 from nofluke.training.losses import Loss
 from nofluke.training.module_state import load_module_state, module_state
 from nofluke.training.optimizers import make_optimizer
-from nofluke.training.outputs import Outputs, outputs_of
+from nofluke.training.outputs import Outputs, Squash, outputs_of
 from nofluke.training.user_optimizers import make_user_optimizer, needs_closure, step_with_tensors
 
 # These bound the memory of one call on many rows.
@@ -37,9 +37,11 @@ class Setup(NamedTuple):
     training: Training
     classes: int
     device: str
+    squash: Squash | None  # what the model ends in, if it gives probabilities
 
 
 class Trainable(ABC):
+    may_end_in_softmax = False  # PyTorch's own cross-entropy would take such outputs for logits
     has_serial_names = False  # whether two models from one seed still differ in their Python values
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
     base_rates: tuple[float, ...]  # of each parameter group, before any schedule
@@ -47,6 +49,7 @@ class Trainable(ABC):
     def __init__(self, model: Any, setup: Setup) -> None:
         self.model, self.loss, self.augmentation = model, setup.loss, setup.augmentation
         self.training, self.classes, self.device = setup.training, setup.classes, setup.device
+        self.squash = setup.squash
         if not self.parameters():
             raise UserError("the model has no parameters to train")
 
@@ -84,7 +87,8 @@ class Trainable(ABC):
 
     def predictions(self, batch: Batch) -> Tensor:
         """Numbers, or class probabilities."""
-        return self.logits(batch).softmax(-1) if self.classes else self.logits(batch)
+        logits = self.logits(batch)
+        return logits.softmax(-1) if self.classes else logits
 
     @torch.no_grad()
     def predict(self, rows: Batch) -> Tensor:
@@ -106,7 +110,8 @@ class Trainable(ABC):
 
     def shaped(self, returned: Any, targets: Tensor) -> Outputs:
         mixed = self.classes and targets.is_floating_point()  # by an augmentation, into probabilities
-        return outputs_of(returned, targets.shape[: -1 if mixed else None], self.classes, real_dtype(self.training))
+        shape = targets.shape[: -1 if mixed else None]
+        return outputs_of(returned, shape, self.classes, real_dtype(self.training), self.squash)
 
     def _parts(self, rows: Batch, size: int) -> Iterator[Batch]:
         size = max(size, self.training.batch_size)

@@ -10,20 +10,32 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from nofluke.config.imports import load, option_names, parameters_of
+from nofluke.compiler.errors import CannotCompile
+from nofluke.config.imports import bound_arguments, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, Training
 from nofluke.errors import UserError
 
+PARAMETERS = ("params", "parameters", "weights", "ps", "p")  # as a first argument
 _KERAS_NAMES = {"lr": "learning_rate", "eps": "epsilon"}
 
 
 def settings_taken(training: Training) -> dict[str, str]:
     """Those of `lr`, `momentum` and the like that it has an argument for, each with that argument's name."""
-    parameters = parameters_of(load(training.optimizer))
+    source = load(training.optimizer)
+    if not callable(source):
+        raise UserError("give the optimiser's class or a function that makes it, so that each replicate has its own")
+    parameters = parameters_of(source)
     names = {each.name for each in parameters}
-    taken = {key: name for key in sorted(OPTIMIZER_SETTINGS) for name in (_KERAS_NAMES.get(key), key) if name in names}
-    return {"lr": "lr"} | taken if any(each.kind == each.VAR_KEYWORD for each in parameters) else taken
+    takes_any = "learning_rate" not in names and any(each.kind == each.VAR_KEYWORD for each in parameters)
+    taken = {}
+    for key in sorted(OPTIMIZER_SETTINGS):
+        if _KERAS_NAMES.get(key) in names and key not in names:
+            taken[key] = _KERAS_NAMES[key]
+        elif key in names or takes_any:
+            taken[key] = key
+    already_given = bound_arguments(source) | training.optimizer_options
+    return {key: name for key, name in taken.items() if name not in already_given}
 
 
 def with_settings_as_options(training: Training) -> dict[str, Any]:
@@ -42,7 +54,7 @@ def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Opt
     """A class is given the model's parameters, and a function the model, unless its first argument says otherwise."""
     source = load(training.optimizer)
     first = next((each.name for each in parameters_of(source)), "")
-    wants_model = first == "model" or not (isinstance(source, type) or first in ("params", "parameters"))
+    wants_model = first == "model" or not (isinstance(source, type) or first in PARAMETERS)
     optimizer = None
     if first != "learning_rate":  # as in Keras's optimisers
         optimizer = source(model if wants_model else model.parameters(), **resolved(training.optimizer_options))
@@ -57,11 +69,20 @@ def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
 
 def step_with_tensors(optimizer: torch.optim.Optimizer) -> None:
     """Take its step with the rate, the step count and all that follows from them in tensors, so that it compiles."""
+    before = _rate_versions(optimizer)
     with _NumbersAsTensors(), _sqrt_of_tensors():
         optimizer.step()
+    if any(
+        was[0] is not now[0] or was[1] != now[1] for was, now in zip(before, _rate_versions(optimizer), strict=True)
+    ):
+        raise CannotCompile("its optimiser sets its own learning rate")
     for holder in (*optimizer.state.values(), *optimizer.param_groups):
         if isinstance(holder, dict) and type(holder.get("step")) in (int, float):
             holder["step"] = torch.tensor(holder["step"], dtype=torch.float64)
+
+
+def _rate_versions(optimizer: torch.optim.Optimizer) -> list[tuple[Any, int]]:
+    return [(group.get("lr"), getattr(group.get("lr"), "_version", 0)) for group in optimizer.param_groups]
 
 
 class _NumbersAsTensors(TorchFunctionMode):

@@ -47,16 +47,19 @@ def read_cells(path: Path) -> pd.DataFrame:
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
     """A typed table, as `read_cells` would give it."""
-    named_index = any(table.index.names) and not set(table.index.names) & set(table.columns)
-    table = table.reset_index(drop=not named_index).infer_objects()
+    named = [name for name in table.index.names if name is not None and name not in table.columns]
+    table = (table.reset_index(named) if named else table).reset_index(drop=True).infer_objects()
     names = tidy(pd.Series(list(map(str, table.columns)), dtype="string")).tolist()
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"there are two columns named {twice[0]!r}: rename one")
-    columns = (
-        each if each.dtype.kind in "iufM" else tidy(each.astype("string").fillna("")) for _, each in table.items()
-    )
-    cells = pd.DataFrame(dict(zip(names, columns, strict=True)))
+    cells = pd.DataFrame({name: _as_cell_column(each) for name, (_, each) in zip(names, table.items(), strict=True)})
     return cells.set_axis(cells.index + 1)
+
+
+def _as_cell_column(column: pd.Series) -> pd.Series:
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    return column if column.dtype.kind in "iufM" else tidy(column.astype("string").fillna(""))
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
@@ -85,7 +88,9 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 def _json_lines(path: Path) -> pd.DataFrame:
     try:
-        return pd.json_normalize([json.loads(line) for line in text_of(path).split("\n") if line.strip()])
+        # A long identifier stays text, since a null beside it would turn it into a float.
+        decoder = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 16 else digits)
+        return pd.json_normalize([decoder.decode(line) for line in text_of(path).split("\n") if line.strip()])
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} cannot be read as JSON Lines, with one object on each line: {error}") from None
 

@@ -1,15 +1,13 @@
 """Read text as dates. One whose day and month could be either way round is refused."""
 
 import warnings
-from typing import Literal
 
 import pandas as pd
 
+from nofluke.data.rows import DateOrder
 from nofluke.data.tables.layout import cell_error
 
-Order = Literal["day_first", "month_first"]
-
-_DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.]\d{2,4}\b"
+_DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{2,4})\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     rf"(\w+, )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})"
@@ -17,7 +15,7 @@ _DATE = (
 )
 
 
-def dates(text: pd.Series, given: Order | None, usual: Order | None) -> tuple[pd.Series, Order | None]:
+def dates(text: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> tuple[pd.Series, DateOrder | None]:
     """And the order that they were read in. `usual` is that of the training rows, and holds if the cells allow it."""
     distinct, order = text.drop_duplicates().dropna(), None
     distinct = distinct[distinct.str.fullmatch(_DATE, case=False)]
@@ -27,12 +25,14 @@ def dates(text: pd.Series, given: Order | None, usual: Order | None) -> tuple[pd
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # time zones that it does not know by name
             # A date that starts with its year has the month next, whatever the others have.
+            others = _with_full_years(others, order)
             groups = others.groupby(others.str.match(_DAY_AND_MONTH) & (order == "day_first"))
             rest = [
                 pd.to_datetime(each, format="mixed", dayfirst=first, errors="coerce", utc=True)
                 for first, each in groups
             ]
         parsed = pd.concat([parsed.dropna(), *rest])[distinct.index]
+        parsed = parsed.where(parsed.dt.year > 1)  # Jan 18 has no year
     return naive(parsed.set_axis(distinct).reindex(text).set_axis(text.index)), order
 
 
@@ -40,12 +40,30 @@ def naive(times: pd.Series) -> pd.Series:
     return (times.dt.tz_convert(None) if times.dt.tz else times).dt.as_unit("us")
 
 
-def _order(cells: pd.Series, given: Order | None, usual: Order | None) -> Order | None:
+def _with_full_years(cells: pd.Series, order: DateOrder | None) -> pd.Series:
+    """Spreadsheets write January 2018 as Jan-18. As in POSIX, two digits from 69 up are in the 1900s."""
+    if order == "year_first":
+        cells = cells.str.replace(r"^(69|[7-9]\d)([-/.]\d\d?[-/.]\d\d?)\b", r"19\1\2", regex=True)
+        cells = cells.str.replace(r"^(\d\d[-/.]\d\d?[-/.]\d\d?)\b", r"20\1", regex=True)
+    cells = cells.str.replace(r"^([A-Za-z.]+)[ -](69|[7-9]\d)$", r"\1 19\2", regex=True)
+    return cells.str.replace(r"^([A-Za-z.]+)-(\d\d)$", r"\1 20\2", regex=True)
+
+
+def _may_start_with_year(first: pd.Series, second: pd.Series, last: pd.Series) -> bool:
+    """As 22-07-25 may, if the last number takes more values than the first and all could be days."""
+    return bool(second.between(1, 12).all() and last.between(1, 31).all() and last.nunique() > 2 * first.nunique())
+
+
+def _order(cells: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> DateOrder | None:
+    if (given or usual) == "year_first":
+        return "year_first"
     parts = cells.str.extract(_DAY_AND_MONTH).dropna()
     first, second = parts[0].astype(int), parts[2].astype(int)
+    if not (given or usual) and (first > 12).any() and _may_start_with_year(first, second, parts[3].astype(int)):
+        raise cell_error(cells, parts.index[0], "could have its day or its year first. Say which with --dates.")
     if (first == second).all():
         return given
-    fits: dict[Order, pd.Series] = {"day_first": second <= 12, "month_first": first <= 12}
+    fits: dict[DateOrder, pd.Series] = {"day_first": second <= 12, "month_first": first <= 12}
     possible = [order for order in fits if fits[order].all() and given in (None, order)]
     if usual in possible:
         return usual

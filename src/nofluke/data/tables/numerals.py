@@ -17,6 +17,7 @@ _DECORATION = "[ \u00a0]?[$€£¥%]$|^'"
 _OWED = r"^\(([$€£¥]? ?[\d., ]*\d ?[$€£¥%]?)\)$|^([\d.,]*\d)-$"  # as accountants write a negative amount
 _SPACED = "[-+]?\\d{1,3}([ '’\u00a0\u202f]\\d{3})+([.,]\\d+)?"
 _WITH_UNIT = re.compile(r"[-+−]?[\d., ]*\d ?(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³ ]){0,11}(?:\^?[23]|\.)?)")
+_ONE_UNIT = "Convert the column to one unit, or drop it."
 _NO_UNIT = re.compile(r"st|nd|rd|th|[ap]m|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?!ade|ibel)[a-z]*\.?")
 
 
@@ -31,11 +32,29 @@ def unit_of(text: pd.Series) -> str:
     if len(units) <= len(cells) / 2 or any(map(_NO_UNIT.fullmatch, counts.index)):
         return ""
     usual = str(units[units.str.lower() == counts.index[0]].iloc[0])
+    others = units.index[units.str.lower().ne(counts.index[0]) | units.eq(_mega_for_milli(usual))]
     measured = cells[units.index].str.contains(r"\d |\d[.,]\d").mean() > 0.5  # as opposed to codes such as 12A
-    if len(counts) > 1 and measured and len(counts) <= 4 and cells.nunique() > 32:
-        problem = f"is in another unit than {usual}. Convert the column to one unit, or drop it."
-        raise cell_error(cells, units.str.lower().ne(counts.index[0]).idxmax(), problem)
-    return usual if len(counts) == 1 else ""
+    if len(others) and measured and len(counts) <= 4 and cells.nunique() > 32:
+        raise cell_error(cells, others[0], f"is in another unit than {usual}. {_ONE_UNIT}")
+    bare = _bare_numbers(cells)
+    if len(bare) and len(usual) == 1 and not len(others):  # 451 beside 732K, or flat 2 beside flat 2A
+        if cells.nunique() > 32:
+            raise cell_error(cells, bare[0], f"lacks the {usual} that other cells end in. {_ONE_UNIT}")
+        return ""
+    return "" if len(others) else usual
+
+
+def refuse_mixed_signs(text: pd.Series) -> None:
+    """Dollars beside euros, or 0.19 beside 69%, would be read as if they were on one scale."""
+    cells = text.dropna()
+    signed = cells[cells.str.contains("[$€£¥%]")]
+    if not len(signed) or numerals(cells).count() < 0.9 * len(cells):
+        return
+    signs = signed.str.replace("[^$€£¥%]", "", regex=True)
+    usual = signs.mode()[0]
+    others = signs.index[signs != usual].union(_bare_numbers(cells) if usual == "%" else [])
+    if len(others):
+        raise cell_error(cells, others[0], f"lacks the {usual} that other cells have. {_ONE_UNIT}")
 
 
 def numerals(column: pd.Series, unit: str = "") -> pd.Series:
@@ -93,3 +112,13 @@ def _proof(columns: list[pd.Series], mark: str, other: str) -> int:
 
 def _grouped(mark: str, decimal: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal}]\d*)?"
+
+
+def _bare_numbers(cells: pd.Series) -> pd.Index:
+    """Zero is the same in any unit."""
+    return cells.index[cells.str.fullmatch(_DIGITS) & cells.str.contains("[1-9]")]
+
+
+def _mega_for_milli(unit: str) -> str:
+    """Or milli for mega: MW for mW. In other units, people mix up letter case and mean the same."""
+    return unit[0].swapcase() + unit[1:] if re.match("[mM][A-Z]", unit) else ""

@@ -34,17 +34,21 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
     # The inputs may well repeat by chance, so the targets have to show that whole records were copied.
     records = _keys(pd.DataFrame({"inputs": keys, "target": targets}))
     count = len(np.unique(records))
-    if _FEWEST_RECORDS <= count < 0.85 * by_chance and distinct >= 0.75 * count:
+    fewer_than_by_chance, targets_agree = count < 0.85 * by_chance, distinct >= 0.75 * count
+    if count >= _FEWEST_RECORDS and fewer_than_by_chance and targets_agree:
         return Copies(rows - distinct, keys)
     unrelated_records = len(np.unique(_keys(pd.DataFrame({"inputs": keys, "target": rng.permutation(targets)}))))
-    copied = count > 2 * distinct and count < rows and rows - unrelated_records <= (rows - count) / 4
+    targets_vary = count > 2 * distinct  # as measurements do, which then repeat only in a copy
+    copied = targets_vary and count < rows and rows - unrelated_records <= (rows - count) / 4
     return Copies(rows - distinct, records if copied else None)
 
 
 def join_groups(*keys: Array) -> Array:
     """Number the sets of rows that are linked by sharing a value of any key, in order of first appearance."""
     rows = len(keys[0])
-    firsts = [first[inverse] for _, first, inverse in (np.unique(key, True, True) for key in keys)]
+    firsts = [
+        first[inverse] for _, first, inverse in (np.unique(key, return_index=True, return_inverse=True) for key in keys)
+    ]
     links = coo_array(
         (np.ones(rows * len(keys)), (np.tile(np.arange(rows), len(keys)), np.concatenate(firsts))),
         (rows, rows),

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from nofluke.config.settings import Settings, Share
+from nofluke.data.rows import DateOrder
 from nofluke.errors import UserError
 
 # YAML reads `-1` and `2020` as numbers.
@@ -22,7 +23,7 @@ class TableSettings(Settings):
     repeats: Literal["together", "apart"] = "together"
     test_share: Annotated[Share, Field(gt=0)] = 0.2
     decimal: Literal[".", ","] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
+    dates: DateOrder | None = None
     na: Literal["class", "missing"] | None = Field(None, exclude_if=lambda given: given is None)  # in the target
 
     @model_validator(mode="after")

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nofluke.data.tables.dates import Order, dates, naive
+from nofluke.data.rows import DateOrder
+from nofluke.data.tables.dates import dates, naive
 from nofluke.data.tables.encoding import caseless
 from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, cell_error
-from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, unit_of
+from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, refuse_mixed_signs, unit_of
 
 _REMEDY = "Fix or empty that cell, or drop the column."
 _MOSTLY = 0.9  # of a column, above which the rest is taken for mistakes
@@ -23,7 +24,7 @@ class Locale:
     """What a file's own cells may leave open."""
 
     decimal: Mark | None = None
-    dates: Order | None = None
+    dates: DateOrder | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Reading:
 
     kind: Literal["number", "date", "text"] | None = None
     decimal: Mark | None = None
-    dates: Order | None = None
+    dates: DateOrder | None = None
     unit: str | None = None
     words: tuple[str, ...] | None = None  # such as NA, that are values here and not gaps
 
@@ -62,6 +63,7 @@ def read_columns(
     for name in (name for name in texts if readings[name].kind in (None, "number")):
         unit = readings[name].unit
         readings[name] = replace(readings[name], unit=unit_of(texts[name]) if unit is None else unit)
+        refuse_mixed_signs(texts[name])
         spelt[name] = numerals(texts[name].fillna(""), readings[name].unit or "")
     decimal = locale.decimal or decimal_mark(spelt.values(), table.attrs.get("delimiter"), usual)
 
@@ -117,9 +119,9 @@ def _text(column: pd.Series, reading: Reading) -> pd.Series:
 
 
 def _words_among(text: pd.Series, missing: pd.Series) -> tuple[str, ...]:
-    """Beside EU and APAC, NA is a place. Beside a plus, a minus is a grade."""
+    """Beside EU and APAC, NA is a place. Beside K, Na is sodium. Beside a plus, a minus is a grade."""
     words = []
-    for word, peers in (("NA", "[A-Z]{2,5}"), ("-", "[+]+|[+]/?-")):
+    for word, peers in (("NA", "[A-Z]{2,5}"), ("Na", "[A-Z][a-z]?"), ("-", "[+]+|[+]/?-")):
         others = text[~missing] if text[missing].eq(word).any() else text[:0]
         if len(others) and others.str.fullmatch(peers).all() and not others.isin(_NO_CODES).all():
             words.append(word)

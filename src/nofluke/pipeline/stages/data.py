@@ -5,7 +5,7 @@ from nofluke.config.params import study_key
 from nofluke.data.task import sample_replicates
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.ownership import keep_only, writing
 from nofluke.plan.catalog import build_task
 from nofluke.plan.specs import AnyDataSpec, DataSpec
@@ -25,5 +25,5 @@ def _generate(spec: DataSpec) -> None:
         with observed(spec.code, f"the task of {spec.name}", study_key(spec.name)):
             task = build_task(config)
             splits = sample_replicates(task, config.seed, config.replicates)
-            Dataset.write(draft, config, task.metadata(), splits, task.table(), task.notes())
+            StoredDataset.write(draft, config, task.metadata(), splits, task.table(), task.notes())
         require_unchanged(spec.code)

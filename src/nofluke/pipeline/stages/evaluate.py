@@ -8,9 +8,9 @@ from nofluke.errors import UserError
 from nofluke.pipeline.evaluation import evaluate, evaluate_task
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged, why_run_is_stale
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.results import write_results
-from nofluke.pipeline.storage.runs import Run, run_folder
+from nofluke.pipeline.storage.runs import StoredRun, run_folder
 from nofluke.plan.specs import AnyEvaluateSpec, EvaluateSpec
 from nofluke.stats.results import Results
 
@@ -23,8 +23,8 @@ def run(spec: AnyEvaluateSpec) -> None:
 
 
 def _evaluate_task(spec: EvaluateSpec) -> Results:
-    dataset = Dataset(DATA / spec.name)
-    runs = {name: Run(run_folder(spec.name, name)) for name, entry in spec.variants.items() if not entry.sweep}
+    dataset = StoredDataset(DATA / spec.name)
+    runs = {name: StoredRun(run_folder(spec.name, name)) for name, entry in spec.variants.items() if not entry.sweep}
     for name, each in runs.items():
         if why_run_is_stale(each, spec.variants[name].fingerprint, dataset):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")

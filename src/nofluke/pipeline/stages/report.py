@@ -2,13 +2,13 @@
 
 from nofluke.config.folders import DATA, REPORTS, RESULTS
 from nofluke.pipeline.pictures import draw, of_predictions, of_scores
-from nofluke.pipeline.processes import Assistant
+from nofluke.pipeline.processes import BackgroundProcess
 from nofluke.pipeline.staleness import require_unchanged
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.files import write_text
 from nofluke.pipeline.storage.ownership import write_output, writing
 from nofluke.pipeline.storage.results import read_results, results_digest
-from nofluke.pipeline.storage.runs import Run, run_folder
+from nofluke.pipeline.storage.runs import StoredRun, run_folder
 from nofluke.plan.specs import ReportSpec
 from nofluke.report import pages, tables
 from nofluke.stats.results import StudyResult
@@ -19,7 +19,7 @@ _FORMATS = ("png", "svg")
 def run(spec: ReportSpec) -> None:
     require_unchanged(spec.code)
     results = read_results(spec.name)
-    with Assistant() as assistant:
+    with BackgroundProcess() as assistant:
         theirs = assistant.submit(draw, of_predictions, results, _stored, _FORMATS)
         pictures = draw(of_scores, results, _stored, _FORMATS) | theirs.result()
     with writing(REPORTS / spec.name) as report, writing(RESULTS / spec.name / "plots") as plots:
@@ -34,6 +34,6 @@ def run(spec: ReportSpec) -> None:
     write_output(RESULTS / spec.name / "report.md", pages.markdown(results, pictures))
 
 
-def _stored(study: StudyResult) -> tuple[Dataset, dict[str, Run]]:
-    trained = {study.variants[name].sweep or name for name in study.trained}
-    return Dataset(DATA / study.name), {name: Run(run_folder(study.name, name)) for name in trained}
+def _stored(study: StudyResult) -> tuple[StoredDataset, dict[str, StoredRun]]:
+    trained = set(map(study.run_name, study.trained))
+    return StoredDataset(DATA / study.name), {name: StoredRun(run_folder(study.name, name)) for name in trained}

@@ -10,10 +10,10 @@ from nofluke.config.params import study_key
 from nofluke.errors import UserError
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.staleness import require_unchanged, why_run_is_stale
-from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.files import write_text
 from nofluke.pipeline.storage.ownership import keep_only, writing
-from nofluke.pipeline.storage.runs import Run, RunRecord, run_folder
+from nofluke.pipeline.storage.runs import RunRecord, StoredRun, run_folder
 from nofluke.pipeline.storage.timings import record_seconds
 from nofluke.pipeline.workers.cluster import ClusterWorkers
 from nofluke.pipeline.workers.dealing import VariantInTraining, train_all
@@ -36,16 +36,16 @@ def parts_to_train(spec: AnyTrainSpec) -> list[TrainSpec]:
 
 
 def train_and_store(specs: Iterable[TrainSpec]) -> Iterator[TrainSpec]:
-    dataset = lru_cache(maxsize=1)(Dataset)
+    dataset = lru_cache(maxsize=1)(StoredDataset)
     with ExitStack() as cleanup:
         yield from train_all(specs, lambda spec: _StoredVariant(spec, dataset(DATA / spec.study), cleanup), _workers)
 
 
 def _is_trained(spec: TrainSpec) -> bool:
     with suppress(UserError):
-        run = Run(run_folder(spec.study, spec.name))
+        run = StoredRun(run_folder(spec.study, spec.name))
         whole = all(run.has(trial, k) for trial in range(len(spec.trials)) for k in range(spec.replicates))
-        return whole and not why_run_is_stale(run, spec.fingerprint, Dataset(DATA / spec.study))
+        return whole and not why_run_is_stale(run, spec.fingerprint, StoredDataset(DATA / spec.study))
     return False
 
 
@@ -57,7 +57,7 @@ def _workers() -> Workers:
 class _StoredVariant(VariantInTraining):
     """Its folder appears only when the last item is back."""
 
-    def __init__(self, spec: TrainSpec, dataset: Dataset, cleanup: ExitStack) -> None:
+    def __init__(self, spec: TrainSpec, dataset: StoredDataset, cleanup: ExitStack) -> None:
         super().__init__(spec, dataset)
         self._dataset = dataset
         self._verify()

@@ -53,7 +53,7 @@ class DataRecord(BaseModel):
         )
 
 
-class Data(ABC):
+class Dataset(ABC):
     """Every replicate's rows, in files or in memory."""
 
     about: DataRecord
@@ -67,7 +67,7 @@ class Data(ABC):
         return self.about.metadata
 
 
-class Dataset(Data):
+class StoredDataset(Dataset):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about = DataRecord.model_validate(upgraded_data(read_versioned(folder / "about.json")))

@@ -1,11 +1,11 @@
 """Read what format 1 stored as if it were in today's format. No file is ever rewritten."""
 
-import hashlib
 from typing import Any
 
 from pydantic_core import to_json
 
 from nofluke.data.rows import Array
+from nofluke.hashing import short_hash
 from nofluke.plan.specs import TrainSpec
 
 # Format 1 named tasks and models by the paths of their classes.
@@ -43,7 +43,7 @@ def upgraded_data(about: Record) -> Record:
 def upgraded_run(about: Record) -> Record:
     if about["format"] == 1:
         spec = about["spec"] = about.pop("unit")
-        about["fingerprint"] = hashlib.sha256(to_json(spec, indent=1) + b"\n").hexdigest()[:16]
+        about["fingerprint"] = short_hash(to_json(spec, indent=1) + b"\n")
         spec["learner"], spec["trials"] = _catalog_name(spec["learner"]), spec.pop("points")
         for trial in spec["trials"]:
             trial["data_config"] = _data_config(trial.pop("sampling"))

@@ -12,13 +12,13 @@ import numpy as np
 
 from nofluke.config.folders import METRICS, RESULTS
 from nofluke.errors import UserError
+from nofluke.hashing import short_hash
 from nofluke.pipeline.storage.files import parse_versioned, write_text
 from nofluke.pipeline.storage.git import commit_of, git
 from nofluke.pipeline.storage.migrations import upgraded_study
 from nofluke.pipeline.storage.outputs import RESULT_FILES
 from nofluke.pipeline.storage.ownership import write_output, writing
 from nofluke.plan.code import content_hash
-from nofluke.plan.parsing import short_hash
 from nofluke.stats import records
 from nofluke.stats.results import Curve, Results, StudyResult, rounded
 from nofluke.stats.suites import task_scores

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nofluke.config.folders import RUNS
+from nofluke.config.params import suite_and_task
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.files import FORMAT, open_arrays, read_versioned
@@ -32,7 +33,7 @@ class RunRecord(BaseModel):
 
 def run_folder(study: str, variant: str) -> Path:
     """A suite's variant has a folder for each task."""
-    study, _, task = study.partition("/")
+    study, task = suite_and_task(study)
     return RUNS / study / variant / task
 
 
@@ -59,7 +60,7 @@ def by_prefix(keys: Iterable[str]) -> dict[str, list[str]]:
     return names
 
 
-class Trained(ABC):
+class Run(ABC):
     """A trained variant's arrays, in files or in memory."""
 
     about: RunRecord
@@ -68,7 +69,7 @@ class Trained(ABC):
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
 
 
-class Run(Trained):
+class StoredRun(Run):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about = RunRecord.model_validate(upgraded_run(read_versioned(folder / "about.json")))

@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from itertools import chain, count, groupby
 
+from nofluke.config.params import suite_and_task
 from nofluke.data.rows import Splits, attach
-from nofluke.data.task import sample_replicate
+from nofluke.data.task import sample_with_rows
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import Data
+from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.runs import Cost, RunRecord
 from nofluke.pipeline.workers.local import Outcomes, Workers
 from nofluke.pipeline.workers.progress import Progress
@@ -24,7 +25,7 @@ _MOST_BUNDLED = 2**22  # values in the items that one worker is given at a time
 
 
 class VariantInTraining(ABC):
-    def __init__(self, spec: TrainSpec, data: Data) -> None:
+    def __init__(self, spec: TrainSpec, data: Dataset) -> None:
         self.spec, self.data = spec, data
         self.waiting = spec.replicates * len(spec.trials)
         self._outcomes: list[list[Outcome]] = [[] for _ in spec.trials]
@@ -50,7 +51,7 @@ class VariantInTraining(ABC):
         for k in range(spec.replicates):
             if task:
                 with self.sampling():
-                    group[k] = attach(sample_replicate(task, spec.seed, k, spec.replicates), task.table())
+                    group[k] = sample_with_rows(task, spec.seed, k, spec.replicates)
             else:
                 group[k] = attach(self.data.splits(k), self.data.table)
             if len(group) >= group_size(trial, group[k]) or k == spec.replicates - 1:
@@ -83,7 +84,7 @@ def train_all(specs: Iterable[TrainSpec], start: Start, start_workers: Callable[
 
     `specs` is read a study at a time, and rows only as workers come free.
     """
-    studies = (list(of_study) for _, of_study in groupby(specs, lambda spec: spec.study.partition("/")[0]))
+    studies = (list(of_study) for _, of_study in groupby(specs, lambda spec: suite_and_task(spec.study)[0]))
     if first := next(studies, None):
         Code.of_all([spec.code for spec in first]).import_libraries()
         with closing(start_workers()) as workers, Progress() as progress:
@@ -97,36 +98,46 @@ def train_all(specs: Iterable[TrainSpec], start: Start, start_workers: Callable[
 
 
 def _deal(bundles: Iterator[Bundle], workers: Workers, progress: Progress) -> Iterator[TrainSpec]:
-    handed_back, flying, tickets = deque[Bundle](), dict[Future[Outcomes], tuple[int, Bundle]](), count()
+    handed_back: deque[Bundle] = deque()
+    in_flight: dict[Future[Outcomes], tuple[int, Bundle]] = {}
+    tickets = count()
     while True:
-        while len(flying) < 2 * workers.count and (
-            bundle := handed_back.popleft() if handed_back else next(bundles, None)
-        ):
+        while len(in_flight) < 2 * workers.count:
+            bundle = handed_back.popleft() if handed_back else next(bundles, None)
+            if bundle is None:
+                break
             ticket = next(tickets)
-            flying[workers.submit(ticket, bundle[1])] = (ticket, bundle)
-        if not flying:
+            in_flight[workers.submit(ticket, bundle[1])] = (ticket, bundle)
+        if not in_flight:
             return
 
-        finished, _ = wait(flying, timeout=0.2, return_when=FIRST_COMPLETED)
+        finished, _ = wait(in_flight, timeout=0.2, return_when=FIRST_COMPLETED)
         done = workers.progress()
-        for ticket, (variant, _) in flying.values():
+        for ticket, (variant, _) in in_flight.values():
             if ticket in done:
                 progress.update(variant.spec.label, ticket, done[ticket])
         progress.refresh()
+
         # Successes first, so that a failure beside them costs nothing that is done.
-        for future in sorted(finished, key=lambda each: (each.exception() is not None, flying[each][0])):
-            ticket, (variant, items) = flying.pop(future)
-            outcomes, waited_for = future.result(), variant.waiting
-            handed_back += [(variant, [item]) for item in items[len(outcomes) :]]
-            for item, outcome in zip(items, outcomes, strict=False):
-                if outcome:
-                    variant.store(item, outcome)
-                else:
-                    handed_back += [(variant, [single]) for single in item.one_by_one()]
+        for future in sorted(finished, key=lambda each: (each.exception() is not None, in_flight[each][0])):
+            ticket, (variant, items) = in_flight.pop(future)
+            waited_for = variant.waiting
+            handed_back += [(variant, [item]) for item in _collect(variant, items, future.result())]
             progress.update(variant.spec.label, ticket, waited_for - variant.waiting)
             if not variant.waiting:
                 progress.finish(variant.spec.label, variant.summary())
                 yield variant.spec
+
+
+def _collect(variant: VariantInTraining, items: list[WorkItem], outcomes: Outcomes) -> list[WorkItem]:
+    """Store what is done, and return the items that are still to do."""
+    left = items[len(outcomes) :]
+    for item, outcome in zip(items, outcomes, strict=False):
+        if outcome:
+            variant.store(item, outcome)
+        else:
+            left += item.one_by_one()
+    return left
 
 
 def _bundles(
@@ -136,7 +147,8 @@ def _bundles(
     for specs in studies:
         ahead = deque((spec, index) for spec in specs for index in range(len(spec.trials)))
         while ahead:
-            plenty, (spec, index) = len(ahead) >= 2 * workers.count, ahead.popleft()
+            plenty = len(ahead) >= 2 * workers.count
+            spec, index = ahead.popleft()
             if index == 0:
                 variant = start(spec)
                 progress.start(spec.label, variant.waiting)

@@ -5,19 +5,18 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
 import loky
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from nofluke.config.objects import CURRENT, Objects, current_objects
-from nofluke.environment import keep_freed_memory
+from nofluke.environment import keep_freed_memory, one_thread
 from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.processes import process_context, start_pool
@@ -62,7 +61,7 @@ def work(items: list[WorkItem], report: Report = lambda done: None) -> Outcomes:
     """Train for a stage, whose code must be as it was planned and may read only tracked files."""
     spec = items[0].spec
     require_unchanged(spec.code)
-    spec.code.import_torch()
+    spec.code.import_torch()  # which reads files of its own
     with observed(spec.code, spec.name, f"variants.{spec.name}"):
         return train_items(items, report)
 
@@ -83,21 +82,6 @@ def train_items(items: list[WorkItem], report: Report) -> Outcomes:
     return outcomes
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The number of threads changes rounding."""
-    torch = sys.modules.get("torch")
-    threads = torch and torch.get_num_threads()
-    try:
-        with threadpool_limits(1):
-            if torch:
-                torch.set_num_threads(1)
-            yield
-    finally:
-        if torch:
-            torch.set_num_threads(threads)
-
-
 class LocalWorkers(Workers):
     def __init__(self, count: int, work: Callable[[list[WorkItem], Report], Outcomes] = work) -> None:
         context, self._work = process_context(), work
@@ -107,7 +91,7 @@ class LocalWorkers(Workers):
         self._pool = start_pool(self.count, context, _start_worker, self._reports, objects)
 
     def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
-        return self._pool.submit(self._work, items, partial(_send, ticket, [0.0]))
+        return self._pool.submit(self._work, items, _ProgressSender(ticket))
 
     def progress(self) -> dict[int, float]:
         shares = {}
@@ -133,7 +117,14 @@ def _report_share(report: Report, done: int, replicates: int, share: float) -> N
     report(done + share * replicates)
 
 
-def _send(ticket: int, last: list[float], done: float) -> None:
-    if _reports and time.monotonic() > last[0] + 0.1:
-        last[0] = time.monotonic()
-        _reports.put((ticket, done))
+@dataclass
+class _ProgressSender:
+    """From a worker, at most ten times a second."""
+
+    ticket: int
+    last_sent: float = 0.0
+
+    def __call__(self, done: float) -> None:
+        if _reports and time.monotonic() > self.last_sent + 0.1:
+            self.last_sent = time.monotonic()
+            _reports.put((self.ticket, done))

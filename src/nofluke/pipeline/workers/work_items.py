@@ -12,9 +12,9 @@ import numpy as np
 from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
+from nofluke.pipeline.preprocessed import PreprocessedModel
 from nofluke.pipeline.storage.files import encode_arrays
 from nofluke.pipeline.storage.runs import key
-from nofluke.pipeline.workers.preprocessed import PreprocessedModel
 from nofluke.plan.catalog import build_scorer
 from nofluke.plan.specs import TrainSpec, Trial
 from nofluke.training.learner import Fitted, Predict
@@ -72,27 +72,29 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
         model, fitted = fit(trial.final_hold_out, None, passes - 1)
     arrays: dict[str, Array] = {}
     for place, replicate in enumerate(item.splits):
-        own = {name: each[place] for name, each in predictions.items()}
-        kinds: dict[str, dict[str, Any]] = {
-            "predictions": {name: each for name, each in own.items() if not isinstance(each, Summary)},
-            "summaries": {name: each.values for name, each in own.items() if isinstance(each, Summary)},
-            "preparation": model.preprocessing[place].state,
-            "weights": fitted.weights[place] if fitted.weights else {},
-            "history": fitted.history.losses[place]._asdict() if fitted.history.losses else {},
-            "curves": curves.arrays(place),
-        }
+        kinds = _to_store(place, model, fitted, predictions) | {"curves": curves.arrays(place)}
         if trial.data_config:  # no data stage holds these rows
-            kinds["targets"] = {name: rows.targets for name, rows in model.splits[place].items()}
-            kinds["scored"] = {
-                name: rows.scored(bool(item.metadata.classes)) for name, rows in model.splits[place].items()
-            }
-        arrays |= {
-            key(item.index, replicate, kind, name): array
-            for kind, named in kinds.items()
-            for name, array in named.items()
-        }
+            splits, classes = model.splits[place], bool(item.metadata.classes)
+            kinds["targets"] = {name: rows.targets for name, rows in splits.items()}
+            kinds["scored"] = {name: rows.scored(classes) for name, rows in splits.items()}
+        for kind, named in kinds.items():
+            arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
     history, seconds = fitted.history, time.perf_counter() - started
     return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.methods, seconds)
+
+
+def _to_store(
+    place: int, model: PreprocessedModel, fitted: Fitted, predictions: dict[str, list[Predictions]]
+) -> dict[str, dict[str, Any]]:
+    """One replicate's arrays, by their kinds."""
+    predicted = {name: of_all[place] for name, of_all in predictions.items()}
+    return {
+        "predictions": {name: each for name, each in predicted.items() if not isinstance(each, Summary)},
+        "summaries": {name: each.values for name, each in predicted.items() if isinstance(each, Summary)},
+        "preparation": model.preprocessing[place].state,
+        "weights": fitted.weights[place] if fitted.weights else {},
+        "history": fitted.history.losses[place]._asdict() if fitted.history.losses else {},
+    }
 
 
 class Curves:

@@ -10,6 +10,7 @@ from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
+from nofluke.training.conventions import USUAL, Conventions
 from nofluke.training.learner import Fitted, Job
 from nofluke.training.network import Network
 from nofluke.training.trainable import Setup, TorchTrainable, Trainable
@@ -37,6 +38,9 @@ class SigmoidLayer(Network):
 
     def wrap(self, model: nn.Module, job: Job, setup: Setup, seed: int) -> Trainable:
         return _DigitTrainable(model, setup)
+
+    def conventions(self, job: Job) -> Conventions:
+        return USUAL  # it has its own loss and predictions
 
     def fit(self, job: Job) -> Fitted:
         one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})

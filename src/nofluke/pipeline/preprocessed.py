@@ -46,15 +46,11 @@ class PreprocessedModel:
                 for each, own in zip(self.splits, seeds, strict=True)
             ]
         self._sets: dict[str, list[Rows]] = {}
-        few = (
-            [
-                each.rows(own["train"].take(slice(_EXAMPLES)))
-                for each, own in zip(self.preprocessing, self.splits, strict=True)
-            ]
-            if stored
-            else []
-        )
-        self.job = Job(metadata, trial.training, seeds, few or self._prepared("train"))
+        if stored:
+            train = self._prepare([splits["train"].take(slice(_EXAMPLES)) for splits in self.splits])
+        else:
+            train = self._prepared("train")
+        self.job = Job(metadata, trial.training, seeds, train)
 
     def fit(self, **hooks: Any) -> Fitted:
         """`hooks` are further fields of the job."""
@@ -110,8 +106,8 @@ class PreprocessedModel:
         return (outputs[0] for outputs, _ in self._in_parts(predict, self._prepared(name)))
 
     def predict(self, predict: Predict, rows: Sequence[Rows]) -> list[Array]:
-        outputs = predict([each.rows(own) for each, own in zip(self.preprocessing, rows, strict=True)])
-        return [each.predictions(own) for each, own in zip(self.preprocessing, outputs, strict=True)]
+        outputs = zip(self.preprocessing, predict(self._prepare(rows)), strict=True)
+        return [preprocessing.predictions(predicted) for preprocessing, predicted in outputs]
 
     def _in_parts(self, predict: Predict, rows: Sequence[Rows]) -> Iterator[tuple[list[Array], list[Array]]]:
         """Each replicate's probabilities and targets. One whose rows have run out is given its first, and gets none."""
@@ -139,5 +135,8 @@ class PreprocessedModel:
 
     def _prepared(self, name: str) -> list[Rows]:
         if name not in self._sets:
-            self._sets[name] = [each.rows(own[name]) for each, own in zip(self.preprocessing, self.splits, strict=True)]
+            self._sets[name] = self._prepare([splits[name] for splits in self.splits])
         return self._sets[name]
+
+    def _prepare(self, sets: Sequence[Rows]) -> list[Rows]:
+        return [preprocessing.rows(rows) for preprocessing, rows in zip(self.preprocessing, sets, strict=True)]

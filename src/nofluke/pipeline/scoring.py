@@ -12,8 +12,8 @@ from nofluke.data.rows import UNSEEN, VALIDATION, Array, Splits, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.task import Baseline
 from nofluke.pipeline.restored import TrainedReplicate
-from nofluke.pipeline.storage.datasets import Data
-from nofluke.pipeline.storage.runs import Trained
+from nofluke.pipeline.storage.datasets import Dataset
+from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.specs import Trial
 from nofluke.stats.metrics import Scorer
 from nofluke.stats.results import rounded
@@ -26,10 +26,10 @@ Truth = dict[str, tuple[Array, Array]]  # each set's targets, and which of them 
 class Evaluator:
     scorer: Scorer
     main: str  # the column that tuning goes by
-    data: Data
+    data: Dataset
     scores_unseen: bool  # whether test rows that are not among the training rows are also scored alone
 
-    def evaluate(self, baselines: dict[str, Baseline], runs: Mapping[str, Trained]) -> dict[str, list[Scores]]:
+    def evaluate(self, baselines: dict[str, Baseline], runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
         """The scores of each trial of each variant, and of each baseline. One that diverged is infinite."""
         trial_scores = {name: [Scores() for _ in run.about.spec.trials] for name, run in runs.items()}
         trial_scores |= {name: [Scores()] for name in baselines}
@@ -80,7 +80,7 @@ class Evaluator:
             own.diverged.append(replicate)
 
 
-def stored_predictions(run: Trained, data: Data, trial: int, replicate: int) -> dict[str, Predictions]:
+def stored_predictions(run: Run, data: Dataset, trial: int, replicate: int) -> dict[str, Predictions]:
     """Where only a summary was kept, the model is restored if a metric asks for more."""
     restored = cache(partial(TrainedReplicate, run, data, trial, replicate))
 

@@ -1,0 +1,66 @@
+"""Find out what a user's model returns and what a user's loss expects, by trying them on a spare model."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nofluke.data.rows import Rows
+from nofluke.data.seeds import seed_libraries
+from nofluke.training.batches import Batch
+from nofluke.training.losses import Form, UserLoss
+from nofluke.training.outputs import Outputs, Squash, final_squash
+from nofluke.training.trainable import Trainable
+
+_ROWS = 37  # that are tried, which no other axis is likely to number
+
+
+class Conventions(NamedTuple):
+    squash: Squash | None = None
+    form: Form = "logits"
+
+
+USUAL = Conventions()
+
+
+def varied_rows(rows: Rows) -> Rows:
+    """A few, from the lowest target to the highest."""
+    order = rows.targets.reshape(len(rows), -1)[:, 0].argsort()
+    return rows.take(order[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS), dtype=int)])
+
+
+def conventions_of(spare: Trainable, rows: Batch) -> Conventions:
+    spare.model.train()
+    outputs = spare.outputs(rows)
+    squash = final_squash(outputs.raw.grad_fn) if spare.classes else None
+    one_probability = squash == "sigmoid" and outputs.raw.numel() == rows.targets.numel()
+    spare.squash = squash if one_probability or spare.may_end_in_softmax else None
+    if not isinstance(spare.loss, UserLoss):
+        return Conventions(spare.squash)
+    # An untrained model may predict the same for every row, which would hide how the loss pairs them.
+    varied = spare.shaped(outputs.whole(0 * outputs.raw + torch.rand_like(outputs.raw)), rows.targets)
+    return Conventions(spare.squash, _form(spare, spare.loss, varied, rows))
+
+
+def _form(spare: Trainable, loss: UserLoss, outputs: Outputs, rows: Batch) -> Form:
+    """The first in which the loss runs and pairs each row with its own target.
+
+    A loss that broadcasts `[rows]` against `[rows, 1]` gives the same value whatever the order of the targets.
+    """
+
+    def value(batch: Batch) -> Tensor:
+        seed_libraries(0)
+        return loss(outputs, batch, spare.model)
+
+    forms: list[Form] = ["returned", "reshaped"] if loss.targets_first else ["logits", "reshaped", "returned"]
+    flipped = rows._replace(targets=rows.targets.flip(0), scored=None if rows.scored is None else rows.scored.flip(0))
+    running = []
+    for form in forms:
+        loss.form = form
+        with suppress(Exception):  # a real fault shows itself again in training, at the user's own line
+            if not torch.isclose(value(rows), value(flipped), equal_nan=True):
+                return form
+            running.append(form)
+    return [*running, *forms][0]
