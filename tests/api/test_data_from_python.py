@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.linear_model import LinearRegression, Ridge
 from torch import nn
 
@@ -72,3 +72,10 @@ def test_later_edits_never_give_another_model_than_was_scored():
     activation = nn.ReLU
     with pytest.raises(UserError, match="no longer predicts what it did"):
         result.model("model")
+
+
+def test_an_interval_stays_within_the_scores_that_are_possible():
+    result = nofluke.compare({"line": "linear"}, (X, Y > 0), replicates=3, workers=1)
+    scores = result.scores.query("variant == 'line'")["accuracy"]
+    assert stats.ttest_1samp(scores, 0).confidence_interval().high > 1
+    assert result._results.study.variants["line"].estimates["accuracy"].high == 1

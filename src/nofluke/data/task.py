@@ -26,6 +26,7 @@ class Metric:
     floor: float = 1e-12  # the share of the constant baseline's score below which a ratio sees no difference
     constant: Literal["mean", "median"] = "mean"  # the best constant prediction
     needs: Literal["summary", "each class", "all"] = "all"  # of probabilities that are too many to keep
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of any score, and so of an interval for their mean
 
 
 def default_metrics(classes: bool) -> list[str]:

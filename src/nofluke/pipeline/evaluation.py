@@ -21,7 +21,7 @@ from nofluke.stats.baselines import baselines
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.curves import curves
 from nofluke.stats.divergence import with_stand_ins
-from nofluke.stats.intervals import Scale, estimate
+from nofluke.stats.intervals import Estimate, Scale, estimate
 from nofluke.stats.metrics import Scorer
 from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
 from nofluke.stats.sampling import Dependence
@@ -164,19 +164,25 @@ class _Evaluation:
         }
         scores, results = self._with_stand_ins(of_baselines | trials), []
         for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
-            estimates = {column: estimate(each, self.dependence) for column, each in scores[str(index)].items()}
+            estimates = self._estimates(scores[str(index)])
             score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()
             results.append(
                 TrialResult(setting=setting, score=score, diverged=len(own.diverged), estimates=estimates, scores=main)
             )
         return results
 
+    def _estimates(self, scores: dict[str, Array]) -> dict[str, Estimate]:
+        return {
+            column: estimate(each, self.dependence).within(*self.scorer.bounds(column))
+            for column, each in scores.items()
+        }
+
     def _ablation(self, trials: list[TrialResult]) -> Ablation:
         settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
         return ablation(settings, scores, self.scales[self.spec.metric], self.spec.margin, self.dependence)
 
     def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
-        estimates = {column: estimate(each, self.dependence) for column, each in scores.items()}
+        estimates = self._estimates(scores)
         unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
         if name in self.baselines:
             return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)

@@ -54,6 +54,12 @@ class Estimate(BaseModel):
     low: float | None = None
     high: float | None = None
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """An accuracy's interval has no use for what lies above 1."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(mean=self.mean, low=max(self.low, least), high=min(self.high, most))
+
 
 class Effect(BaseModel):
     """A variant less its rival: a difference, or the natural logarithm of a ratio."""

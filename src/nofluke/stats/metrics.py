@@ -51,20 +51,21 @@ def _ranking(name: str, predicted: Predictions, target: Array) -> float:
     return float(np.mean([getattr(metrics, name)(target.ravel() == each, column) for each, column in columns]))
 
 
-_share = partial(Metric, higher_is_better=True, scale="difference")
+_error = partial(Metric, bounds=(0, np.inf))
+_share = partial(Metric, higher_is_better=True, scale="difference", bounds=(0, 1))
 FOR_NUMBERS = {
-    "mse": Metric(mse),
-    "rmse": Metric(lambda predicted, target: mse(predicted, target) ** 0.5, floor=1e-6),
-    "mae": Metric(lambda predicted, target: np.abs(predicted - target).mean(), floor=1e-6, constant="median"),
-    "r2": _share(r2),
-    "relative_error": Metric(
+    "mse": _error(mse),
+    "rmse": _error(lambda predicted, target: mse(predicted, target) ** 0.5, floor=1e-6),
+    "mae": _error(lambda predicted, target: np.abs(predicted - target).mean(), floor=1e-6, constant="median"),
+    "r2": _share(r2, bounds=(-np.inf, 1)),
+    "relative_error": _error(
         lambda predicted, target: np.linalg.norm(predicted - target) / np.linalg.norm(target), floor=1e-6
     ),
 }
 FOR_CLASSES = {
     "accuracy": _share(accuracy, needs="summary"),
     "balanced_accuracy": _share(balanced_accuracy, needs="summary"),
-    "log_loss": Metric(log_loss, floor=1e-6, needs="summary"),
+    "log_loss": _error(log_loss, floor=1e-6, needs="summary"),
     "roc_auc": _share(partial(_ranking, "roc_auc_score"), needs="each class"),
     "average_precision": _share(partial(_ranking, "average_precision_score"), needs="each class"),
 }
@@ -122,6 +123,9 @@ class Scorer:
 
     def metric(self, column: str) -> Metric:
         return self.metrics[self.columns[column][1]]
+
+    def bounds(self, column: str) -> tuple[float, float]:
+        return (0, np.inf) if column in self.goals else self.metric(column).bounds
 
     def scores(self, rows: str, predicted: Predictions, target: Array, scored: Array) -> dict[str, float]:
         """Each metric's on one set: infinite where the predictions are not finite, and NaN where it is undefined."""
