@@ -228,6 +228,7 @@ LAYERS = {
     "batch norm 2d": (lambda: nn.BatchNorm2d(4, affine=False), IMAGES),
     "frozen batch norm": (lambda: nn.BatchNorm1d(4).eval(), CUBE),
     "instance norm": (lambda: nn.InstanceNorm1d(4, affine=True), CUBE),
+    "weight norm by column": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(19, 3), dim=1), X),
     "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(19, 3)), X),
     "dropout": (lambda: nn.Sequential(nn.Dropout(0.3), nn.Dropout2d(0.5), nn.AlphaDropout(0.1)), IMAGES),
     "rnn": (lambda: nn.RNN(6, 3, nonlinearity="relu"), SEQUENCES),

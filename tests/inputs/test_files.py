@@ -3,6 +3,7 @@
 import gzip
 import io
 
+import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -230,3 +231,14 @@ def test_codes_and_symbols_that_resemble_units_and_gaps_stay_text():
 def test_long_identifiers_beside_a_null_stay_apart(tmp_path):
     lines = "".join(f'{{"id": {each}}}\n' for each in (2**60 + 1, "null", 2**60 + 2))
     assert read(tmp_path, lines, "t.jsonl")["id"].nunique() == 2
+
+
+def test_the_headers_that_numpy_and_pandas_write_by_default(tmp_path):
+    values = np.array([[1.5, 2.5, 3.5], [4.5, 5.5, 6.5], [7.5, 8.5, 9.5]])
+    np.savetxt(tmp_path / "saved.txt", values, header="a b c")
+    assert_frame_equal(
+        typed(read_cells(tmp_path / "saved.txt"), Locale()).reset_index(drop=True),
+        pd.DataFrame(values, columns=["a", "b", "c"]),
+    )
+    whole = pd.DataFrame([[2, 1, 0], [1, 2, 1], [0, 0, 2], [2, 2, 1]])
+    assert read(tmp_path, whole.to_csv(index=False)).to_numpy().tolist() == whole.to_numpy().tolist()

@@ -71,9 +71,15 @@ def test_units_change_no_verdict(inputs, targets):
     assert (scaled[0], scaled[1]) == (plain[0], pytest.approx(plain[1], abs=1e-4))
 
 
-def test_a_task_whose_test_rows_are_its_training_rows_is_refused():
+def own_seed_shuffled(rng, rows):
+    order = rng.permutation(rows)
+    return tuple(part[order] for part in own_seed(rng, rows))
+
+
+@pytest.mark.parametrize("task", [own_seed, own_seed_shuffled])
+def test_a_task_whose_test_rows_are_its_training_rows_is_refused(task):
     with pytest.raises(nofluke.UserError, match="test rows are its training rows"):
-        results_of({"task": own_seed}, {"linear": {"model": "linear"}})
+        results_of({"task": task}, {"linear": {"model": "linear"}})
 
 
 def test_the_same_rows_in_every_replicate_are_one_fixed_split():
@@ -111,3 +117,9 @@ def test_a_classifier_with_no_probabilities_is_ranked_by_its_decision_function()
     svm, test = LinearSVC().fit(splits["train"].inputs, splits["train"].targets), splits["test"]
     assert scores["roc_auc"][0] == pytest.approx(roc_auc_score(test.targets, svm.decision_function(test.inputs)))
     assert scores["accuracy"][0] == pytest.approx(svm.score(test.inputs, test.targets))
+
+
+def test_only_a_variant_that_beats_both_baselines_beats_guessing():
+    study = nofluke.compare({"line": "linear", "zero": zero}, line, replicates=8, workers=1)._results.study
+    assert study.comparison("zero", "random_guess").verdict == "better"
+    assert [study.beats_guessing(name) for name in ("line", "zero")] == [True, False]

@@ -1,6 +1,7 @@
 """Losses and models in the forms that people write them give what a plain loop gives."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -141,3 +142,10 @@ def test_each_replicate_trains_its_own_copy_of_what_is_made_outside_the_model(mo
         torch.manual_seed(job.seeds[place].integer("weights"))
         assert_allclose(found, by_hand(copy.deepcopy(model()), job, place), atol=2e-5)
     torch.testing.assert_close([BACKBONE.state_dict(), TABLE], before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_a_broadcast_is_noticed_whatever_the_targets_units(scale):
+    job = flat_job(loss=f"{__name__}:unsqueezes")
+    job = replace(job, train=[Rows(rows.inputs, scale * rows.targets) for rows in job.train])
+    assert own(column).conventions(job).form == "returned"

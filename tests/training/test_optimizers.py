@@ -199,3 +199,9 @@ def test_a_scheduler_keeps_the_length_that_it_was_given(schedule, options):
         schedule=schedule,
         schedule_options=options,
     )
+
+
+@pytest.mark.parametrize(("optimizer", "kept"), [("sgd", (0.9, [0.9, 0.999], 1e-8)), ("adam", (0.0, [0.5, 0.6], 0.1))])
+def test_a_recipe_keeps_the_settings_of_its_own_optimiser(optimizer, kept):
+    settled = own(Base).settled(Training(optimizer=optimizer, momentum=0.9, betas=[0.5, 0.6], eps=0.1))
+    assert (settled.momentum, settled.betas, settled.eps) == kept

@@ -151,6 +151,8 @@ def test_batch_norm_with_unequal_splits_and_a_last_batch_of_one_row():
         assert_allclose(fitted.predict(job.validation)[k], wanted, atol=1e-5)
     plain = own(BatchStatistics).fit(replace(job, training=job.training.model_copy(update={"compile": False})))
     assert_allclose(fitted.predict(job.validation), plain.predict(job.validation), atol=1e-5)
+    alone = replace(job, seeds=job.seeds[2:], train=job.train[2:], validation=job.validation[2:])
+    assert own(BatchStatistics).fit(alone).history.steps == [10]
     assert own(Base).fit(job).history.steps == [15, 10, 15]
     assert own(lazy_batch_norm).fit(job).history.steps == [15, 10, 10]
 

@@ -59,14 +59,14 @@ class TrainedReplicate:
             yield from self._model.probabilities(self.fitted.predict, name)
 
     def predicts_as_scored(self) -> bool:
-        """On the test rows, up to rounding."""
-        stored = (self._stored("predictions") | self._stored("summaries"))["test"]
-        with user_code("predicting"), one_thread():
-            (found,) = self._model.predict_sets(self.fitted.predict, ["test"])["test"]
-        found = found.values if isinstance(found, Summary) else found
-        with np.errstate(all="ignore"):
-            close = np.isclose(found, stored, rtol=1e-4, atol=1e-2 * stored.std()) | ~np.isfinite(stored.std())
-        return bool(close.mean() > 0.9)
+        """Up to rounding, which a rollout would magnify."""
+        name = "train" if "test" in self.metadata.rollouts else "test"
+        stored = (self._stored("predictions") | self._stored("summaries"))[name]
+        together = list(self._model.splits[0]) if self._model.learner.takes_raw_rows else [name]
+        with user_code("predicting"), one_thread(), np.errstate(all="ignore"):
+            (found,) = self._model.predict_sets(self.fitted.predict, together)[name]
+            values, spread = found.values if isinstance(found, Summary) else found, stored.std()
+            return not np.isfinite(spread) or np.isclose(values, stored, 1e-4, 1e-6 + spread / 100).mean() > 0.9
 
     def _as_in_training(self, inputs: Any) -> Any:
         if self.metadata.columns:

@@ -39,8 +39,11 @@ def conventions_of(spare: Trainable, rows: Batch) -> Conventions:
     spare.squash = squash if one_probability or spare.may_end_in_softmax else None
     if not isinstance(spare.loss, UserLoss):
         return Conventions(spare.squash)
-    # An untrained model may predict the same for every row, which would hide how the loss pairs them.
-    varied = spare.shaped(outputs.whole(0 * outputs.raw + torch.rand_like(outputs.raw)), rows.targets)
+    # An untrained model may predict much the same for every row, which would hide how the loss pairs them.
+    made_up = torch.rand_like(outputs.raw)
+    if not spare.classes:
+        made_up = (made_up * rows.targets.abs().max() + rows.targets.reshape(made_up.shape)) / 2
+    varied = spare.shaped(outputs.whole(0 * outputs.raw + made_up), rows.targets)
     return Conventions(spare.squash, _form(spare, spare.loss, varied, rows))
 
 
@@ -60,7 +63,7 @@ def _form(spare: Trainable, loss: UserLoss, outputs: Outputs, rows: Batch) -> Fo
     for form in forms:
         loss.form = form
         with suppress(Exception):  # a real fault shows itself again in training, at the user's own line
-            if not torch.isclose(value(rows), value(flipped), equal_nan=True):
+            if not torch.isclose(value(rows), value(flipped), atol=0, equal_nan=True):
                 return form
             running.append(form)
     return [*running, *forms][0]
