@@ -49,6 +49,8 @@ def test_against_a_base(project):
         project.set(key, value)
         return project.nofluke("run", "line")
 
+    project.replace("ridge.py", "x.T @ y)", "x.T @ y) * 1")
+    assert stages(project.nofluke("run", "line"), "train") == {"train@ridge"}
     assert "No variant's scores have changed" in check("no_worse", 0)
     assert "no revision" in project.nofluke("check", "--base", "nowhere", status=2)
 
@@ -56,7 +58,7 @@ def test_against_a_base(project):
     assert "equivalent" in check("no_worse", 0)
     assert "not shown to be better" in check("better", 1)
 
-    project.replace("ridge.py", "x.T @ y)", "x.T @ y) + 0.02 * (seed % 3 == 0)")
+    project.replace("ridge.py", "x.T @ y) * 1", "x.T @ y) + 0.02 * (seed % 3 == 0)")
     project.nofluke("run", "line")
     assert "inconclusive" in check("no_worse", 4)
 
