@@ -2,16 +2,17 @@
 
 import io
 import re
+import sys
 import zipfile
 from typing import Any
 
 import numpy as np
 import sklearn
-import skops.io
 
 from nofluke.training.learner import Weights
 
 _TRUSTED = ["sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"]
+_FOR_PYTORCH = "sklearn.externals.array_api_compat.torch"
 _ADDRESS = re.compile(r'(?<="__id__": )\d+|(?<="file": ")[\w-]+')
 
 
@@ -23,7 +24,7 @@ def as_weights(estimator: Any) -> Weights:
         return numbers.setdefault(address, str(len(numbers) + 1))
 
     saved = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(skops.io.dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
+    with zipfile.ZipFile(io.BytesIO(_skops().dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
         schema = _ADDRESS.sub(lambda found: renumber(found[0]), source.read("schema.json").decode())
         target.writestr(zipfile.ZipInfo("schema.json"), schema, zipfile.ZIP_DEFLATED)
         for name in (each for each in source.namelist() if each != "schema.json"):
@@ -38,7 +39,18 @@ def is_loadable(weights: Weights) -> bool:
 
 
 def from_weights(weights: Weights) -> Any:
-    return skops.io.loads(weights[_name()].tobytes(), trusted=_TRUSTED)
+    return _skops().loads(weights[_name()].tobytes(), trusted=_TRUSTED)
+
+
+def _skops() -> Any:
+    """Its import walks through all of scikit-learn's packages. One of them would spend a second importing PyTorch."""
+    hidden = sys.modules.setdefault(_FOR_PYTORCH, None) is None  # type: ignore[arg-type]
+    try:
+        import skops.io
+    finally:
+        if hidden:
+            del sys.modules[_FOR_PYTORCH]
+    return skops.io
 
 
 def _name() -> str:
