@@ -22,7 +22,7 @@ nofluke.cli nofluke.cli.compare nofluke.cli.predict nofluke.pipeline.check noflu
 nofluke.pipeline.stages.evaluate nofluke.pipeline.stages.report nofluke.pipeline.stages.track nofluke.models.mlp
 mlflow.store.tracking.sqlalchemy_store dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments
 scmrepo.git.backend.dulwich sklearn.linear_model skops.io matplotlib.backends.backend_svg
-matplotlib.backends.backend_agg
+matplotlib.backends.backend_agg nofluke.pipeline.run sqlalchemy.dialects.sqlite networkx torch._dynamo
 """
 _STAND_IN = """\
 #!{python} -IS

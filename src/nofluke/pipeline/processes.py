@@ -67,7 +67,7 @@ class BackgroundProcess:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._pool.shutdown(kill_workers=True)
         if isinstance(error, BrokenExecutor):
-            raise UserError("a process that draws or tracks died or ran out of memory. Finished stages are kept.")
+            raise UserError("a background process died or ran out of memory. Finished stages are kept.")
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         return self._pool.submit(function, *arguments)

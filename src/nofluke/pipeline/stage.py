@@ -3,6 +3,7 @@
 from nofluke.config.params import read_params
 from nofluke.console import say
 from nofluke.pipeline.exclusive import exclusive
+from nofluke.pipeline.processes import BackgroundProcess
 from nofluke.plan.specs import (
     DataSpec,
     EvaluateSpec,
@@ -68,13 +69,26 @@ def run_for_dvc(kind: str, name: str) -> None:
 
 def _train_or_restore(spec: StageSpec) -> None:
     """DVC keeps no run cache for outputs that it may not delete, so this stage keeps that up itself."""
+    with BackgroundProcess() as assistant:  # which loads DVC while this process loads PyTorch
+        restored = assistant.submit(_restore, spec.address)
+        spec.code.import_libraries()
+        if restored.result():
+            say(f"Restored '{spec.address}' from the run cache", "dim")
+            return
+        run_stage(spec)
+        assistant.submit(_commit, spec.address).result()
+
+
+def _restore(address: str) -> bool:
     from nofluke.pipeline.dvc import open_pipeline
 
     with open_pipeline(within_stage=True) as pipeline:
-        forced = pipeline.is_current(spec.address)
-        if not forced and pipeline.restore(spec.address):
-            say(f"Restored '{spec.address}' from the run cache", "dim")
-            return
-    run_stage(spec)
+        forced = pipeline.is_current(address)
+        return not forced and pipeline.restore(address)
+
+
+def _commit(address: str) -> None:
+    from nofluke.pipeline.dvc import open_pipeline
+
     with open_pipeline(within_stage=True) as pipeline:
-        pipeline.commit(spec.address)
+        pipeline.commit(address)

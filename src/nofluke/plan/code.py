@@ -14,6 +14,7 @@ from nofluke.hashing import short_hash
 from nofluke.plan.parsing import parse
 
 _SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
+_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.stored_estimators"}
 _hashes: dict[tuple[object, ...], str] = {}
 
 
@@ -39,7 +40,7 @@ class Code(Settings):
     def import_libraries(self) -> None:
         """The slow ones, before workers are forked, so that each need not import them again."""
         self.import_torch()
-        for library, module in (("scikit-learn", "sklearn.linear_model"), ("skops", "skops.io")):
+        for library, module in _SLOW_IMPORTS.items():
             if library in self.versions:
                 import_module(module)
 

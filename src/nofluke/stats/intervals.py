@@ -5,9 +5,9 @@ from math import ceil, comb, log1p, log2, sqrt
 from typing import Literal
 
 import numpy as np
+import scipy  # which loads `special` on first use
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
-from scipy.special import stdtr, stdtrit
 
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
@@ -155,10 +155,11 @@ def _needed(
 
     def is_enough(count: int) -> bool:
         standard_error = sqrt(variance * (1 / count + dependence.overlap))
-        reach = stdtrit(count - 1, 1 - alpha / 2) * standard_error
+        reach = scipy.special.stdtrit(count - 1, 1 - alpha / 2) * standard_error
         # A mean between these two sizes, of either sign, would leave it open.
         sizes = np.array([min(max(bound - reach, 0), reach), reach])
-        unsettled = sum(np.ptp(stdtr(count - 1, (sign * sizes - effect) / standard_error)) for sign in (1, -1))
+        ends = (np.array([sizes, -sizes]) - effect) / standard_error
+        unsettled = np.ptp(scipy.special.stdtr(count - 1, ends), axis=1).sum()
         return bool(1 - unsettled >= _POWER)
 
     needed = bisect_left(range(_MOST_ADVISED), True, ran + 1, key=is_enough)

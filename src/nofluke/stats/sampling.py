@@ -5,7 +5,7 @@ from math import cbrt, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import scipy  # which loads `special` on first use
 
 from nofluke.data.rows import Array
 
@@ -51,7 +51,7 @@ class SamplingError:
 
     def interval(self, mean: float, alpha: float) -> tuple[float, float]:
         """The smallest that holds both the t interval and Hall's (1992), which allows for skew."""
-        quantile, error = float(stdtrit(self.freedom, 1 - alpha / 2)), sqrt(self.variance)
+        quantile, error = float(scipy.special.stdtrit(self.freedom, 1 - alpha / 2)), sqrt(self.variance)
         below, above = max(quantile, self._skewed(quantile)), min(-quantile, self._skewed(-quantile))
         return mean - below * error, mean - above * error
 
@@ -59,7 +59,7 @@ class SamplingError:
         """The least `alpha` at which the interval leaves out zero."""
         t = mean / sqrt(self.variance)
         evidence = min(abs(t), max(0.0, np.sign(t) * self._symmetric(t)))
-        return float(2 * stdtr(self.freedom, -evidence))
+        return float(2 * scipy.special.stdtr(self.freedom, -evidence))
 
     @property
     def _skewness(self) -> float:

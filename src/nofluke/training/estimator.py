@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import scipy  # which loads `special` on first use
 
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import Seeds, seed_libraries
@@ -97,4 +97,4 @@ def _ranked(estimator: Any, train: Rows, inputs: Array, chosen: Array) -> Array:
     if scores.shape != chosen.shape:  # it scores pairs of classes
         return chosen
     overruled = chosen & (scores.argmax(axis=1) != chosen.argmax(axis=1))[:, None]  # as when votes tie
-    return softmax(np.where(overruled, scores.max(axis=1, keepdims=True) + 1e-9, scores), axis=1)
+    return scipy.special.softmax(np.where(overruled, scores.max(axis=1, keepdims=True) + 1e-9, scores), axis=1)

@@ -16,6 +16,20 @@ _FOR_PYTORCH = "sklearn.externals.array_api_compat.torch"
 _ADDRESS = re.compile(r'(?<="__id__": )\d+|(?<="file": ")[\w-]+')
 
 
+def _import_skops() -> Any:
+    """Its import walks through all of scikit-learn's packages. One of them would spend a second importing PyTorch."""
+    hidden = sys.modules.setdefault(_FOR_PYTORCH, None) is None  # type: ignore[arg-type]
+    try:
+        import skops.io
+    finally:
+        if hidden:
+            del sys.modules[_FOR_PYTORCH]
+    return skops.io
+
+
+_skops = _import_skops()
+
+
 def as_weights(estimator: Any) -> Weights:
     """skops names each part by its address in memory. Numbered in turn, they have the same bytes in every run."""
     numbers: dict[str, str] = {}
@@ -24,7 +38,7 @@ def as_weights(estimator: Any) -> Weights:
         return numbers.setdefault(address, str(len(numbers) + 1))
 
     saved = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(_skops().dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
+    with zipfile.ZipFile(io.BytesIO(_skops.dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
         schema = _ADDRESS.sub(lambda found: renumber(found[0]), source.read("schema.json").decode())
         target.writestr(zipfile.ZipInfo("schema.json"), schema, zipfile.ZIP_DEFLATED)
         for name in (each for each in source.namelist() if each != "schema.json"):
@@ -39,18 +53,7 @@ def is_loadable(weights: Weights) -> bool:
 
 
 def from_weights(weights: Weights) -> Any:
-    return _skops().loads(weights[_name()].tobytes(), trusted=_TRUSTED)
-
-
-def _skops() -> Any:
-    """Its import walks through all of scikit-learn's packages. One of them would spend a second importing PyTorch."""
-    hidden = sys.modules.setdefault(_FOR_PYTORCH, None) is None  # type: ignore[arg-type]
-    try:
-        import skops.io
-    finally:
-        if hidden:
-            del sys.modules[_FOR_PYTORCH]
-    return skops.io
+    return _skops.loads(weights[_name()].tobytes(), trusted=_TRUSTED)
 
 
 def _name() -> str:
