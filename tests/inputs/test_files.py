@@ -242,3 +242,63 @@ def test_the_headers_that_numpy_and_pandas_write_by_default(tmp_path):
     )
     whole = pd.DataFrame([[2, 1, 0], [1, 2, 1], [0, 0, 2], [2, 2, 1]])
     assert read(tmp_path, whole.to_csv(index=False)).to_numpy().tolist() == whole.to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$(1,025.50)", "$ 2.5", "$-"], [-1025.5, 2.5, 0]),
+        (["(1,5 €)", "2,25 €", "- €"], [-1.5, 2.25, 0]),
+        (["₹1.5", "-₹2"], [1.5, -2]),
+        (["R$ 1,5", "R$ 20"], [1.5, 20]),
+        (["CHF 1'200.50", "CHF 3"], [1200.5, 3]),
+        (["1.5", r"\N", "n.a."], [1.5, np.nan, np.nan]),
+    ],
+)
+def test_amounts_and_gaps_as_other_programs_write_them(cells, expected):
+    assert column_of(cells).tolist() == pytest.approx(expected, nan_ok=True)
+
+
+def test_one_word_that_is_common_among_many_numbers_does_not_make_them_categories():
+    with pytest.raises(UserError, match="'refused' is not a number"):
+        column_of([f"{n}.5" if n % 3 else "refused" for n in range(60)])
+    assert column_of(["1", "2", "many", "many"]).dtype == "string"
+
+
+def test_short_answers_have_one_spelling_and_genotypes_do_not():
+    assert column_of(["No", "no", "No", "Yes", "YES", "Yes"]).tolist() == ["No"] * 3 + ["Yes"] * 3
+    assert column_of(["Aa", "AA", "aa"]).nunique() == 3
+
+
+@pytest.mark.parametrize("spelling", ["%m.%Y", "%m/%Y"])
+def test_months_are_dates(spelling):
+    months = pd.date_range("2019-01-01", periods=24, freq="MS")
+    assert column_of(months.strftime(spelling)).tolist() == months.tolist()
+    assert column_of(["10.2019", "11.1987"]).tolist() == [10.2019, 11.1987]
+
+
+def test_a_line_that_could_be_a_comment_or_a_row_is_refused(tmp_path):
+    with pytest.raises(UserError, match="line 3: '#1002' could start a comment or a row"):
+        read(tmp_path, "order,n\n1001,1\n#1002,2\n1003,3\n")
+
+
+def test_the_table_that_r_writes_by_default(tmp_path):
+    table = read(tmp_path, '"a" "b"\n' + "".join(f'"{n}" {n}.5 "x{n % 2}"\n' for n in range(1, 9)))
+    assert (table["a"].tolist()[:2], table["b"].tolist()[:2]) == ([1.5, 2.5], ["x1", "x0"])
+
+
+def test_arff_with_quotes_accents_strings_and_dates(tmp_path):
+    arff = """@relation t
+@attribute c {grün,'dark red'}
+@attribute s string
+@attribute 'sold on' date 'yyyy-MM-dd'
+@data
+grün,one,2024-01-05
+'dark red','and two',2024-02-17
+"""
+    assert read(tmp_path, arff, "t.arff").iloc[1].tolist() == ["dark red", "and two", pd.Timestamp("2024-02-17")]
+
+
+def test_a_column_of_bytes_is_text(tmp_path):
+    saved = pd.DataFrame({"id": [b"\xff\x01", b"\xfe\x01", b"ok"]}).to_parquet()
+    assert read(tmp_path, saved, "t.parquet")["id"].nunique() == 3

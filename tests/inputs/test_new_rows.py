@@ -65,3 +65,26 @@ def test_predictions_from_a_dataframe_and_what_is_said_of_new_values():
         trained.predict(pd.DataFrame({"country": ["IT"], "gap": "a"}))
     with pytest.raises(nofluke.UserError, match="keep_default_na=False"):
         trained.predict(pd.read_csv(io.StringIO("country,gap\nDE,None")))
+
+
+def test_new_rows_on_another_scale_are_refused():
+    amounts = np.arange(30) * 7 % 31 + 2
+    table = pd.DataFrame({"rate": [f"{n}%" for n in amounts], "cost": [f"${n % 5}" for n in amounts], "n": amounts % 7})
+    trained = nofluke.compare({"line": "linear"}, table.assign(y=2.0 * amounts), target="y", replicates=2, workers=1)
+    predict, row = trained.load("line").predict, {"rate": ["20%"], "cost": [3], "n": [1]}
+    assert predict(pd.DataFrame(row)) == pytest.approx([40], abs=0.1)
+    for change, message in [
+        ({"rate": [0.2]}, "lacks the %"),
+        ({"cost": ["€3"]}, "lacks the"),
+        ({"n": ["1%"]}, "percent"),
+    ]:
+        with pytest.raises(nofluke.UserError, match=message):
+            predict(pd.DataFrame(row | change))
+
+
+def test_columns_are_found_under_the_names_that_pandas_gives_them(tmp_path):
+    file = tmp_path / "t.csv"
+    file.write_text("# of rooms,,y\n" + "".join(f"{n % 5},{n % 3 / 2},{n % 5 + n % 3}.5\n" for n in range(30)))
+    result = nofluke.compare({"line": "linear"}, {"task": "table", "file": str(file), "target": "y"}, replicates=2)
+    table = pd.read_csv(file)
+    assert result.load("line").predict(table) == pytest.approx(table["y"], abs=0.01)

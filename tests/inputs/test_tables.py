@@ -182,3 +182,44 @@ def test_a_company_named_total_and_new_rows_that_add_up_by_chance_are_kept():
     assert kept(training, area=[50, 60, 45, 70, 75, 300]) == 6
     assert kept(training, quality=["Good", "Good", "Good", "Average"], area=[80, 100, 120, 100]) == 4
     assert kept(training, quality=["Good", "Good", "Good", "Total"], area=[80, 100, 120, 300]) == 3
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(3, None), slice(None, None, -2)])
+def test_a_saved_index_is_no_input_whatever_rows_have_gone(tmp_path, rows):
+    table = shop().drop(index=7)[rows]
+    table.to_csv(tmp_path / "t.csv")
+    task = TableTask(file=str(tmp_path / "t.csv"), target="price")
+    assert task.metadata().columns["column_1"].role == "identifier"
+    saved_again = task_for(tmp_path, pd.read_csv(tmp_path / "t.csv"))
+    assert saved_again.metadata().columns["Unnamed: 0"].role == "identifier"
+
+
+def test_row_numbers_with_gaps_are_no_input_but_years_are(tmp_path):
+    table = shop().assign(line=range(1, 121), year=range(1900, 2020)).drop(index=[5, 50])
+    columns = task_for(tmp_path, table).metadata().columns
+    assert (columns["line"].role, columns["year"].role) == ("identifier", "number")
+
+
+def test_a_class_that_was_copied_up_to_size_stays_on_one_side(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(1, 6, (1000, 4)), columns=[*"abcd"]).assign(price=rng.random(1000) < 0.05)
+    assert not task_for(tmp_path, table, kind=None).parsed.copies_together
+    table = pd.concat([table, table[table["price"]].sample(900, replace=True, random_state=0)])
+    rows = sample_replicate(task_for(tmp_path, table, kind=None), 0, 0, 2)
+    train, test = (table.iloc[rows[name].inputs].query("price") for name in ("train", "test"))
+    assert len(test) and train.merge(test).empty
+
+
+@pytest.mark.parametrize(
+    "foot", [{"Total": "sum", "StDev": "std"}, {"Min": "min", "Max": "max", "Durchschnitt": "mean", "Summe": "sum"}]
+)
+def test_a_block_of_summaries_is_left_out_whole(tmp_path, foot):
+    table = shop()[["colour", "noise", "price"]]
+    summaries = table[["noise", "price"]].agg(list(foot.values())).round(3).assign(colour=list(foot))
+    assert task_for(tmp_path, pd.concat([table, summaries])).parsed.targets.tolist() == table["price"].tolist()
+
+
+def test_a_last_row_named_max_is_kept(tmp_path):
+    table = shop().assign(year=1990 + np.arange(120) * 7 % 30)
+    table.loc[119, ["code", "year"]] = ["Max", 2001]
+    assert len(task_for(tmp_path, table).parsed.targets) == 120

@@ -45,7 +45,7 @@ def test_compare_scores_in_the_targets_units(priced):
     for name in ("trees", "mlp", "transformer"):
         assert project.metrics("table", name)["mae"] < 0.7 * project.metrics("table", "constant")["mae"]
     assert "taken as regression and judged on mae" in output
-    assert "left out: it differs in every row" in output
+    assert "left out: it only names the rows" in output
     assert TARGET in output
     assert "<b>" not in (project / "reports/table/report.html").read_text(encoding="utf-8")
     assert "up to date" in project.dvc("status")

@@ -47,6 +47,9 @@ def test_unmatched_seeds_get_welch_and_a_message():
     [
         pd.DataFrame({"old": OLD, "new": NEW}).to_csv(),
         pd.DataFrame({"trial": range(1, 6), "old": OLD, "new": NEW}).to_csv(index=False) + "Average,0.81,0.85\n",
+        pd.DataFrame({"seed": range(5), "old": OLD, "new": NEW}).to_csv(index=False)
+        + "Avg.,0.81,0.85\nStd. Dev.,0,0\n",
+        pd.DataFrame({"random_state": [7, 42, 3, 1, 9], "old": OLD, "new": NEW}).to_csv(index=False),
         LONG.to_csv() + "10,Total,,8.3\n",
         LONG.to_csv(index=False) + "old,mean,0.81\nnew,mean,0.85\n",
     ],
@@ -57,6 +60,11 @@ def test_an_index_or_a_row_of_totals_is_no_variant_and_no_seed(text, tmp_path):
     assert (found.variant, found.p_adjusted) == ("new", pytest.approx(PAIRED))
 
 
+def test_the_decimal_mark_can_be_given():
+    table = {"seed": range(3), "old": ["1,234", "1,254", "1,244"], "new": ["1,111", "1,121", "1,101"]}
+    assert nofluke.verdict(table, **QUESTION, decimal=",")[0].effect == pytest.approx(-0.133)
+
+
 def test_each_task_counts_once():
     [found] = nofluke.verdict(TASKS, **QUESTION, task_column="dataset")
     assert (found.effect, found.p_adjusted, found.replicates) == pytest.approx((0.04, PAIRED, 5))
@@ -65,7 +73,9 @@ def test_each_task_counts_once():
 def test_folds_are_corrected_for_their_overlap():
     across = {"params": ["old", "new"]} | {f"split{k}_test_accuracy": [OLD[k], NEW[k]] for k in range(5)}
     [wanted] = nofluke.verdict(LONG, **QUESTION, design="resplit", test_share=0.2)
-    for table in (LONG.rename(columns={"seed": "fold"}), across | {"mean_test_accuracy": [0.81, 0.85]}):
+    named = [LONG.rename(columns={"seed": name}) for name in ("fold", "Fold #", "fold_idx")]
+    labelled = {"run": [f"Fold {k}" for k in range(5)], "old": OLD, "new": NEW}
+    for table in (*named, labelled, across | {"mean_test_accuracy": [0.81, 0.85]}):
         [found] = nofluke.verdict(table, **QUESTION)
         assert (found.low, found.high) == pytest.approx((wanted.low, wanted.high))
 
@@ -92,6 +102,11 @@ def test_resplits_are_corrected():
         (TASKS, {}, "--task-column dataset"),
         (TASKS.rename(columns={"dataset": "source"}), {}, "--task-column source"),
         (TASKS[:-2], {"task_column": "dataset"}, "new has no score on set 4"),
+        ({"seed": range(5), "old": OLD, "new": NEW[:4]}, {}, "line 5 has no score for new"),
+        ({"old": OLD, "new": [*NEW[:4], "NaN"]}, {}, "line 5 has no score for new"),
+        ({"seed": [0, 1, 2, 3, "best"], "old": OLD, "new": NEW}, {}, "line 5 has a word for its seed"),
+        ({"old": OLD, "new": [f"{each:.0%}" for each in NEW]}, {}, "'old' is in plain numbers and 'new' is in %"),
+        ({"old": [f"{n} s" for n in OLD], "new": [f"{n} ms" for n in NEW]}, {}, "'old' is in s and 'new' is in ms"),
         ({"old": [*OLD, sum(OLD)], "new": [*NEW, sum(NEW)]}, {}, "line 6 looks like a summary"),
     ],
 )

@@ -55,6 +55,7 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
 @click.option("--task-column", metavar="NAME", help="Judge across the data sets that this column names.")
 @click.option("--experiment", metavar="NAME", help="Read this MLflow experiment, in place of a file.")
 @click.option("--group-by", metavar="PARAM", help="The param that names each of its runs' variant.")
+@decimal_option
 @click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each comparison.")
 def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_json: bool, **options: Any) -> None:
     """Give verdicts on scores that you already have, in FILE or in MLflow."""

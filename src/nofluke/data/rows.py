@@ -85,6 +85,7 @@ class Column(Settings):
     decimal: Literal[".", ","] | None = None
     dates: DateOrder | None = None
     unit: str = ""
+    sign: str | None = None  # % or a currency's, or empty for plain numbers
 
 
 class TaskMetadata(Settings):

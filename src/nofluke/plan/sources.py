@@ -29,7 +29,7 @@ INERT_FILES = {
     "pipeline/workers/progress.py",
 }
 _CATALOG = PACKAGE / "plan/catalog.py"  # it imports every task and model, and a stage names those that it uses
-_DISTRIBUTIONS = {"sklearn": "scikit-learn"}
+_DISTRIBUTIONS = {"arff": "liac-arff", "sklearn": "scikit-learn"}
 
 
 class Import(NamedTuple):

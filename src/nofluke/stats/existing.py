@@ -9,6 +9,7 @@ import pandas as pd
 from nofluke.config.settings import located
 from nofluke.data.rows import Design
 from nofluke.data.tables.cells import as_cells, read_cells
+from nofluke.data.tables.values import Locale
 from nofluke.errors import UserError, unknown
 from nofluke.stats.intervals import Scale, compare
 from nofluke.stats.results import Comparison
@@ -34,6 +35,7 @@ def verdict(
     variant_column: str | None = None,
     seed_column: str | None = None,
     task_column: str | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> list[ExistingComparison]:
     """Compare every variant with the reference, as one Bonferroni-corrected family.
 
@@ -53,6 +55,7 @@ def verdict(
         variant_column: Unless it is "variant".
         seed_column: Unless it is "seed", "replicate", "run", "fold" or "split".
         task_column: Where the scores come from several data sets, the column that names them. Each then counts once.
+        decimal: The decimal mark, if the file leaves it open.
 
     >>> table = {"seed": [0, 1, 2], "old": [0.80, 0.82, 0.81], "new": [0.85, 0.88, 0.865]}
     >>> [each.verdict for each in verdict(table, metric="accuracy", reference="old", higher_is_better=True)]
@@ -66,7 +69,9 @@ def verdict(
         scores = pd.DataFrame({name: pd.Series(list(column)) for name, column in scores.items()})
     cells = read_cells(Path(scores)) if isinstance(scores, str | Path) else as_cells(scores)
     with located(str(scores) if isinstance(scores, str | Path) else "scores"):
-        table = read_scores(cells, Columns(metric, reference, variant_column, seed_column, task_column))
+        table = read_scores(
+            cells, Columns(metric, reference, variant_column, seed_column, task_column), Locale(decimal)
+        )
     rule = Scale(higher_is_better=higher_is_better, ratio=scale == "ratio").in_units_of(table.rows["score"])
     found_design, dependence = ("tasks", INDEPENDENT) if task_column else _design(table, design, test_share)
     by_variant = _by_task(table.rows, rule) if task_column else _by_seed(table.rows)

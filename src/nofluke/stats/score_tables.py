@@ -8,14 +8,14 @@ import pandas as pd
 
 from nofluke.data.tables.cells import find_column
 from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.values import NUMBERS, Locale, typed
+from nofluke.data.tables.totals import SUMMARY
+from nofluke.data.tables.values import NUMBERS, Locale, read_columns, typed
 from nofluke.errors import UserError
 
 SEED_NAMES = ("seed", "replicate", "run", "fold", "split")
 _TASK_NAME = re.compile(r"(data[ _]?set|task|benchmark|problem|env|environment|game|corpus)([ _](name|id))?")
-_FOLD_NAME = re.compile(r"(cv[ _]?|k[ _]?)?fold([ _](id|index|number))?")
-_INDEX_NAME = re.compile(r"column_1|unnamed: 0|index|id|#")
-_SUMMARY = r"(grand )?total|sum|mean|average|avg|median|overall|std|st\.? ?dev|sd|min|max"
+_FOLD_NAME = re.compile(r"((cv|k|outer|test)[ _-]?)?folds?[ _.-]?(id|idx|index|number|num|n[or]\.?|#)?")
+_INDEX_NAME = re.compile(r"column_1|unnamed: 0|index|id|#|repeat|repetition|trial|\w+[ _]seed|random[ _]state")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ExistingScores:
     notes: list[str] = field(default_factory=list)
 
 
-def read_scores(cells: pd.DataFrame, given: Columns) -> ExistingScores:
+def read_scores(cells: pd.DataFrame, given: Columns, locale: Locale) -> ExistingScores:
     cells, given = _folds_down(cells, given)
     names = {name.casefold(): name for name in cells}
     task = given.task and find_column(cells, given.task)
@@ -51,16 +51,22 @@ def read_scores(cells: pd.DataFrame, given: Columns) -> ExistingScores:
     notes = [f"line {line} is a summary of the others, and was left out" for line in cells.index[summaries]]
     cells = cells[~summaries]
     pairing = [name for name in pairing if name not in indexes or _text(cells[name]).ne("").any()]
+    fold = fold or next((name for name in pairing if _text(cells[name]).str.match(r"(?i)fold\W?_?\d").all()), None)
     if not task:
         _refuse_named_tasks(cells.drop(columns=[*pairing, *filter(None, [variant])]))
     if variant:
-        rows = _long(cells, find_column(cells, given.metric), variant)
+        rows = _long(cells, find_column(cells, given.metric), variant, locale)
     else:
         labels = {*pairing, *indexes, task, *(name for name in cells if _is_summary_column(name, given.reference))}
-        rows = _wide(cells[[name for name in cells if name not in labels]], labelled=bool(pairing or task))
+        rows = _wide(cells[[name for name in cells if name not in labels]], locale, labelled=bool(pairing or task))
 
     for name in [*pairing, *filter(None, [task])]:
         _refuse(_text(cells[name])[rows.index].eq(""), f"has no {name}")
+    for name in pairing:
+        numbered = _text(cells[name]).str.contains(r"\d")
+        _refuse(
+            ~numbered & (numbered.mean() > 0.5), f"has a word for its {name}. Number it, or delete it if it is no run"
+        )
     rows["task"] = _text(cells[task])[rows.index].to_numpy() if task else ""
     rows["seed"] = ["/".join(each) for each in cells[pairing].apply(_text).loc[rows.index].to_numpy()]
     repeats = rows.duplicated(["variant", "task", "seed"])
@@ -86,23 +92,28 @@ def _folds_down(cells: pd.DataFrame, given: Columns) -> tuple[pd.DataFrame, Colu
     )
 
 
-def _long(cells: pd.DataFrame, metric: str, variant: str) -> pd.DataFrame:
+def _long(cells: pd.DataFrame, metric: str, variant: str, locale: Locale) -> pd.DataFrame:
     variants = cells[variant].astype("string").fillna("")
     _refuse(variants.eq(""), "names no variant")
     _refuse(caseless(variants).duplicated() & ~variants.duplicated(), "spells a variant in another letter case")
     return _complete(
-        pd.DataFrame({"variant": variants, "score": typed(cells[[metric]], Locale(), {metric: NUMBERS})[metric]})
+        pd.DataFrame({"variant": variants, "score": typed(cells[[metric]], locale, {metric: NUMBERS})[metric]})
     )
 
 
-def _wide(cells: pd.DataFrame, labelled: bool) -> pd.DataFrame:
-    scores = typed(cells, Locale(), dict.fromkeys(cells, NUMBERS))
+def _wide(cells: pd.DataFrame, locale: Locale, labelled: bool) -> pd.DataFrame:
+    scores, readings = read_columns(cells, locale, dict.fromkeys(cells, NUMBERS))
+    units = {(each.sign or "") + (each.unit or ""): name for name, each in readings.items()}
+    if len(units) > 1:
+        found = " and ".join(f"{name!r} is in {unit or 'plain numbers'}" for unit, name in units.items())
+        raise UserError(f"{found}. Convert them to one unit")
     above, last = scores.iloc[:-1], scores.iloc[-1]
     for summary, least_rows in ((above.sum(), 2), (above.mean(), 4)):
         if not labelled and len(above) >= least_rows and above.std().all() and np.allclose(last, summary, 1e-4, 0):
             raise UserError(f"line {last.name} looks like a summary of the others. Delete it, or add a seed column")
-    # A shorter column simply ends, but a gap inside one is a missing score.
-    columns = {name: scores[name].loc[: scores[name].last_valid_index()] for name in scores}
+    # Without seeds, a shorter column simply ends. Any other gap is a missing score.
+    ends = {name: None if labelled else _text(cells[name]).replace("", None).last_valid_index() for name in cells}
+    columns = {name: scores[name].loc[: ends[name]] for name in scores}
     return _complete(pd.concat(pd.DataFrame({"variant": name, "score": own}) for name, own in columns.items()))
 
 
@@ -116,8 +127,9 @@ def _complete(rows: pd.DataFrame) -> pd.DataFrame:
 def _is_index(column: pd.Series, reference: str) -> bool:
     """In a wide table: one with no name of its own, or one that merely counts the rows."""
     name, text = str(column.name).casefold(), _text(column)
-    counted = text[text.ne("") & ~text.str.fullmatch(_SUMMARY, case=False)].tolist()
-    counts = any(counted == [str(n) for n in range(first, first + len(counted))] for first in (0, 1))
+    counted = text[text.ne("") & ~text.str.fullmatch(SUMMARY, case=False)].tolist()
+    firsts = [0, 1, *(int(each) for each in counted[:1] if each.isdecimal() and len(counted) >= 5)]
+    counts = any(counted == [str(n) for n in range(first, first + len(counted))] for first in firsts)
     return name != reference.casefold() and bool(_INDEX_NAME.fullmatch(name) or (counts and len(counted) != 1))
 
 
@@ -129,9 +141,9 @@ def _summary_rows(cells: pd.DataFrame, labels: list[str], variant: str | None) -
     """A variant may be called `mean`, but it then has more than one row."""
     found = pd.Series(False, cells.index)
     for name in labels:
-        found |= _text(cells[name]).str.fullmatch(_SUMMARY, case=False)
+        found |= _text(cells[name]).str.fullmatch(SUMMARY, case=False)
     if variant:
-        found |= _text(cells[variant]).str.fullmatch(_SUMMARY, case=False) & ~cells[variant].duplicated(keep=False)
+        found |= _text(cells[variant]).str.fullmatch(SUMMARY, case=False) & ~cells[variant].duplicated(keep=False)
     return found.astype(bool)
 
 

@@ -1,6 +1,5 @@
 """Read the cells of a file as people save it: delimited text, a workbook, Parquet, JSON Lines or ARFF."""
 
-import io
 import json
 import re
 import zipfile
@@ -59,6 +58,8 @@ def as_cells(table: pd.DataFrame) -> pd.DataFrame:
 def _as_cell_column(column: pd.Series) -> pd.Series:
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
+    if column.dtype == object:
+        column = column.map(lambda cell: cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell)
     return column if column.dtype.kind in "iufM" else tidy(column.astype("string").fillna(""))
 
 
@@ -66,12 +67,18 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     """By its name, in any letter case, or by its place: 0 is the first and -1 the last."""
     if name in table.columns:
         return name
-    alike = [column for column in table.columns if column.casefold() == name.strip().casefold()]
+    alike = [column for column in table.columns if plain_name(column) == plain_name(name)]
     if len(alike) == 1:
         return alike[0]
     if re.fullmatch(r"-?\d+", name) and -table.shape[1] <= int(name) < table.shape[1]:
         return table.columns[int(name)]
     raise unknown("column", name, table.columns)
+
+
+def plain_name(name: str) -> str:
+    """The same whether pandas read the header or we did."""
+    name = name.strip().casefold().removeprefix("# ")
+    return re.sub(r"^unnamed: (\d+)$", lambda found: f"column_{int(found[1]) + 1}", name)
 
 
 def _parquet(path: Path) -> pd.DataFrame:
@@ -96,14 +103,14 @@ def _json_lines(path: Path) -> pd.DataFrame:
 
 
 def _arff(path: Path) -> pd.DataFrame:
-    from scipy.io import arff
+    import arff
 
-    text = io.StringIO(text_of(path), None)
+    text = re.sub(r"(?im)^(@attribute\s+('.*?'|\S+)\s+)date\b.*", r"\1string", text_of(path))  # which it lacks
     try:
-        table = pd.DataFrame(arff.loadarff(text)[0])
-    except (OSError, ValueError, LookupError, NotImplementedError, StopIteration) as error:
-        raise UserError(f"{path} cannot be read as ARFF: {error}. Save it as CSV instead.") from None
-    return table.apply(lambda column: column.str.decode("utf-8") if column.dtype.kind == "O" else column)
+        found = arff.loads(text)
+    except arff.ArffException as error:
+        raise UserError(f"{path} cannot be read as ARFF: {error}") from None
+    return pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
 
 
 _TYPED_FORMATS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json_lines, ".ndjson": _json_lines, ".arff": _arff}

@@ -9,11 +9,17 @@ from nofluke.data.rows import Column
 
 MOST_SLOTS = 32  # categories or words of one column
 USED = ("number", "date", "category", "text")
-_KEY_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|uuid|unnamed\b.*)$)|[a-z]I[dD]$")
+_KEY_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|uuid)$|^(#|(s[lr]?\.? ?)?n[or]\.?|row)$)|[a-z]I[dD]$")
 _LEAKS = 0.99
 
 
-def role_of(cells: pd.Series) -> Column:
+def saved_indexes(names: pd.Index) -> list[str]:
+    """pandas and R save their index with no name, and pandas reads it back as `Unnamed: 0`."""
+    has_header = not names.str.fullmatch(r"column_\d+").all()
+    return [name for name in names if has_header and re.fullmatch(r"column_1|Unnamed: 0(\.\d+)*", name)]
+
+
+def role_of(cells: pd.Series, is_index: bool = False) -> Column:
     values, gaps = cells.dropna(), bool(cells.isna().any())
     distinct = values.nunique()
     if distinct + gaps <= 1:
@@ -21,14 +27,21 @@ def role_of(cells: pd.Series) -> Column:
     if cells.dtype.kind == "M":
         return Column(role="date", gaps=gaps)
     if cells.dtype.kind in "if":
-        counts_rows = values.iloc[0] in (0, 1) and bool((np.diff(values) == 1).all())
-        named_as_key = distinct == len(values) and (values % 1 == 0).all() and _KEY_NAME.search(str(cells.name))
-        return Column(role="identifier") if counts_rows or named_as_key else Column(role="number", gaps=gaps)
+        return Column(role="identifier") if _numbers_rows(values, is_index) else Column(role="number", gaps=gaps)
     if distinct > MOST_SLOTS and values.str.contains(" ").mean() > 0.5:
         return Column(role="text", slots=MOST_SLOTS, gaps=gaps)
     if distinct > max(MOST_SLOTS, 0.95 * len(values)):
         return Column(role="identifier")
     return Column(role="category", slots=min(distinct + gaps, MOST_SLOTS), gaps=gaps)
+
+
+def _numbers_rows(values: pd.Series, is_index: bool) -> bool:
+    if (values % 1).any():
+        return False
+    steps = np.diff(values)
+    no_years = values.iloc[0] in (0, 1) or len(values) > 500
+    counts = no_years and steps.min() > 0 and np.mean(steps == 1) >= 0.75  # some rows may have gone
+    return bool(is_index or counts or (values.is_unique and _KEY_NAME.search(str(values.name))))
 
 
 def treatment(cells: pd.Series, column: Column) -> str:
@@ -40,7 +53,7 @@ def treatment(cells: pd.Series, column: Column) -> str:
         "date": f"as a trend, and a time of day, week and year{filled}",
         "category": f"one-hot, {kept}{cells.nunique()} values{empty}",
         "text": f"whether it has each of the {column.slots} commonest words{empty}",
-        "identifier": "left out: it differs in every row",
+        "identifier": "left out: it only names the rows",
         "constant": "left out: it never varies",
         "group": "left out: keeps its rows on one side of each split",
     }[column.role]

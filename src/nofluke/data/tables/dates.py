@@ -9,14 +9,24 @@ from nofluke.data.tables.layout import cell_error
 
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{2,4})\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DOTTED_MONTH = r"(0[1-9]|1[0-2])\.(19|20)\d\d"
 _DATE = (
     rf"(\w+, )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})"
     rf"|(\d\d?\w*[ -])?{_MONTH}[ -](\d\d?\w*,? )?\d{{2,4}})([ t,].*)?"
 )
 
 
+def are_months(column: pd.Series) -> bool:
+    """01.2019 would pass for a number, but no number starts with that zero."""
+    if column.dtype.kind != "O" or not column[:20].str.fullmatch(_DOTTED_MONTH).any():
+        return False
+    cells = column[column.str.contains(r"\d")]
+    return bool(cells.str.fullmatch(_DOTTED_MONTH).all() and cells.str.startswith("0").any())
+
+
 def dates(text: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> tuple[pd.Series, DateOrder | None]:
     """And the order that they were read in. `usual` is that of the training rows, and holds if the cells allow it."""
+    text = text.str.replace(r"^(0[1-9]|1[0-2])[./]((?:19|20)\d\d)$", r"\2-\1", regex=True)
     distinct, order = text.drop_duplicates().dropna(), None
     distinct = distinct[distinct.str.fullmatch(_DATE, case=False)]
     parsed = pd.to_datetime(distinct, format="ISO8601", errors="coerce", utc=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nofluke.errors import UserError
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "–", "—", "n.a.", "<na>", "(null)", "\\n")
 _DATUM = re.compile(r"[-+−]?[.,]?\d[\d.,/: -]*([eE][-+]?\d+|T[\d:.]+Z?)?")  # a number or a date
 SPREADSHEET_ERROR = r"#N/[AD]|#NV|#[¡¿]?[A-ZÄÖÜ/0]+[!?]|####+|Err:\d{3}"  # in several languages
 _SAMPLE = 200
@@ -23,7 +23,7 @@ def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = No
     if not data:
         raise UserError(f"{path} is empty")
     width = Counter(len(cells) for _, cells in data[-_SAMPLE:][::-1]).most_common(1)[0][0]
-    lines = _without_captions(_without_comments(lines, width))
+    lines = _without_captions(_without_comments(path, lines, width))
     header = (
         tidy(pd.Series(lines[0][1], dtype="string")).tolist()
         if _is_header([cells for _, cells in lines[:_SAMPLE]])
@@ -31,6 +31,8 @@ def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = No
     )
     if header:
         lines, header[0] = lines[1:], header[0].removeprefix("# ")
+    if _starts_with_row_names(header, lines):
+        header = ["", *header]
     if not lines:
         raise UserError(f"{path} has a header but no rows")
     named = max((place + 1 for place, name in enumerate(header) if name), default=width)
@@ -69,7 +71,7 @@ def tidy(column: pd.Series) -> pd.Series:
     return column.str.strip()
 
 
-def _without_comments(lines: list[Line], width: int) -> list[Line]:
+def _without_comments(path: object, lines: list[Line], width: int) -> list[Line]:
     """A `#` line that has the table's shape may be its header, or a row that begins with `#ff0000`."""
     plain = [cells for _, cells in lines if not cells[0].startswith("#")]
     numbers_first = bool(plain) and bool(_DATUM.fullmatch(plain[-1][0].strip()))
@@ -81,10 +83,24 @@ def _without_comments(lines: list[Line], width: int) -> list[Line]:
                 cells = cells[1:]
             heads = not has_header and not kept and lines[place + 1 :][:1] and lines[place + 1][1][0][:1] != "#"
             is_row = re.fullmatch(SPREADSHEET_ERROR, cells[0]) or not (numbers_first or cells[0].startswith("# "))
-            if len(cells) != width or _filled(cells) == 1 < width or not (heads or is_row):
+            if len(cells) != width or _filled(cells) == 1 < width:
+                continue
+            if not (heads or is_row) and re.fullmatch(r"#\d+", cells[0]):
+                raise UserError(
+                    f"{path}, line {number}: {cells[0]!r} could start a comment or a row. Delete the line, or its #."
+                )
+            if not (heads or is_row):
                 continue
         kept.append((number, cells))
     return kept
+
+
+def _starts_with_row_names(header: list[str], lines: list[Line]) -> bool:
+    """R's `write.table` numbers the rows, and has no cell above those numbers."""
+    rows = [cells for _, cells in lines[:_SAMPLE]]
+    if not header or any(len(cells) != len(header) + 1 or not cells[0].isdecimal() for cells in rows):
+        return False
+    return len({cells[0] for cells in rows}) == len(rows) > 2 and any(cells[-1].strip() for cells in rows)
 
 
 def _without_captions(lines: list[Line]) -> list[Line]:

@@ -6,11 +6,10 @@ import pandas as pd
 
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import Column
-from nofluke.data.tables.cells import as_cells, find_column
+from nofluke.data.tables.cells import as_cells, find_column, plain_name
 from nofluke.data.tables.columns import USED
-from nofluke.data.tables.encoding import caseless
 from nofluke.data.tables.layout import MISSING
-from nofluke.data.tables.values import Locale, Reading, typed
+from nofluke.data.tables.values import Locale, Reading, spelling_key, typed
 from nofluke.errors import UserError
 
 _GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan", "<NA>")  # by default, in `read_csv`
@@ -68,7 +67,7 @@ def _in_training_order(cells: pd.DataFrame, columns: dict[str, Column]) -> pd.Da
     found = {}
     for name, column in columns.items():
         if column.role in USED or name in cells:
-            if name.casefold() not in cells.columns.str.casefold():
+            if plain_name(name) not in map(plain_name, cells.columns):
                 raise UserError(f"it lacks the column {name!r}. It has: {', '.join(cells.columns)}")
             found[name] = find_column(cells, name)
     return cells[list(found.values())].set_axis(list(found), axis=1)
@@ -81,7 +80,9 @@ def _reading(known: pd.Series, column: Column, usual: Locale) -> Reading:
     if column.role not in USED:
         return Reading()
     kind: Any = "date" if known.dtype.kind == "M" else "number"
-    return Reading(kind, column.decimal or usual.decimal, column.dates or usual.dates, column.unit, words=())
+    return Reading(
+        kind, column.decimal or usual.decimal, column.dates or usual.dates, column.unit, column.sign, words=()
+    )
 
 
 def _as_known(values: pd.Series, known: pd.Series, by_number: bool) -> pd.Series:
@@ -89,7 +90,7 @@ def _as_known(values: pd.Series, known: pd.Series, by_number: bool) -> pd.Series
     spellings = known.dropna().drop_duplicates()
 
     def key(text: pd.Series) -> pd.Series:
-        return pd.to_numeric(text, errors="coerce").astype(float) if by_number else caseless(text)
+        return pd.to_numeric(text, errors="coerce").astype(float) if by_number else spelling_key(text)
 
     by_key = spellings.set_axis(key(spellings))
     by_key = by_key[by_key.index.notna() & ~by_key.index.duplicated()]

@@ -13,8 +13,10 @@ Mark = Literal[".", ","]
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _INFINITE = r"[-+]?inf(inity)?"
 _DIGITS = r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?"
-_DECORATION = "[ \u00a0]?[$€£¥%]$|^'"
-_OWED = r"^\(([$€£¥]? ?[\d., ]*\d ?[$€£¥%]?)\)$|^([\d.,]*\d)-$"  # as accountants write a negative amount
+_SYMBOL = r"[A-Z]{0,3}\$|[€£¥₹₩₽₺₪₫₱₦₴฿%]"
+_CURRENCY = rf"(?:{_SYMBOL}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"  # after a number, a word is its unit
+_SIGN = re.compile(rf"^[-+−(]?({_CURRENCY})|({_SYMBOL})\)?$")
+_OWED = r"^\( ?([\d., ]*\d)\)$|^([\d.,]*\d)-$"  # as accountants write a negative amount
 _SPACED = "[-+]?\\d{1,3}([ '’\u00a0\u202f]\\d{3})+([.,]\\d+)?"
 _WITH_UNIT = re.compile(r"[-+−]?[\d., ]*\d ?(?P<unit>(?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³ ]){0,11}(?:\^?[23]|\.)?)")
 _ONE_UNIT = "Convert the column to one unit, or drop it."
@@ -44,17 +46,22 @@ def unit_of(text: pd.Series) -> str:
     return "" if len(others) else usual
 
 
-def refuse_mixed_signs(text: pd.Series) -> None:
-    """Dollars beside euros, or 0.19 beside 69%, would be read as if they were on one scale."""
+def sign_of(text: pd.Series, settled: str | None) -> str:
+    """The % or currency of its numbers. Dollars beside euros, or 0.19 beside 69%, would be read as on one scale."""
     cells = text.dropna()
-    signed = cells[cells.str.contains("[$€£¥%]")]
-    if not len(signed) or numerals(cells).count() < 0.9 * len(cells):
-        return
-    signs = signed.str.replace("[^$€£¥%]", "", regex=True)
-    usual = signs.mode()[0]
+    signed = cells[cells.str.contains(_CURRENCY)]
+    if len(signed) and numerals(cells).count() < 0.9 * len(cells) and settled is None:
+        return ""
+    signs = signed.map(lambda cell: "".join(found.groups("")) if (found := _SIGN.search(cell)) else None).dropna()
+    commonest = signs.mode()[0] if len(signs) else ""
+    if settled == "" and commonest == "%":
+        raise cell_error(cells, signs.index[0], "is a percentage, unlike the training rows. Write it as they are.")
+    usual = settled or commonest
     others = signs.index[signs != usual].union(_bare_numbers(cells) if usual == "%" else [])
     if len(others):
-        raise cell_error(cells, others[0], f"lacks the {usual} that other cells have. {_ONE_UNIT}")
+        whose = "the training rows" if settled else "other cells"
+        raise cell_error(cells, others[0], f"lacks the {usual} that {whose} have. {_ONE_UNIT}")
+    return usual
 
 
 def numerals(column: pd.Series, unit: str = "") -> pd.Series:
@@ -62,10 +69,12 @@ def numerals(column: pd.Series, unit: str = "") -> pd.Series:
     plain = column.str.fullmatch(_DIGITS)
     if plain.all():
         return column
-    others = column[~plain].str.replace("−", "-").str.replace(_OWED, r"-\1\2", regex=True)
+    others = column[~plain].str.replace("−", "-").str.removeprefix("'")
+    others = others.str.replace(rf"^{_CURRENCY} *-$|^- *(?:{_SYMBOL})$", "0", regex=True)  # an accountant's zero
+    others = others.str.replace(rf"^([-+(]?){_CURRENCY} *| ?(?:{_SYMBOL})(\)?)$", r"\1\2", regex=True)
+    others = others.str.replace(_OWED, r"-\1\2", regex=True)
     if unit:
         others = others.str.replace(rf" ?{re.escape(unit)}s?$", "", regex=True, case=False)
-    others = others.str.replace(r"^([-+]?)[$€£¥] ?", r"\1", regex=True).str.replace(_DECORATION, "", regex=True)
     others = others.mask(others.str.fullmatch(_SPACED), others.str.replace(r"[^-\d.,]", "", regex=True))
     found = column.where(plain, others)
     return found.where(found.str.fullmatch(_DIGITS) | found.str.fullmatch(_INFINITE, case=False))

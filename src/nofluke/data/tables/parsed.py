@@ -13,7 +13,7 @@ from nofluke.data import splits
 from nofluke.data.rows import Array, Column, Design, TaskMetadata, check_size, counts_like_classes
 from nofluke.data.tables import repeats
 from nofluke.data.tables.cells import find_column
-from nofluke.data.tables.columns import USED, leakage, role_of, treatment
+from nofluke.data.tables.columns import USED, leakage, role_of, saved_indexes, treatment
 from nofluke.data.tables.layout import MISSING
 from nofluke.data.tables.settings import TableSettings
 from nofluke.data.tables.totals import without_totals
@@ -48,8 +48,9 @@ class ParsedTable:
 
         inputs = table.drop(columns=[target, *self.dropped], errors="ignore").reset_index(drop=True)
         self.inputs = inputs.apply(_whole_where_possible)
-        roles = {name: Column(role="group") if name == group else role_of(inputs[name]) for name in inputs}
-        self.columns = {name: _with_spelling(each, readings[name]) for name, each in roles.items()}
+        indexes = saved_indexes(cells.columns)
+        roles = {name: role_of(inputs[name], name in indexes) for name in inputs if name != group}
+        self.columns = {name: _with_spelling(roles.get(name, Column(role="group")), readings[name]) for name in inputs}
         self.used = [name for name, column in self.columns.items() if column.role in USED]
         if not self.used:
             raise UserError(f"{settings.file} has no column to predict {target!r} from")
@@ -145,7 +146,8 @@ class ParsedTable:
 
 
 def _with_spelling(column: Column, reading: Reading) -> Column:
-    return column.model_copy(update={"decimal": reading.decimal, "dates": reading.dates, "unit": reading.unit or ""})
+    scale = {"unit": reading.unit or "", "sign": reading.sign or ""}
+    return column.model_copy(update={"decimal": reading.decimal, "dates": reading.dates, **scale})
 
 
 def _times(column: pd.Series) -> Array:

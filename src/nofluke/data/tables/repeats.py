@@ -27,8 +27,7 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
     distinct = len(np.unique(keys))
     if distinct == rows:
         return Copies(0, keys)
-    unrelated = inputs.apply(lambda column: rng.permutation(pd.factorize(column)[0]))
-    by_chance = len(np.unique(_keys(unrelated)))
+    by_chance = _distinct_by_chance(inputs, rng)
     if rows - by_chance <= max(rows / 4, (rows - distinct) / 2):
         return Copies(rows - distinct, keys)
     # The inputs may well repeat by chance, so the targets have to show that whole records were copied.
@@ -39,8 +38,12 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
         return Copies(rows - distinct, keys)
     unrelated_records = len(np.unique(_keys(pd.DataFrame({"inputs": keys, "target": rng.permutation(targets)}))))
     targets_vary = count > 2 * distinct  # as measurements do, which then repeat only in a copy
-    copied = targets_vary and count < rows and rows - unrelated_records <= (rows - count) / 4
-    return Copies(rows - distinct, records if copied else None)
+    if targets_vary and count < rows and rows - unrelated_records <= (rows - count) / 4:
+        return Copies(rows - distinct, records)
+    if targets.dtype.kind == "i" and (classes := _oversampled_classes(inputs, keys, targets, rng)):
+        own_keys = np.arange(rows, dtype=records.dtype)
+        return Copies(rows - distinct, np.where(np.isin(targets, classes), records, own_keys))
+    return Copies(rows - distinct, None)
 
 
 def join_groups(*keys: Array) -> Array:
@@ -54,6 +57,18 @@ def join_groups(*keys: Array) -> Array:
         (rows, rows),
     )
     return connected_components(links, directed=False)[1]
+
+
+def _oversampled_classes(inputs: pd.DataFrame, keys: Array, classes: Array, rng: np.random.Generator) -> list[int]:
+    """A class that was copied up to size has hardly a row that occurs once, though its columns leave room for many."""
+    counts = {each: np.unique(keys[classes == each], return_counts=True)[1] for each in np.unique(classes)}
+    single = {each: np.mean(own == 1) for each, own in counts.items()}
+    suspects = [each for each in counts if single[each] < max(single.values()) / 4 and len(counts[each]) >= 10]
+    return [each for each in suspects if len(counts[each]) < _distinct_by_chance(inputs[classes == each], rng) / 2]
+
+
+def _distinct_by_chance(inputs: pd.DataFrame, rng: np.random.Generator) -> int:
+    return len(np.unique(_keys(inputs.apply(lambda column: rng.permutation(pd.factorize(column)[0])))))
 
 
 def _keys(table: pd.DataFrame) -> Array:

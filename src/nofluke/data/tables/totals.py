@@ -12,9 +12,13 @@ from nofluke.data.tables.values import NUMBERS, Locale, typed
 from nofluke.errors import UserError
 
 _TOTAL = r"(grand |sub ?)?(totals?|totale?s?|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}"
-_AVERAGE = r"(mean|average|avg|median|overall|all|mittelwert|moyenne|min|max|count|std|st\.? ?dev)\.?:?"
-_MOST_ROWS = 5
+_AVERAGE = r"mean|average|avg|median|overall|all|mittel(wert)?|durchschnitt|moyenne|media|promedio|gemiddelde"
+_SPREAD = r"(min|max)(imum)?|count|range|var(iance)?|s[de]|sem|std?\.? ?(dev|err)|std|standard (deviation|error)"
+SUMMARY = rf"{_TOTAL}|({_AVERAGE}|{_SPREAD})\.?:?"  # a row's label
+_MOST_ROWS = 8
 _MOST_COLUMNS = 10  # that are added up
+
+Numbers = Callable[[str], Array | None]  # a column's, if it holds numbers
 
 
 def without_totals(
@@ -27,23 +31,35 @@ def without_totals(
     """
     numbers = cache(partial(_numbers, cells, locale))
     for end in range(max(len(cells) - _MOST_ROWS, 3), len(cells)):
-        if all(_is_summary(cells, row, end, numbers, training) for row in range(end, len(cells))):
+        if _are_summaries(cells, end, numbers, training):
             return cells.iloc[:end], [
                 f"Line {n} sums up the rows above it, and is left out." for n in cells.index[end:]
             ]
     return cells, []
 
 
-def _is_summary(
-    cells: pd.DataFrame, row: int, end: int, numbers: Callable[[str], Array | None], training: pd.DataFrame | None
-) -> bool:
-    """Whether that row sums up those before `end`. With no word such as Total in it, the sums have to show that."""
+def _are_summaries(cells: pd.DataFrame, end: int, numbers: Numbers, training: pd.DataFrame | None) -> bool:
+    """Whether all the rows from `end` on are. If one plainly is, a word such as Max is enough for the others."""
+    proven = []
+    for row in range(end, len(cells)):
+        labels = _labels(cells, row, end, training)
+        proven.append((bool(labels) or training is None) and _is_summary(cells, row, end, numbers, labels))
+        if not labels and not proven[-1]:
+            return False
+    return any(proven)
+
+
+def _labels(cells: pd.DataFrame, row: int, end: int, training: pd.DataFrame | None) -> list[str]:
+    """The columns in which the row has a word such as Total, and no other row has."""
+    text = cells.iloc[row].astype("string").fillna("")
+    seen = [cells.iloc[:end]] if training is None else [cells.iloc[:end], training]
+    worded = text.index[text.str.fullmatch(SUMMARY, case=False)]
+    return [name for name in worded if not any(name in each and each[name].eq(text[name]).any() for each in seen)]
+
+
+def _is_summary(cells: pd.DataFrame, row: int, end: int, numbers: Numbers, labels: list[str]) -> bool:
+    """Whether that row sums up those before `end`. With no label, most of its numbers have to be sums."""
     above, text = cells.iloc[:end], cells.iloc[row].astype("string").fillna("")
-    worded = text.index[text.str.fullmatch(f"{_TOTAL}|{_AVERAGE}", case=False)]
-    seen = [above] if training is None else [above, training]
-    labels = [name for name in worded if not any(name in each and each[name].eq(text[name]).any() for each in seen)]
-    if training is not None and not labels:
-        return False
     has_gaps = (text.eq("") & above.tail(20).astype("string").fillna("").ne("").all()).any()
     for name in labels:
         among_numbers = above[name].astype("string").str.fullmatch(r"[-+\d.,/: ]+").all()
@@ -56,12 +72,14 @@ def _is_summary(
 
 
 def _sums_up(value: float, values: Array, or_averages: bool) -> bool:
-    """Up to rounding."""
+    """Up to rounding. Any year is within a thousandth or so of the mean year, so the spread counts too."""
     if np.count_nonzero(values) < 3 or not value:
         return False
-    if or_averages:
-        return bool(np.isclose(value, [values.sum(), values.mean(), np.median(values)], rtol=5e-3, atol=0).any())
-    return bool(np.isclose(value, values.sum(), rtol=1e-3, atol=0)) and value not in values
+    if not or_averages:
+        return bool(np.isclose(value, values.sum(), rtol=1e-3, atol=0)) and value not in values
+    rounding = min(5e-3 * abs(value), values.std() / 50)
+    is_average = values.std() > 0 and min(abs(value - values.mean()), abs(value - np.median(values))) <= rounding
+    return bool(is_average or np.isclose(value, values.sum(), rtol=5e-3, atol=0))
 
 
 def _numbers(cells: pd.DataFrame, locale: Locale, name: str) -> Array | None:

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from nofluke.data.rows import DateOrder
-from nofluke.data.tables.dates import dates, naive
+from nofluke.data.tables.dates import are_months, dates, naive
 from nofluke.data.tables.encoding import caseless
 from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, cell_error
-from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, refuse_mixed_signs, unit_of
+from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, sign_of, unit_of
 
 _REMEDY = "Fix or empty that cell, or drop the column."
 _MOSTLY = 0.9  # of a column, above which the rest is taken for mistakes
+_MANY = 20  # distinct values, beside which a word or two is no category
+_SHORT_ANSWERS = ("no", "ja", "si", "sí", "ok", "y", "n", "m", "f")
 _NO_CODES = ("YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "GOOD", "BAD", "PASS", "FAIL", "POS", "NEG")
 
 
@@ -35,6 +37,7 @@ class Reading:
     decimal: Mark | None = None
     dates: DateOrder | None = None
     unit: str | None = None
+    sign: str | None = None
     words: tuple[str, ...] | None = None  # such as NA, that are values here and not gaps
 
 
@@ -50,11 +53,12 @@ def read_columns(
 ) -> tuple[pd.DataFrame, dict[str, Reading]]:
     """Each column as floats, times or text, with NA for empty cells."""
     readings = {name: settled.get(name, Reading()) for name in table}
+    readings |= {name: Reading("date") for name in table if not readings[name].kind and are_months(table[name])}
     columns = {name: _already_typed(table[name], readings[name]) for name in table}
     usual = next((each.decimal for each in readings.values() if each.decimal), None)
     if "," not in (locale.decimal, usual) and table.attrs.get("delimiter") != ";":
         plain = _plain_numbers(
-            {name: table[name] for name in table if columns[name] is None and readings[name].kind in (None, "number")}
+            {name: table[name] for name in table if columns[name] is None and _may_be_plain(readings[name])}
         )
         columns |= plain
         readings |= {name: Reading(decimal=".") for name, each in plain.items() if (each % 1).any()}
@@ -62,8 +66,8 @@ def read_columns(
     spelt = {}
     for name in (name for name in texts if readings[name].kind in (None, "number")):
         unit = readings[name].unit
-        readings[name] = replace(readings[name], unit=unit_of(texts[name]) if unit is None else unit)
-        refuse_mixed_signs(texts[name])
+        unit = unit_of(texts[name]) if unit is None else unit
+        readings[name] = replace(readings[name], unit=unit, sign=sign_of(texts[name], readings[name].sign))
         spelt[name] = numerals(texts[name].fillna(""), readings[name].unit or "")
     decimal = locale.decimal or decimal_mark(spelt.values(), table.attrs.get("delimiter"), usual)
 
@@ -77,15 +81,24 @@ def read_columns(
             if _is_all(found, text, "a date", insist=reading.kind == "date"):
                 columns[name], readings[name] = found, Reading(dates=order)
                 continue
-        columns[name], readings[name] = _one_spelling(text), Reading()
+        columns[name], readings[name] = text if reading.kind else _one_spelling(text), Reading()
     return pd.DataFrame(columns), readings
+
+
+def spelling_key(text: pd.Series) -> pd.Series:
+    """Spellings of one value have the same key. Short codes such as Aa and AA differ, but No and no do not."""
+    return caseless(text).mask(text.str.lower().isin(_SHORT_ANSWERS), text.str.lower())
+
+
+def _may_be_plain(reading: Reading) -> bool:
+    return reading.kind in (None, "number") and reading.sign != "%"
 
 
 def _already_typed(column: pd.Series, reading: Reading) -> pd.Series | None:
     """As in a Parquet file, a workbook or a DataFrame."""
     if column.dtype.kind == "M" and reading.kind in (None, "date"):
         return naive(column)
-    if column.dtype.kind not in "iuf" or reading.kind not in (None, "number"):
+    if column.dtype.kind not in "iuf" or not _may_be_plain(reading):
         return None
     found = _finite(column.astype(float), column)
     return None if reading.kind is None and _merges_identifiers(found, column) else found
@@ -145,7 +158,7 @@ def _merges_identifiers(found: pd.Series, cells: pd.Series) -> bool:
 def _one_spelling(text: pd.Series) -> pd.Series:
     """Male and MALE are one value, in its commonest spelling."""
     spellings = text.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.to_series()
-    commonest = spellings.groupby(caseless(spellings)).transform("first")
+    commonest = spellings.groupby(spelling_key(spellings)).transform("first")
     return text if commonest.eq(spellings).all() else text.map(commonest).astype("string")
 
 
@@ -153,9 +166,11 @@ def _is_all(parsed: pd.Series, text: pd.Series, kind: str, insist: bool) -> bool
     """A few cells that do not parse are an error: they would otherwise turn a measurement into categories."""
     failed = parsed.isna() & text.notna()
     failed &= ~text.str.lower().isin(("none", "missing", ".")) if failed.any() else True
-    if failed.any() and (insist or parsed.count() >= _MOSTLY * text.count()):
+    if not failed.any():
+        return bool(insist or parsed.count() or not text.count())
+    if insist or parsed.count() >= _MOSTLY * text.count() or (parsed.nunique() > _MANY and text[failed].nunique() <= 2):
         raise cell_error(text, failed.idxmax(), f"is not {kind}. {_REMEDY}")
-    return not failed.any() and bool(insist or parsed.count() or not text.count())
+    return False
 
 
 def _finite(found: pd.Series, text: pd.Series) -> pd.Series:
