@@ -109,3 +109,13 @@ def test_a_suite_in_a_project_trains_only_what_is_new(tmp_path):
 
     project.set("variants.ridge.options.penalty", 1e4)
     assert "ridge against its committed scores on narrow: worse" in project.dvc("repro")
+
+
+def test_a_sweep_may_vary_a_setting_that_only_its_own_optimisers_have():
+    def sweep(*optimizers):
+        variant = {"model": "mlp", "sweep": {"optimizer": list(optimizers), "momentum": [0.0, 0.9]}}
+        return nofluke.compare({"net": variant}, noise, training={"steps": 5}, replicates=2, workers=1)
+
+    assert sweep("sgd", "torch.optim:RMSprop").scores["mse"].nunique() >= 12
+    with pytest.raises(nofluke.UserError, match="unknown training setting 'momentum'"):
+        sweep("adam", "adamw")

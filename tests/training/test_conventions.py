@@ -43,6 +43,22 @@ def squashed():
     return nn.Sequential(nn.Linear(6, 1), nn.Sigmoid())
 
 
+class Squashing(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 1)
+
+
+class Averaged(Squashing):
+    def forward(self, x):
+        probabilities = super().forward(x).sigmoid()
+        return ((probabilities + probabilities) / 2).clamp(1e-6, 1 - 1e-6)
+
+
+class SigmoidByHand(Squashing):
+    def forward(self, x):
+        return 1 / (1 + (-super().forward(x)).exp())
+
+
 def matched(output, target):
     return (output - target).square().mean()
 
@@ -111,6 +127,9 @@ def test_a_variance_is_shaped_like_its_mean():
         (column, "torch.nn:CrossEntropyLoss"),
         (squashed, None),
         (squashed, "torch.nn:BCELoss"),
+        (Averaged, None),
+        (Averaged, "torch.nn:BCELoss"),
+        (SigmoidByHand, "torch.nn:BCELoss"),
     ],
 )
 def test_one_output_for_two_classes_is_a_logit_or_after_a_sigmoid_a_probability(model, loss):
@@ -122,6 +141,33 @@ def test_one_output_for_two_classes_is_a_logit_or_after_a_sigmoid_a_probability(
     logits = by_hand(start_of(own(column), job), job, 0, loss=binary)
     for each in (fitted, own(model).restore(job, fitted.weights)):
         assert_allclose(each.predict(job.validation)[0][:, 1], torch.tensor(logits).sigmoid(), atol=2e-5)
+
+
+class BoundedLogit(Squashing):
+    def forward(self, x):
+        return 10 * super().forward(x).sigmoid() - 5
+
+
+def test_a_logit_that_is_made_from_a_sigmoid_is_still_a_logit():
+    job = flat_job(classes=True)
+    fitted = own(BoundedLogit).fit(job)
+    logits = fitted.model()(torch.tensor(job.validation[0].inputs).float())[:, 0].detach()
+    assert_allclose(fitted.predict(job.validation)[0][:, 1], logits.sigmoid(), atol=2e-5)
+
+
+def smoothed(inputs, targets, one_hot=False):
+    return inputs, 0.1 + 0.8 * (functional.one_hot(targets, 2) if one_hot else targets)
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+@pytest.mark.parametrize("loss", [None, "torch.nn:BCEWithLogitsLoss"])
+def test_two_classes_may_be_mixed_for_one_output(loss, one_hot):
+    def binary(output, target):
+        return functional.binary_cross_entropy_with_logits(output[:, 0], 0.1 + 0.8 * target)
+
+    job = flat_job(classes=True, loss=loss, augment=f"{__name__}:smoothed", augment_options={"one_hot": one_hot})
+    logits = by_hand(start_of(own(column), job), job, 0, loss=binary)
+    assert_allclose(own(column).fit(job).predict(job.validation)[0][:, 1], torch.tensor(logits).sigmoid(), atol=2e-5)
 
 
 def on_a_backbone():

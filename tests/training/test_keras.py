@@ -256,3 +256,15 @@ def with_a_shared_layer():
 def test_a_keras_layer_that_every_replicate_would_train_is_refused():
     with pytest.raises(UserError, match="would go on training the same layer"):
         own(with_a_shared_layer).fit(job_for(TEACHER))
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_training_ends_with_the_averaged_weights_as_fit_does(compile):
+    options = {"learning_rate": 0.05, "use_ema": True, "ema_momentum": 0.9}
+    optimizer = {"optimizer": "keras.optimizers:Adam", "optimizer_options": options}
+    job = job_for(TEACHER, [0], batch_size=25, epochs=6, compile=compile, **optimizer)
+    model, rows = start_of(own(constrained), job), job.train[0]
+    model.compile(keras.optimizers.Adam(**options), "mse")
+    model.fit(rows.inputs, rows.targets, batch_size=25, epochs=6, verbose=0)
+    expected = model.predict(job.validation[0].inputs, verbose=0).ravel()
+    assert_allclose(own(constrained).fit(job).predict(job.validation)[0], expected, atol=2e-5)

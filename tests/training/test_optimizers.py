@@ -205,3 +205,33 @@ def test_a_scheduler_keeps_the_length_that_it_was_given(schedule, options):
 def test_a_recipe_keeps_the_settings_of_its_own_optimiser(optimizer, kept):
     settled = own(Base).settled(Training(optimizer=optimizer, momentum=0.9, betas=[0.5, 0.6], eps=0.1))
     assert (settled.momentum, settled.betas, settled.eps) == kept
+
+
+class DecaysWithTheSchedule(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.05):
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        share = group["lr"] / group.get("initial_lr", group["lr"])
+        for weight in group["params"]:
+            weight.mul_(1 - 0.05 * share).sub_(group["lr"] * weight.grad)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "method"),
+    [
+        (lr_scheduler.CosineAnnealingLR, {"T_max": 12}, "compiled"),
+        (lr_scheduler.OneCycleLR, {"max_lr": 0.01, "total_steps": 13, "cycle_momentum": False}, "plain loop"),
+    ],
+)
+def test_an_optimiser_may_read_what_its_scheduler_adds(kind, options, method):
+    compare_with_hand(
+        lambda model: DecaysWithTheSchedule(model.parameters()),
+        method,
+        partial(kind, **options),
+        optimizer=f"{__name__}:DecaysWithTheSchedule",
+        schedule=f"torch.optim.lr_scheduler:{kind.__name__}",
+        schedule_options=options,
+    )

@@ -11,10 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.nn import functional
 
+from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.errors import UserError
 from nofluke.models.mlp import MLP
 from nofluke.studies.last_digit.task import LastDigit
 from nofluke.studies.positional.task import Teacher
+from nofluke.training.batches import Batch
 
 
 def small_job(**training):
@@ -191,3 +193,41 @@ def test_mixup_is_compiled_and_learns():
     fitted = MLP().fit(job)
     assert method_of(fitted) == "compiled"
     assert np.mean(fitted.predict(job.validation)[0].argmax(-1) == job.validation[0].targets) > 0.5
+
+
+def tags():
+    return nn.Embedding(4, 3)
+
+
+def flipped_and_doubled(inputs, targets, mask=None):
+    return tuple(None if each is None else torch.cat([each.flip(1)] * 2) for each in (inputs, targets, mask))
+
+
+@pytest.mark.parametrize("by_mask", [False, True])
+def test_padding_follows_an_augmentation_that_moves_it(by_mask):
+    tokens, real = np.random.default_rng(0).integers(1, 4, (20, 6)), np.tile(np.arange(6) < 3, (20, 1))
+    rows = Rows(tokens * real, (tokens - 1) * real, real) if by_mask else Rows(tokens, np.where(real, tokens - 1, -100))
+    data = {"metadata": TaskMetadata(labels=[0, 1, 2], vocabulary=4), "train": [rows] * 2}
+    plain, moved = (
+        own(tags).fit(replace(small_job(augment=each), **data)) for each in (None, f"{__name__}:flipped_and_doubled")
+    )
+    assert method_of(moved) == "compiled"
+    assert_allclose(moved.weights[0]["weight"], plain.weights[0]["weight"], atol=2e-5)
+
+
+def with_gradient_penalty(output, target, model, inputs):
+    inputs = inputs.clone().requires_grad_()
+    (slopes,) = torch.autograd.grad(model(inputs).sum(), inputs, create_graph=True)
+    return functional.mse_loss(output, target) + slopes.square().mean()
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_loss_that_differentiates_can_be_validated(compile):
+    job = small_job(loss=f"{__name__}:with_gradient_penalty", patience=2, compile=compile)
+    trainable = own(Base).trainable(job, 0)
+    rows = Batch.of(job.validation[0], job.metadata, job.training)
+    expected = with_gradient_penalty(
+        trainable.model(rows.inputs).view_as(rows.targets), rows.targets, trainable.model, rows.inputs
+    )
+    assert trainable.validation_loss(rows) == pytest.approx(expected.item())
+    assert min(own(Base).fit(job).history.steps) >= 9

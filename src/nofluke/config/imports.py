@@ -7,6 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -139,6 +140,13 @@ def user_code(doing: str) -> Iterator[None]:
         frames = [frame for frame in passed if is_users(frame.filename) or _is_typed_in(frame.filename)] or passed[-1:]
         lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
         raise UserError(f"{doing} failed:\n{''.join(lines).rstrip()}") from error
+
+
+def load_copy(path: str) -> Any:
+    """An instance may keep a state, which no other replicate must see. A function or a class is its own copy."""
+    found = load(path)
+    with user_code(f"copying {path} for a replicate"):
+        return deepcopy(found)
 
 
 def _is_typed_in(filename: str) -> bool:

@@ -49,7 +49,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
     variant = _with_training_as_options(variant, study, learner)
     with located(f"{where}.training"):
         training = Training.model_validate(merge_training(study.training, variant.training))
-        used_settings = learner.uses(training) | PLANNED
+        used_settings = _used_by_any_trial(variant.sweep or variant.tune, learner, training) | PLANNED
         idle = [key for key in variant.own_training() if key not in {*used_settings, *_passed_on(learner)}]
         if idle:
             raise UserError(f"{idle[0]} would have no effect. This variant uses: {', '.join(sorted(used_settings))}")
@@ -94,6 +94,16 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
     )
 
 
+def _used_by_any_trial(grid: Grid, learner: Learner, training: Training) -> set[str]:
+    """The optimiser and the schedule decide which other settings apply, and a grid may vary them."""
+    if learner.takes_raw_rows:  # which has its own meanings for these
+        return learner.uses(training)
+    given, names = training.model_dump(exclude_unset=True), ("optimizer", "schedule")
+    choices = {name: grid.get(name) or grid.get(f"training.{name}") or [getattr(training, name)] for name in names}
+    changes = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+    return {key for each in changes for key in learner.uses(Training.model_validate(merge_training(given, each)))}
+
+
 def _passed_on(learner: Learner) -> set[str]:
     """The training settings that a `fit_predict` function has arguments for."""
     return (Training.model_fields.keys() - PLANNED) & set(learner.option_names()) if learner.takes_raw_rows else set()
@@ -136,7 +146,7 @@ def _full_name(key: str, learner: Learner) -> str:
 def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) -> Grid:
     """A search may not change the rows that it is judged on, but a sweep may."""
     blocks = _BLOCKS if sweep else _BLOCKS[:-1]
-    settings = learner.uses(training) | (PLANNED if sweep else set())
+    settings = _used_by_any_trial(grid, learner, training) | (PLANNED if sweep else set())
     for key, values in grid.items():
         if key not in (*learner.option_names(), *Training.model_fields) and _applies(
             f"training.optimizer_options.{key}", training

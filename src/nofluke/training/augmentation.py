@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from nofluke.config.imports import accepted, load, option_names, parameters_of
+from nofluke.config.imports import accepted, load_copy, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.data.seeds import Seeds
@@ -16,10 +17,10 @@ _OFFERED = ("mask", "rng", "generator")
 
 
 class Augmentation:
-    """`function(inputs)` or `function(inputs, targets)` returns new inputs, or new inputs and targets."""
+    """`function(inputs)` or `function(inputs, targets)` returns new inputs, and may add targets and a mask."""
 
     def __init__(self, source: str, training: Training, seeds: Seeds) -> None:
-        self._source, function, options = source, load(source), resolved(training.augment_options)
+        self._source, function, options = source, load_copy(source), resolved(training.augment_options)
         if isinstance(function, type):
             option_names(function, options)
             function, options = function(**options), {}
@@ -30,15 +31,34 @@ class Augmentation:
         self._arguments = accepted(called, 1, rng=seeds.rng("augment"), generator=None) | options
         self._function, self._takes_mask = function, bool(accepted(called, 1, mask=None))
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, classes: int) -> Batch:
         given = (batch.inputs, batch.targets) if self._takes_targets else (batch.inputs,)
         returned = self._function(*given, **self._arguments, **({"mask": batch.mask} if self._takes_mask else {}))
         match returned:
             case Tensor():
                 return batch._replace(inputs=returned)
             case (Tensor() as inputs, Tensor() as targets):
-                return batch._replace(inputs=inputs, targets=targets, scored=_scored(batch, targets))
-        raise UserError(f"{self._source} must return a tensor of inputs, or the tensors (inputs, targets)")
+                mask = batch.mask
+            case (Tensor() as inputs, Tensor() as targets, Tensor() | None as mask):
+                pass
+            case _:
+                raise UserError(f"{self._source} must return inputs, (inputs, targets) or (inputs, targets, mask)")
+        if mask is not None and len(mask) != len(inputs):
+            raise UserError(f"{self._source} changes the batch's size, so it must return (inputs, targets, mask)")
+        if targets is batch.targets and mask is batch.mask and batch.scored is None:
+            return batch._replace(inputs=inputs)
+        if classes and targets.is_floating_point():
+            targets = self._for_each_class(targets, batch.targets.shape[1:], classes)
+        return Batch(inputs, targets, mask, _scored(batch, targets, mask, classes))
+
+    def _for_each_class(self, probabilities: Tensor, shape: torch.Size, classes: int) -> Tensor:
+        """Of two classes, the second's probability alone will do. `shape` is that of a row's classes."""
+        if probabilities.shape[1:].numel() != shape.numel():
+            return probabilities
+        if classes > 2:
+            raise UserError(f"{self._source} must return whole classes, or a probability for each of the {classes}")
+        second = probabilities.reshape(-1, *shape)
+        return torch.stack([1 - second, second], dim=-1)
 
 
 def _takes_targets(function: Callable[..., Any], options: dict[str, Any]) -> bool:
@@ -49,8 +69,12 @@ def _takes_targets(function: Callable[..., Any], options: dict[str, Any]) -> boo
     return positional[1].default is positional[1].empty or positional[1].name in ("targets", "y")
 
 
-def _scored(batch: Batch, targets: Tensor) -> Tensor | None:
-    """As in a task, a negative class is not scored."""
-    if targets is batch.targets or targets.is_floating_point():
-        return batch.scored
-    return targets >= 0 if batch.scored is None else batch.scored & (targets >= 0)
+def _scored(before: Batch, targets: Tensor, mask: Tensor | None, classes: int) -> Tensor | None:
+    """As in a task, padding and negative classes are not scored. Probabilities cannot show that they were negative."""
+    if classes and targets.is_floating_point():
+        return before.scored
+    scored = targets >= 0 if classes else None
+    if mask is None or targets.shape[:2] != mask.shape:
+        return scored
+    real = mask.reshape(mask.shape + (1,) * (targets.ndim - 2)).expand_as(targets)
+    return real if scored is None else scored & real

@@ -34,7 +34,9 @@ class Batch(NamedTuple):
         return len(self.inputs)
 
     def take(self, indices: Tensor | slice) -> "Batch":
-        return Batch(*(None if each is None else each[indices] for each in self))  # type: ignore[arg-type]
+        """A copy, since a model or a loss may change it in place."""
+        taken = [each[indices] for each in self.tensors()]
+        return self.with_tensors([each.clone() for each in taken] if isinstance(indices, slice) else taken)
 
     def tensors(self) -> list[Tensor]:
         return [each for each in self if each is not None]

@@ -12,7 +12,7 @@ from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.machine import Machine, Runner
 from nofluke.compiler.program import program_of
 from nofluke.compiler.record.recording import Recording
-from nofluke.compiler.record.snapshot import Snapshot
+from nofluke.compiler.record.snapshot import Snapshot, address
 from nofluke.data.rows import Array
 from nofluke.data.seeds import Seeds, preserving_generators, seed_libraries
 from nofluke.training.batches import Batch, Epoch, real_dtype
@@ -88,7 +88,7 @@ class CompiledTrainer(Trainer):
         self._faulted |= faulted
         with torch.no_grad():
             losses = [
-                member.trainable.loss(Outputs(own, own), batch, None)
+                member.trainable.loss(Outputs(own, own), batch.take(slice(None)), None)
                 for member, own, batch in zip(self.members, outputs, rows, strict=True)
             ]
         return torch.stack(losses).numpy()
@@ -96,6 +96,7 @@ class CompiledTrainer(Trainer):
     def copy(self, replicate: int) -> Trainable:
         member = self.members[replicate]
         _load(member, self._machine.state(replicate))
+        member.spare().model.train()
         member.spare().load(member.trainable.weights())
         return member.spare()
 
@@ -106,6 +107,9 @@ class CompiledTrainer(Trainer):
         member = self.members[replicate]
         member.state, member.faulted = (checkpoint or self._machine).state(replicate), self._faulted[replicate]
         _load(member, member.state)
+        if not checkpoint:
+            member.trainable.finish_training()
+            member.state = [member.state[0], *(each.clone() for each in member.snapshot.storages)]
         self._finished.add(replicate)
         if len(self._finished) == len(self.members):  # the machine has moved on from those that stopped early
             self._predictor = _Evaluator(self.members, self._new_machine(), probabilities=True)
@@ -119,7 +123,10 @@ class CompiledTrainer(Trainer):
 
     def _compiled_validator(self, rows: Batch) -> "_Evaluator | None":
         """None if PyTorch has to give the validation loss. That is right only if it leaves the model as it was."""
-        spare = self.copy(0)
+        first, spare = self.members[0], self.copy(0)
+        changed = {address(first.snapshot.storages[number - 1]) for number in first.rehearsal.changed - {0}}
+        if changed & set(map(address, Snapshot(first.trainable.loss).storages)):
+            raise CannotCompile("its loss keeps a state, which validation would change too")
         before = spare.weights()
         spare.model.eval()
         with torch.no_grad():

@@ -11,7 +11,7 @@ from nofluke.data.rows import Rows
 from nofluke.data.seeds import seed_libraries
 from nofluke.training.batches import Batch
 from nofluke.training.losses import Form, UserLoss
-from nofluke.training.outputs import Outputs, Squash, final_squash
+from nofluke.training.outputs import Outputs, Squash, final_squashes
 from nofluke.training.trainable import Trainable
 
 _ROWS = 37  # that are tried, which no other axis is likely to number
@@ -34,9 +34,10 @@ def varied_rows(rows: Rows) -> Rows:
 def conventions_of(spare: Trainable, rows: Batch) -> Conventions:
     spare.model.train()
     outputs = spare.outputs(rows)
-    squash = final_squash(outputs.raw.grad_fn) if spare.classes else None
-    one_probability = squash == "sigmoid" and outputs.raw.numel() == rows.targets.numel()
-    spare.squash = squash if one_probability or spare.may_end_in_softmax else None
+    one_output = spare.classes == 2 and outputs.raw.numel() == rows.targets.numel()
+    squashes = final_squashes(outputs.raw) if spare.classes else set()
+    if squashes and (one_output or spare.may_end_in_softmax):
+        spare.squash = "sigmoid" if one_output or squashes == {"sigmoid"} else "softmax"
     if not isinstance(spare.loss, UserLoss):
         return Conventions(spare.squash)
     # An untrained model may predict much the same for every row, which would hide how the loss pairs them.
@@ -44,7 +45,22 @@ def conventions_of(spare: Trainable, rows: Batch) -> Conventions:
     if not spare.classes:
         made_up = (made_up * rows.targets.abs().max() + rows.targets.reshape(made_up.shape)) / 2
     varied = spare.shaped(outputs.whole(0 * outputs.raw + made_up), rows.targets)
-    return Conventions(spare.squash, _form(spare, spare.loss, varied, rows))
+    form = spare.loss.form = _form(spare, spare.loss, varied, rows)
+    if one_output and _needs_probabilities(spare, outputs, rows):
+        return Conventions("sigmoid", form)
+    return Conventions(spare.squash, form)
+
+
+def _needs_probabilities(spare: Trainable, outputs: Outputs, rows: Batch) -> bool:
+    """Whether the loss has a value only for outputs from 0 to 1, as `BCELoss` has, however the model makes them."""
+
+    def has_value(output: float) -> bool:
+        with suppress(Exception):
+            shaped = spare.shaped(outputs.whole(0 * outputs.raw + output), rows.targets)
+            return bool(spare.loss(shaped, rows, spare.model).isfinite())
+        return False
+
+    return has_value(0.5) and not has_value(-1.0) and not has_value(2.0)
 
 
 def _form(spare: Trainable, loss: UserLoss, outputs: Outputs, rows: Batch) -> Form:

@@ -86,6 +86,10 @@ class KerasTrainable(Trainable):
             logs = self.model.train_step((batch.inputs, batch.targets))
         return torch.as_tensor(logs.get("loss", next(iter(logs.values())))).detach()
 
+    def finish_training(self) -> None:
+        with keras.device(self.device):  # as in `fit`, this puts in the averages that `use_ema` has kept
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+
     def outputs(self, batch: Batch) -> Outputs:
         return self.shaped(self._call(batch), batch.targets)
 

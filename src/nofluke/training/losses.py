@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nofluke.config.imports import accepted, is_import_path, load, option_names, parameters_of
+from nofluke.config.imports import accepted, is_import_path, load_copy, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
-from nofluke.errors import unknown
+from nofluke.errors import UserError, unknown
 from nofluke.training.batches import Batch
 from nofluke.training.outputs import Outputs
 
@@ -54,6 +54,7 @@ class Loss:
     """Of a batch, given the model's outputs for it."""
 
     selects_targets = False  # whether it picks out the scored targets, whose number varies
+    may_differentiate = False  # as a gradient penalty does
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
@@ -72,15 +73,24 @@ class UserLoss(Loss):
         if isinstance(source, type):
             option_names(source, options)
             source, options = source(**options), {}
+        if isinstance(source, nn.Module) and any(each.requires_grad for each in source.parameters()):
+            raise UserError(
+                "the loss has parameters of its own, and the optimiser is given only the model's. "
+                "Move them into the model, which a loss gets through an argument named `model`, or freeze them."
+            )
         super().__init__(source)
         called = source.forward if isinstance(source, nn.Module) else source
         option_names(called, options, positional=2)
         self._options, self._asked = options, list(accepted(called, 2, mask=None, model=None, inputs=None))
         self.form, self.selects_targets = form, "mask" not in self._asked
+        self.may_differentiate = bool({"model", "inputs"} & set(self._asked))
         self.targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
 
     def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
         targets, scored = batch.targets, batch.scored
+        one_output = self.form != "logits" and outputs.raw.numel() < outputs.prediction.numel()
+        if one_output and targets.is_floating_point():  # an augmentation has mixed two classes
+            targets = targets[..., 1]
         selects = self.selects_targets and scored is not None and not scored.all()
 
         def selected(values: Tensor) -> Tensor:
@@ -99,13 +109,13 @@ class UserLoss(Loss):
         return self.function(*pair[:: -1 if self.targets_first else 1], **asked | self._options).mean()
 
     def needs_only_predictions(self, outputs: Outputs) -> bool:
-        return outputs.place is None and self.form == "logits" and "model" not in self._asked
+        return outputs.place is None and self.form == "logits" and not self.may_differentiate
 
 
 def loss_for(training: Training, classes: bool, form: Form = "logits") -> Loss:
     name = training.loss_name(classes)
     if is_import_path(name):
-        return UserLoss(load(name), resolved(training.loss_options), form)
+        return UserLoss(load_copy(name), resolved(training.loss_options), form)
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])

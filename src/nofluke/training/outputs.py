@@ -13,10 +13,11 @@ from nofluke.errors import UserError
 
 _NAMES = ("prediction", "predictions", "logits", "output", "outputs", "pred", "out", "reconstruction", "recon")
 Squash = Literal["sigmoid", "softmax"]
-# Steps of the backward pass whose forward steps turn probabilities into probabilities.
+# Steps of the backward pass whose forward steps may turn probabilities into probabilities.
 _KEEPS_PROBABILITIES = re.compile(
     "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
-    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D)(Alias)?Backward"
+    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D"
+    "|Clamp|ClampMin|ClampMax|Maximum|Minimum|Add|Sum|Rsub|Mul|Div|Prod)(Alias)?Backward"
 )
 _EPSILON = 1e-7  # probabilities are kept this far from 0 and 1, as in Keras's losses
 
@@ -67,15 +68,20 @@ def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtyp
     return Outputs(found.reshape(*shape, classes) if classes else found.reshape(shape), returned, place)
 
 
-def final_squash(node: Any) -> Squash | None:
-    """Whether the `grad_fn` of some outputs shows them to be probabilities, whatever reshaping or pooling followed."""
-    name = node.name() if node else ""
-    if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
-        return "sigmoid" if name.startswith("Sigmoid") else "softmax"
-    if not _KEEPS_PROBABILITIES.match(name):
-        return None
-    found = {final_squash(earlier) for earlier, _ in node.next_functions if earlier}
-    return found.pop() if len(found) == 1 else None
+def final_squashes(outputs: Tensor) -> set[Squash]:
+    """What the outputs are made of, if they are probabilities, whatever reshaping, clamping or averaging followed."""
+    found, waiting, seen = set[Squash](), [outputs.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        name = node.name() if node else ""
+        if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
+            found.add("sigmoid" if name.startswith("Sigmoid") else "softmax")
+        elif not node or not _KEEPS_PROBABILITIES.match(name):
+            return set()
+        elif node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions if earlier]
+    return found if ((outputs >= 0) & (outputs <= 1 + 1e-6)).all() else set()
 
 
 def _items(returned: Any) -> dict[Any, Any]:

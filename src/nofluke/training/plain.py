@@ -56,6 +56,7 @@ class PlainTrainer(Trainer):
             self._scheduler.after_epoch(losses.item())
 
     def copy(self, replicate: int) -> Trainable:
+        self._spare().model.train()  # like the original, since a model may swap its weights when its mode changes
         self._spare().load(self._trainable.weights())
         return self._spare()
 
@@ -65,6 +66,9 @@ class PlainTrainer(Trainer):
     def finish(self, replicate: int, checkpoint: Weights | None) -> None:
         if checkpoint:
             self._trainable.load(checkpoint)
+        else:
+            self._trainable.finish_training()
+        self._trainable.model.train()  # the mode that a fresh model will be given these weights in
 
     def _rates(self, steps: Array) -> list[Rates]:
         training = self._trainable.training

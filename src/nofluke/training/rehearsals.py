@@ -16,7 +16,7 @@ from nofluke.training.batches import Batch, Epoch
 from nofluke.training.compiled import Member
 from nofluke.training.learner import Job
 from nofluke.training.rehearsal import Rehearsal, on_any_doubt, require_same_updates
-from nofluke.training.schedules import RatesAt, formula_rates, has_scheduler, is_constant, scheduled_rates
+from nofluke.training.schedules import RatesAt, Scheduler, formula_rates, has_scheduler, is_constant, scheduled_rates
 from nofluke.training.trainable import Rates, TorchTrainable, Trainable
 
 Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
@@ -87,9 +87,11 @@ class Rehearsals:
         else:
             rates = formula_rates(trainable.base_rates, training, epoch)
         if is_import_path(training.optimizer) and isinstance(trainable, TorchTrainable):
-            first: list[Rates] = rates(np.arange(min(3, epoch.budget(training)))).tolist()
-            first = [None] * len(first) if is_constant(training) else first
-            require_same_updates(fresh(recordable=False), fresh(recordable=True), first)
+            some: list[Rates] = rates(np.arange(3) * epoch.budget(training) // 3).tolist()
+            ordinary = fresh(recordable=False)
+            if has_scheduler(training):
+                Scheduler(ordinary.optimizer, training, epoch)  # which adds settings that the optimiser may read
+            require_same_updates(ordinary, fresh(recordable=True), [None] * 3 if is_constant(training) else some)
         return rates
 
     def _rehearse(self, place: int, rows: Batch, epoch: Epoch) -> Rehearsal:

@@ -19,6 +19,7 @@ from nofluke.training.losses import Loss
 from nofluke.training.module_state import load_module_state, module_state
 from nofluke.training.optimizers import make_optimizer
 from nofluke.training.outputs import Outputs, Squash, outputs_of
+from nofluke.training.schedules import has_scheduler
 from nofluke.training.user_optimizers import make_user_optimizer, needs_closure, step_with_tensors
 
 # These bound the memory of one call on many rows.
@@ -75,8 +76,11 @@ class Trainable(ABC):
     @abstractmethod
     def load(self, weights: Weights) -> None: ...
 
+    def finish_training(self) -> None:  # noqa: B027
+        """After the last step, unless the weights of an earlier one are kept."""
+
     def augmented(self, batch: Batch) -> Batch:
-        return self.augmentation(batch) if self.augmentation else batch
+        return self.augmentation(batch, self.classes) if self.augmentation else batch
 
     def batch_loss(self, batch: Batch) -> Tensor:
         return self.loss(self.outputs(batch), batch, self.model)
@@ -96,13 +100,13 @@ class Trainable(ABC):
         size = _INPUT_VALUES // rows.inputs[0].numel()
         return torch.cat([self.predictions(part) for part in self._parts(rows, size)]).cpu()
 
-    @torch.no_grad()
     def validation_loss(self, rows: Batch) -> float:
         """Of all the rows at once, or if they are many, the mean over large parts of them."""
         self.model.eval()
         parts = list(self._parts(rows, self.rows_at_once(rows)))
         counts = [part.rows if part.scored is None else int(part.scored.sum()) for part in parts]
-        total = sum(self.batch_loss(part).item() * count for part, count in zip(parts, counts, strict=True))
+        with torch.set_grad_enabled(self.loss.may_differentiate):
+            total = sum(self.batch_loss(part).item() * count for part, count in zip(parts, counts, strict=True))
         return total / max(sum(counts), 1)
 
     def rows_at_once(self, rows: Batch) -> int:
@@ -142,6 +146,8 @@ class TorchTrainable(Trainable):
         if recordable and self._with_closure:
             raise CannotCompile("its optimiser calls the model again within a step")
         for group in self._groups() if recordable else ():
+            if has_scheduler(self.training):  # which would add it
+                group.setdefault("initial_lr", float(group["lr"]))
             group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
 
     def step(self, batch: Batch, rates: Rates) -> Tensor:
