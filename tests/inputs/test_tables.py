@@ -211,7 +211,8 @@ def test_a_class_that_was_copied_up_to_size_stays_on_one_side(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "foot", [{"Total": "sum", "StDev": "std"}, {"Min": "min", "Max": "max", "Durchschnitt": "mean", "Summe": "sum"}]
+    "foot",
+    [{"Total": "sum", "Écart-type": "std"}, {"Min": "min", "Max": "max", "Durchschnitt": "mean", "Summe": "sum"}],
 )
 def test_a_block_of_summaries_is_left_out_whole(tmp_path, foot):
     table = shop()[["colour", "noise", "price"]]

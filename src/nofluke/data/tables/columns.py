@@ -1,6 +1,7 @@
 """Decide what each column is for, and say so."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,8 @@ def leakage(inputs: pd.DataFrame, targets: np.ndarray, classes: bool) -> list[st
     for name in inputs:
         ranks = pd.factorize(inputs[name], sort=True)[0][:, None]
         tree = (DecisionTreeClassifier if classes else DecisionTreeRegressor)(max_leaf_nodes=256, random_state=0)
-        predicted, true = tree.fit(ranks[seen], targets[seen]).predict(ranks[unseen]), targets[unseen]
+        with warnings.catch_warnings(action="ignore"):  # that there are many classes for so few rows
+            predicted, true = tree.fit(ranks[seen], targets[seen]).predict(ranks[unseen]), targets[unseen]
         if classes:  # by each class, or a rare one would make every column look perfect
             score = np.mean([np.mean(predicted[true == each] == each) for each in np.unique(true)])
         else:

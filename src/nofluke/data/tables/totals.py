@@ -39,21 +39,27 @@ def without_totals(
 
 
 def _are_summaries(cells: pd.DataFrame, end: int, numbers: Numbers, training: pd.DataFrame | None) -> bool:
-    """Whether all the rows from `end` on are. If one plainly is, a word such as Max is enough for the others."""
-    proven = []
+    """Whether all the rows from `end` on are. If one plainly is, a word such as Max is enough for the others.
+
+    Below a total, so is any word that no row above has.
+    """
+    any_proven, pattern = False, SUMMARY
     for row in range(end, len(cells)):
-        labels = _labels(cells, row, end, training)
-        proven.append((bool(labels) or training is None) and _is_summary(cells, row, end, numbers, labels))
-        if not labels and not proven[-1]:
+        labels = _labels(cells, row, end, training, pattern)
+        proven = (bool(labels) or training is None) and _is_summary(cells, row, end, numbers, labels)
+        if not labels and not proven:
             return False
-    return any(proven)
+        if proven and cells.iloc[row][labels].astype("string").str.fullmatch(_TOTAL, case=False).any():
+            pattern = r"\D+"
+        any_proven |= proven
+    return any_proven
 
 
-def _labels(cells: pd.DataFrame, row: int, end: int, training: pd.DataFrame | None) -> list[str]:
+def _labels(cells: pd.DataFrame, row: int, end: int, training: pd.DataFrame | None, pattern: str) -> list[str]:
     """The columns in which the row has a word such as Total, and no other row has."""
     text = cells.iloc[row].astype("string").fillna("")
     seen = [cells.iloc[:end]] if training is None else [cells.iloc[:end], training]
-    worded = text.index[text.str.fullmatch(SUMMARY, case=False)]
+    worded = text.index[text.str.fullmatch(pattern, case=False)]
     return [name for name in worded if not any(name in each and each[name].eq(text[name]).any() for each in seen)]
 
 
