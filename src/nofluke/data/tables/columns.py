@@ -40,8 +40,8 @@ def _numbers_rows(values: pd.Series, is_index: bool) -> bool:
     if (values % 1).any():
         return False
     steps = np.diff(values)
-    no_years = values.iloc[0] in (0, 1) or len(values) > 500
-    counts = no_years and steps.min() > 0 and np.mean(steps == 1) >= 0.75  # some rows may have gone
+    unlike_years = values.iloc[0] in (0, 1) or len(values) > 500
+    counts = unlike_years and steps.min() > 0 and np.mean(steps == 1) >= 0.75  # some rows may have gone
     return bool(is_index or counts or (values.is_unique and _KEY_NAME.search(str(values.name))))
 
 
