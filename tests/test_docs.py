@@ -20,6 +20,7 @@ from nofluke.plan.parsing import parse
 from scripts import doc_examples, doc_tables
 
 DISTRIBUTIONS = {
+    "arff": "liac-arff",
     "distributed": "dask",
     "markdown_it": "markdown-it-py",
     "ruamel": "ruamel.yaml",
