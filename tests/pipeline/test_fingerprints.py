@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -14,8 +16,10 @@ from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
+from nofluke.errors import UserError
+from nofluke.pipeline.observation import observed
 from nofluke.pipeline.storage.datasets import StoredDataset
-from nofluke.plan.code import content_hash, syntax_hash
+from nofluke.plan.code import Code, content_hash, syntax_hash
 from nofluke.plan.sources import INERT_FILES
 from nofluke.studies.positional.task import Teacher
 
@@ -189,6 +193,33 @@ def test_a_file_that_a_task_or_a_metric_opens_is_named(project):
     assert "the task of line reads noise.txt" in project.nofluke("run", "line", status=2)
     project.set("studies.line.files", ["noise.txt"])
     project.nofluke("run", "line")
+
+
+def test_a_thread_may_be_opening_a_file_just_as_its_stage_ends(tmp_path, monkeypatch):
+    """A worker has such a thread, which watches its parent."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("early.txt", "late.txt"):
+        (tmp_path / name).touch()
+    opening, ended, realpath = threading.Event(), threading.Event(), os.path.realpath
+
+    class SlowPath:
+        def __fspath__(self):
+            opening.set()
+            ended.wait(60)
+            return "late.txt"
+
+    def finish_opening_first(name, **options):
+        if str(name).endswith("early.txt"):
+            ended.set()
+            late.result()
+        return realpath(name, **options)
+
+    monkeypatch.setattr(os.path, "realpath", finish_opening_first)
+    stage = observed(Code(package={}, project={}, versions={}), "mlp", "variants.mlp")
+    with ThreadPoolExecutor(1) as thread, pytest.raises(UserError, match=r"mlp reads early\.txt"), stage:
+        (tmp_path / "early.txt").read_text()
+        late = thread.submit(sys.audit, "open", SlowPath(), "r", os.O_RDONLY)
+        opening.wait(60)
 
 
 def test_code_beside_the_project_is_followed_however_it_is_reached(project):

@@ -110,7 +110,7 @@ def named_files(options: Any) -> list[str]:
 
 def user_modules() -> dict[str, Path]:
     """The user's files that this process has imported, apart from its main script."""
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in sys.modules.copy().items()}
     found = {name: Path(file) for name, file in files.items() if isinstance(file, str) and is_users(file)}
     return {name: file for name, file in found.items() if name not in ("__main__", "__mp_main__")}
 
@@ -118,7 +118,7 @@ def user_modules() -> dict[str, Path]:
 def forget_user_modules() -> None:
     """So that the next import runs them afresh. A package with compiled parts stays, as those load only once."""
     packages = {name.partition(".")[0] for name in user_modules()} - {"nofluke"}
-    loaded = {name: module for name, module in sys.modules.items() if name.partition(".")[0] in packages}
+    loaded = {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in packages}
     compiled = {
         name.partition(".")[0]
         for name, module in loaded.items()

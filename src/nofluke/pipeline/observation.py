@@ -50,7 +50,8 @@ def observed(code: Code, who: str, where: str, inputs: Sequence[Path] = ()) -> I
         yield
     finally:
         _log.active = False
-    files = {Path(os.path.realpath(_source_of(name))) for name in _log.read}
+    read = _log.read.copy()  # another thread may still be inside the hook
+    files = {Path(os.path.realpath(_source_of(name))) for name in read}
     files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
     unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each))
     if unseen:
