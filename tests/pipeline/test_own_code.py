@@ -42,7 +42,7 @@ def test_imports_that_could_go_stale_or_be_mixed_up(project):
     project.set("variants.nearest.files", ["lib"])
     project.nofluke("run", "line")
     (project / "lib/extra.py").write_text("BY = 1\n")
-    assert "train@nearest have changed" in project.nofluke("check", status=3)
+    assert "train@nearest have changed. Run `nofluke run line` and commit." in project.nofluke("check", status=3)
     assert "changed after nearest was trained" in project.nofluke("predict", "nearest", "params.yaml", status=2)
 
     for folder in ("lib", "other"):

@@ -43,7 +43,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     compared = False
     for name in chosen:
         if stale := why_results_are_stale(plan[name].specs[:-1], locked):
-            faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. StoredRun `nofluke run {name}` and commit."))
+            faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
             continue
         results = read_results(name)
         faults += _unmet(results.study)
