@@ -17,6 +17,8 @@ from nofluke.pipeline.storage.datasets import StoredDataset
 from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.results import read_results
 from nofluke.plan.planner import make_plan
+from nofluke.report import pages
+from nofluke.stats import records
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -73,6 +75,50 @@ def test_a_stored_sweep_and_tuning_open(every_model, monkeypatch):
     study = read_results("numbers").study
     assert [trial.setting for trial in study.sweeps["swept"]] == [{"data.train_rows": 10}, {"data.train_rows": 20}]
     assert study.variants["tuned"].tuning
+
+
+EVERY_FEATURE = ROOT / "tests/data/format_2_every_feature"
+FORMAT_2_PREDICTIONS = safetensors.numpy.load_file(EVERY_FEATURE / "predictions.safetensors")
+
+
+@pytest.fixture(scope="module")
+def every_feature(tmp_path_factory):
+    project = shutil.copytree(EVERY_FEATURE, tmp_path_factory.mktemp("stored") / "project")
+    (project / "dvc.yaml").touch()
+    return Project(project)
+
+
+@pytest.mark.parametrize("name", FORMAT_2_PREDICTIONS)
+def test_format_2_predicts_as_it_did_when_it_was_stored(name, every_feature, monkeypatch):
+    monkeypatch.chdir(every_feature.path)
+    task, _, variant = name.rpartition("/")
+    dataset = StoredDataset(DATA / read_params().variants[variant].study / task)
+    dataset.verify()
+    test = attach(dataset.splits(1), dataset.table)["test"]
+    predicted = nofluke.load(name, replicate=1).predict(test.raw_inputs, test.mask)
+    assert_allclose(predicted, FORMAT_2_PREDICTIONS[name], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("study", ["sizes", "numbers", "points", "tokens", "shop"])
+def test_format_2_results_open_whole(study, every_feature):
+    results = read_results(study, every_feature.path)
+    for name in results.study.variants:
+        assert results.study.flat_metrics(name) == every_feature.metrics(study, name)
+    for name, rows in (("scores", records.scores), ("verdicts", records.verdicts), ("curves", records.curves)):
+        table = rows(results)
+        spelt = [["" if cell is None else str(cell) for cell in row] for row in table.rows]
+        stored = every_feature.table(f"results/{study}/{name}.csv")
+        assert [dict(zip(table.columns, row, strict=True)) for row in spelt] == stored
+    assert results.study.ranking[0] in pages.html(results, {}, None)
+
+
+def test_format_2_keeps_its_suite_ablation_and_tuning(every_feature):
+    assert list(read_results("sizes", every_feature.path).tasks) == ["narrow", "wide"]
+    study = read_results("numbers", every_feature.path).study
+    assert [len(effect.changes) for effect in study.ablations["ablated"].effects] == [1, 1, 2]
+    assert [trial.setting for trial in study.variants["tuned"].trials()] == [
+        {"training.lr": lr} for lr in (0.001, 0.05)
+    ]
 
 
 def test_a_whole_project_in_format_1_is_a_base_and_keeps_its_mlflow_runs(tmp_path):
