@@ -5,14 +5,16 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from compiled import recorded
+from compiled import MACHINES, recorded, run
 from scipy import stats
+from torch import distributions
 from torch.nn.functional import dropout
 
 from nofluke.compiler.native.machine import NativeMachine
 from nofluke.compiler.program import program_of
 
 SIZE = 20_000
+WEIGHTS = torch.tensor([1.0, 0, 2, 7])
 
 
 def draws(function):
@@ -32,6 +34,10 @@ def draws(function):
         (lambda x: torch.normal(x, 3), stats.norm(1, 3)),
         (lambda x: x.clone().uniform_(-2, 5), stats.uniform(-2, 7)),
         (lambda x: x.clone().exponential_(2), stats.expon(0, 0.5)),
+        (lambda x: x.clone().cauchy_(1, 2), stats.cauchy(1, 2)),
+        (lambda x: x.clone().log_normal_(0, 0.5), stats.lognorm(0.5)),
+        (lambda x: distributions.Laplace(x, 2).sample(), stats.laplace(1, 2)),
+        (lambda x: distributions.Gumbel(x, 2).sample(), stats.gumbel_r(1, 2)),
     ],
 )
 def test_continuous_distributions(function, distribution):
@@ -42,6 +48,43 @@ def test_whole_numbers_are_uniform_over_their_range():
     values, counts = np.unique(draws(lambda x: torch.randint(3, 9, x.shape)), return_counts=True)
     assert values.tolist() == [3, 4, 5, 6, 7, 8]
     assert stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda x: distributions.Categorical(logits=(x[:, None] * WEIGHTS).log()).sample(),
+        lambda x: torch.multinomial(x[:4] * WEIGHTS, SIZE, replacement=True),
+        lambda x: torch.multinomial(x[:, None] * WEIGHTS, 1),
+    ],
+)
+def test_categories_are_drawn_by_their_weights(sample):
+    values, counts = np.unique(draws(sample), return_counts=True)
+    assert values.tolist() == [0, 2, 3]
+    assert stats.chisquare(counts, counts.sum() * np.array([0.1, 0.2, 0.7])).pvalue > 0.001
+
+
+def test_categories_without_replacement():
+    pairs = draws(lambda x: torch.multinomial(x[:, None] * WEIGHTS, 2)).reshape(-1, 2)
+    found, counts = np.unique(pairs, axis=0, return_counts=True)
+    shares = WEIGHTS.double().numpy() / 10
+    assert found.tolist() == list(map(list, permutations([0, 2, 3], 2)))
+    expected = [shares[first] * shares[second] / (1 - shares[first]) for first, second in found]
+    assert stats.chisquare(counts, counts.sum() * np.array(expected)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("weights", [[0, 0, 0, 0], [1, -1, 1, 1], [1, np.nan, 1, 1], [1, np.inf, 1, 1]])
+def test_weights_that_pytorch_refuses_mark_the_step(weights):
+    recording = recorded(lambda x: [torch.multinomial(x, 1)], [WEIGHTS])
+    assert not run(recording, MACHINES["lanes"])[1]
+    assert run(recording, MACHINES["lanes"], [torch.tensor(weights, dtype=torch.float32)])[1]
+
+
+def test_trials_until_a_success():
+    trials = draws(lambda x: x.clone().geometric_(0.4)).ravel()
+    counts = [*((trials == n).sum() for n in range(1, 6)), (trials > 5).sum()]
+    shares = [*stats.geom(0.4).pmf(range(1, 6)), stats.geom(0.4).sf(5)]
+    assert stats.chisquare(counts, trials.size * np.array(shares)).pvalue > 0.001
 
 
 def test_dropout_keeps_its_share_and_its_masks_are_unrelated():

@@ -69,7 +69,13 @@ class Draws:
         radius = (-2 * (1 - self.uniform(like)).log()).sqrt()
         return radius * (2 * math.pi * self.uniform(like)).cos()
 
+    def exponential(self, like: Tensor) -> Tensor:
+        """Never 0, so that it can be divided by."""
+        return -(1 - self.uniform(like)).clamp(max=1 - 2**-24).log()
+
     def bernoulli(self, like: Tensor, p: Tensor | float) -> Tensor:
+        if isinstance(p, Tensor):
+            require((p >= 0) & (p <= 1), "a probability must be between 0 and 1")
         if isinstance(p, Tensor) or p == 1:
             return self.uniform(like) < p
         return self.bits(like) < int(p * 2**32) - 2**31
@@ -78,6 +84,11 @@ class Draws:
 def advance(key: Tensor) -> None:
     """To the next call's random numbers."""
     key += torch.tensor([_GOLDEN, _FIRST], dtype=torch.int32)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raise an error now, or mark the compiled step, unless the condition holds everywhere."""
+    torch.ops.aten._assert_async.msg(condition.all(), message)
 
 
 def _identity(state: Tensor) -> bytes:
@@ -101,12 +112,36 @@ def _permutation(draws: Draws, like: Tensor, count: int) -> Tensor:
     return ranks(draws.bits(like))
 
 
+def _multinomial(draws: Draws, like: Tensor, weights: Tensor, count: int, replacement: bool = False) -> Tensor:
+    """A race, in which each category arrives after an exponential time with its weight as the rate."""
+    largest = weights.amax(-1, keepdim=True)
+    require((weights >= 0) & (largest > 0) & (largest < math.inf), "weights must be finite, and at least 0")
+    if not replacement and count > 1:
+        return (weights / largest / draws.exponential(weights)).topk(count).indices
+    races = (weights / largest).unsqueeze(-2).expand(*like.shape, -1)
+    return (races / draws.exponential(races)).argmax(-1)
+
+
+def _normal(draws: Draws, like: Tensor, mean: Tensor | float, std: Tensor | float = 1.0, size: Any = None) -> Tensor:
+    if isinstance(std, Tensor):
+        require(std >= 0, "a standard deviation must be at least 0")
+    return draws.normal(like) * std + mean
+
+
+def _cauchy(draws: Draws, like: Tensor, x: Tensor, median: float = 0.0, scale: float = 1.0) -> Tensor:
+    return (math.pi * (draws.uniform(like).double() + (2.0**-25 - 0.5))).tan() * scale + median
+
+
 # Each is given the draws, a tensor like the result, and the operator's own arguments.
 DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
     "bernoulli": lambda draws, like, x, p=None: draws.bernoulli(like, x if p is None else p),
     "bernoulli_": lambda draws, like, x, p=0.5: draws.bernoulli(like, p),
-    "exponential_": lambda draws, like, x, rate=1.0: -(1 - draws.uniform(like)).clamp(max=1 - 2**-24).log() / rate,
-    "normal": lambda draws, like, mean, std=1.0, size=None: draws.normal(like) * std + mean,
+    "cauchy_": _cauchy,
+    "exponential_": lambda draws, like, x, rate=1.0: draws.exponential(like) / rate,
+    "geometric_": lambda draws, like, x, p: (draws.exponential(like) / -math.log1p(-p)).ceil(),
+    "log_normal_": lambda draws, like, x, mean=1.0, std=2.0: _normal(draws, like, mean, std).exp(),
+    "multinomial": _multinomial,
+    "normal": _normal,
     "normal_": lambda draws, like, x, mean=0.0, std=1.0: draws.normal(like) * std + mean,
     "rand": lambda draws, like, size: draws.uniform(like),
     "rand_like": lambda draws, like, x: draws.uniform(like),

@@ -116,6 +116,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "clamp_max": lambda x, high: clamp(x, None, high),
     "gt": lambda x, y: x > y,
     "ge": lambda x, y: x >= y,
+    "_assert_async": lambda condition, message="": condition.graph.require(_truth(condition)),
     "isnan": lambda x: x.apply("ne", x),
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
