@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from nofluke.api.comparing import Result, compare
     from nofluke.api.loading import Replicate, load
     from nofluke.models.positions import PositionalEncoding
+    from nofluke.models.programs.curve_log import log
     from nofluke.stats.existing import verdict
     from nofluke.studies.waves.volume_preserving import VolumePreservingAttention
 
@@ -19,6 +20,7 @@ __all__ = [
     "VolumePreservingAttention",
     "compare",
     "load",
+    "log",
     "verdict",
 ]
 
@@ -30,6 +32,7 @@ MODULES_OF_PUBLIC_NAMES = {
     "VolumePreservingAttention": "nofluke.studies.waves.volume_preserving",
     "compare": "nofluke.api.comparing",
     "load": "nofluke.api.loading",
+    "log": "nofluke.models.programs.curve_log",
     "verdict": "nofluke.stats.existing",
 }
 

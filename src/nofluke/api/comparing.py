@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nofluke.api.loading import Replicate
 from nofluke.api.translation import STUDY, as_params
 from nofluke.config.objects import Objects, using
+from nofluke.data.no_data import NO_DATA
 from nofluke.data.seeds import preserving_generators
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError, unknown
@@ -85,6 +86,8 @@ class Result:
         study = self._results.study
         if study.tasks:
             raise UserError(f"a suite has models for each task: use result.tasks[{next(iter(study.tasks))!r}]")
+        if study.task == NO_DATA:
+            raise UserError(f"{variant} reports its own scores, so nofluke has no model of it to load")
         if variant not in study.trained:
             raise unknown("variant", variant, study.trained)
         (data, runs), scored = self._memory.studies[study.name], study.variants[variant]
@@ -131,8 +134,10 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
     Args:
         variants: For each name, a model or a dict of a variant's keys, such as `model`, `options` and `training`.
             A model is a built-in one's name, a class, a function that returns a model, a scikit-learn estimator,
-            or a `fit_predict` function. The first variant is the reference, unless `compare` names another.
+            or a `fit_predict` function. In place of `model`, the dict may have `run`, a function of a seed that
+            returns scores, or `command`. The first variant is the reference, unless `compare` names another.
         data: A task's function, `(X, y)`, a DataFrame with `target`, or a dict of a study's `data` keys.
+            A study of `run` functions or commands has none.
         workers: The number of processes. By default there is one for each core.
         **study: `target`, the column of a DataFrame to predict, and any other key of a study: `training`,
             `replicates`, `seed`, `tune`, `metrics`, `compare`, `claims`, `suite` or `question`.
@@ -148,7 +153,8 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
     objects, memory = Objects(), Memory()
     with using(objects), preserving_generators():
         params = as_params(variants, study | ({} if data is None else {"data": data}), objects)
-        results = memory.run(plan_study(STUDY, params, Untracked()), workers or cores())
+        with_torch = "torch" in sys.modules or any(variant.model for variant in params.variants.values())
+        results = memory.run(plan_study(STUDY, params, Untracked(with_torch)), workers or cores())
     return Result(results, memory, objects)
 
 

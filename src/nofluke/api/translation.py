@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nofluke.config.objects import Objects, register
-from nofluke.config.params import Params, Study, Variant
+from nofluke.config.params import Params, Study, SuiteTask, Variant
 from nofluke.config.settings import located
 from nofluke.errors import UserError
 from nofluke.plan.catalog import MODELS, TASKS
@@ -47,7 +47,7 @@ class _Translation:
 
     def suite_task(self, given: Any, target: Any) -> dict[str, Any]:
         """A task may be given by its data alone."""
-        is_study = isinstance(given, Mapping) and "task" not in given and "data" in given
+        is_study = isinstance(given, Mapping) and "task" not in given and given.keys() & SuiteTask.model_fields
         return self.study(given if is_study else {"data": given}, target)
 
     def variant(self, given: Any) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class _Translation:
         if hasattr(model, "get_params") and not isinstance(model, type):
             keys["model"] = _cloning(model)
         built_in = isinstance(model, str) and model in MODELS
-        options = {"options": self.plain(keys.pop("options", {}), keep_tuples=not built_in and model is not None)}
+        options = {"options": self.plain(keys.pop("options", {}), keep_tuples=not built_in and "like" not in keys)}
         return {"study": STUDY} | self.plain(keys) | options
 
     def plain(self, value: Any, keep_tuples: bool = False) -> Any:

@@ -16,11 +16,16 @@ from nofluke.errors import UserError, unknown
 
 PARAMS_FILE = Path("params.yaml")
 _MOST_VALUES = 200_000
+_KINDS = ("model", "run", "command")
 BASELINES = ("random_guess", "constant")
 
 
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z][a-z0-9_]{0,63}", text))
+
+
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
+    if not is_name(name):
         raise UserError(
             f"{name!r} is not a name that DVC can use: start with a lower-case letter, "
             "and go on with up to 63 lower-case letters, digits and underscores"
@@ -39,6 +44,8 @@ class Compare(Settings):
     reference: str | None = None  # the study's first variant, unless given
     rivals: list[str] = []  # further references
     margin: NonNegative = 0.0
+    baselines: list[str] | None = None  # what counts as guessing. Unless given, the built-in ones where there is data
+    tune_metric: str | None = None  # that a search chooses by
 
 
 class Claim(Settings):
@@ -69,6 +76,7 @@ class SuiteTask(Settings):
     """One of a suite's studies. Each block is laid over the suite's own."""
 
     data: Block = {}
+    options: Block = {}  # for every variant
     training: Block = {}
     metrics: dict[Name, Block] = {}
     compare: Compare = Compare()
@@ -89,12 +97,10 @@ class Study(Settings):
     files: list[str] = []
 
     @model_validator(mode="after")
-    def _has_data(self) -> Self:
-        if "data" not in self.model_fields_set and not self.suite:
-            raise UserError("the key `data` is required, unless the study has a `suite` of tasks")
+    def _tasks_share_their_rivals(self) -> Self:
         for name, task in self.suite.items():
-            if task.compare.model_fields_set & {"reference", "rivals"}:
-                raise UserError(f"suite.{name}.compare: every task has the suite's reference and rivals")
+            if task.compare.model_fields_set & {"reference", "rivals", "baselines"}:
+                raise UserError(f"suite.{name}.compare: every task has the suite's reference, rivals and baselines")
         return self
 
     def on_task(self, name: str) -> "Study":
@@ -114,6 +120,8 @@ class Variant(Settings):
     study: str
     like: str | None = None
     model: str | None = None
+    run: str | None = None
+    command: Annotated[list[str | int | float], Field(min_length=1)] | None = None
     options: Block = {}
     training: Block = {}
     prepare: Block = {}
@@ -123,6 +131,27 @@ class Variant(Settings):
     files: list[str] = []
     required: bool = False
     _inherited: set[str] = set()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _command_is_a_list(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("command"), str):
+            raise UserError('no shell reads a `command`, so list its arguments: [python, train.py, --seed, "{seed}"]')
+        return given
+
+    @property
+    def kinds(self) -> list[str]:
+        """Which of the keys that say what it is have been given."""
+        return [key for key in _KINDS if getattr(self, key) is not None]
+
+    @property
+    def source(self) -> str:
+        """Its model, function or command, for people to read."""
+        return self.model or self.run or " ".join(map(str, self.command or []))
+
+    def on_task(self, task: str, suite: Study) -> "Variant":
+        options = self.options | suite.suite[task].options
+        return self.model_copy(update={"study": task_of_suite(self.study, task), "options": options})
 
     def own_training(self) -> list[str]:
         """The training settings that it gives itself."""
@@ -224,16 +253,18 @@ def _completed(name: str, params: Params, seen: tuple[str, ...] = ()) -> Variant
     variant = params.variants[name]
     with located(f"variants.{name}.study"):
         params.studies_named(variant.study or "''")
+    if len(variant.kinds) > 1:
+        raise UserError(f"variants.{name}: it has both `{variant.kinds[0]}` and `{variant.kinds[1]}`, so remove one")
     if variant.like is None:
-        if variant.model is None:
-            raise UserError(f"variants.{name}: give a `model`, or another variant to be `like`")
+        if not variant.kinds:
+            raise UserError(f"variants.{name}: give a `model`, a `run`, a `command`, or another variant to be `like`")
         return variant
     others = [other for other in params.variants if other not in (name, *seen)]
     if variant.like not in others:
         raise UserError(f"variants.{name}.like: {unknown('variant', variant.like, others)}")
     base = _completed(variant.like, params, (name, *seen))
     inherited = {
-        "model": variant.model or base.model,
+        **{key: getattr(variant if variant.kinds else base, key) for key in _KINDS},
         "options": base.options | variant.options,
         "training": merge_training(base.training, variant.training),
         "prepare": base.prepare | variant.prepare,

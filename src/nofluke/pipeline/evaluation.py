@@ -6,8 +6,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from nofluke.config.params import suite_and_task
+from nofluke.data.no_data import NO_DATA
 from nofluke.data.rows import UNSEEN, Array
+from nofluke.data.task import Baseline
+from nofluke.errors import UserError
 from nofluke.pipeline.goals import STEPS, Goals
+from nofluke.pipeline.reported_scores import reported_scores
 from nofluke.pipeline.scoring import Evaluator
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import FORMAT
@@ -19,10 +23,10 @@ from nofluke.stats import tuning
 from nofluke.stats.ablations import ablation
 from nofluke.stats.baselines import baselines
 from nofluke.stats.comparisons import Comparisons
-from nofluke.stats.curves import curves
+from nofluke.stats.curves import curves, logged_curves
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Estimate, Scale, estimate
-from nofluke.stats.metrics import Scorer
+from nofluke.stats.reported import scorer_for
 from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
 from nofluke.stats.sampling import Dependence
 from nofluke.stats.suites import across_tasks
@@ -47,12 +51,20 @@ class _Evaluation:
         test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
         self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
-        self.scorer = Scorer(task, spec.metrics, [UNSEEN] if scores_unseen else [])
-        main = None if spec.metric in self.scorer.goals else self.scorer.metric(spec.metric)
-        self.baselines = baselines(task, about.metadata, main)
-        self.trial_scores = Evaluator(self.scorer, spec.metric, data, scores_unseen).evaluate(self.baselines, runs)
-        self.scales = {column: self._scale(column) for column in self.scorer.columns}
-        goals = Goals(self.scorer, self.scales, runs, self.replicates)
+        self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
+        self.built_in: dict[str, Baseline] = {}
+        if spec.task == NO_DATA:
+            self.trial_scores = reported_scores(spec, self.scorer, runs)
+        else:
+            main = None if spec.metric in self.scorer.goals else self.scorer.metric(spec.metric)
+            self.built_in = baselines(task, about.metadata, main)
+            evaluator = Evaluator(self.scorer, spec.tune_metric, data, scores_unseen)
+            self.trial_scores = evaluator.evaluate(self.built_in, runs)
+        self.baselines = list(dict.fromkeys([*self.built_in, *spec.baselines]))
+        scored = {column for trials in self.trial_scores.values() for own in trials for column in own.scores}
+        scales = {column: self._scale(column) for column in self.scorer.columns}
+        self.scales = {column: scale for column, scale in scales.items() if column in scored}
+        goals = Goals(self.scorer, scales, runs, self.replicates)
         self.horizon = goals.horizon
         for goal in self.scorer.goals:
             self._add_steps(goal, goals)
@@ -60,7 +72,7 @@ class _Evaluation:
     def results(self) -> Results:
         spec, config, about = self.spec, self.spec.data_config, self.data.about
         swept = {name: entry for name, entry in spec.variants.items() if entry.kind == "sweep"}
-        choices = {name: self._choices(name) for name in [*spec.variants, *self.baselines] if name not in swept}
+        choices = {name: self._choices(name) for name in [*spec.variants, *self.built_in] if name not in swept}
         scores = self._with_stand_ins({name: self._chosen_scores(name, each) for name, each in choices.items()})
         variants = {name: self._variant(name, scores[name], chosen) for name, chosen in choices.items()}
         censored = {(name, goal) for name, each in variants.items() for goal in each.unreached}
@@ -70,7 +82,7 @@ class _Evaluation:
             spec.metric,
             spec.margin,
             self.dependence,
-            list(self.baselines),
+            self.baselines,
             spec.references,
             spec.claims,
             censored,
@@ -103,9 +115,11 @@ class _Evaluation:
             contenders=comparisons.contenders(),
             seen_share=about.seen_share,
             notes=about.notes,
+            baselines=spec.baselines,
+            tune_metric=spec.tune_metric if spec.tune_metric != spec.metric else "",
             horizon=self.horizon,
         )
-        drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.baselines}
+        drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
         return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
 
     def _definition(self, column: str) -> dict[str, object]:
@@ -113,9 +127,18 @@ class _Evaluation:
         return self.spec.metrics.get(metric, {})
 
     def _scale(self, column: str) -> Scale:
-        metric, constant = self.scorer.metric(column), self.trial_scores["constant"][0].scores.get(column, [])
+        metric, declared = self.scorer.metric(column), self._definition(column)
         scale = Scale(higher_is_better=metric.higher_is_better, ratio=metric.scale == "ratio", floor=metric.floor)
-        return scale if "floor" in self._definition(column) else scale.in_units_of(constant)
+        if self.built_in:
+            typical = self.trial_scores["constant"][0].scores.get(column, [])
+        else:
+            every = [own.scores.get(column, []) for trials in self.trial_scores.values() for own in trials]
+            typical = [score for scores in every for score in scores]
+            # A loss such as a log-likelihood may be negative, and then has no ratio. A margin depends on the scale.
+            has_margin = self.spec.margin or any(claim.margin for claim in self.spec.claims.values())
+            if "scale" not in declared and not has_margin and any(score < 0 for score in typical):
+                scale = scale.model_copy(update={"ratio": False})
+        return scale if "floor" in declared else scale.in_units_of(typical)
 
     def _versions(self) -> dict[str, str]:
         versions = {"nofluke": installed_version("nofluke"), "python": sysconfig.get_python_version()}
@@ -128,15 +151,26 @@ class _Evaluation:
         for name, trial_scores in self.trial_scores.items():
             for trial, scores in enumerate(trial_scores):
                 scores.scores[goal] = goals.steps(goal, name, trial)
-                if goal == self.spec.metric and name in self.runs and self.spec.variants[name].kind == "tuned":
-                    scores.validation = goals.steps(goal, name, trial, on_validation=True)
+                if goal == self.spec.metric and np.isnan(scores.scores[goal]).all():
+                    if name not in self.baselines:
+                        raise UserError(f"{goal} is read from the curves, and {name} never calls `nofluke.log`")
+                    scores.scores[goal] = [goals.horizon] * self.replicates
+                if goal == self.spec.tune_metric and name in self.runs and self.spec.variants[name].kind == "tuned":
+                    scores.validation = goals.steps(goal, name, trial, on_validation=bool(self.built_in))
 
     def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
-        mended = with_stand_ins(scores, self.baselines, {column: self.scales[column] for column in self.scorer.columns})
-        return {name: own | {goal: scores[name][goal] for goal in self.scorer.goals} for name, own in mended.items()}
+        scales = {column: scale for column, scale in self.scales.items() if column not in self.scorer.goals}
+        mended = with_stand_ins(scores, list(self.built_in) or self.baselines, scales)
+        for name, own in scores.items():
+            for column, values in own.items():
+                if column not in scales:  # a goal, or a reported score with no direction and so no worst value
+                    mended[name][column] = np.where(np.isinf(values), np.nan, values)
+                elif not self.built_in:  # it stays open where the variant did not report it
+                    mended[name][column][np.isnan(values)] = np.nan
+        return mended
 
     def _run_name(self, name: str) -> str:
-        return name if name in self.baselines else self.spec.variants[name].sweep or name
+        return name if name in self.built_in else self.spec.variants[name].sweep or name
 
     def _settings(self, name: str) -> list[dict[str, object]]:
         return [trial.setting for trial in self.runs[name].about.spec.trials]
@@ -146,7 +180,9 @@ class _Evaluation:
         entry = self.spec.variants.get(name)
         if not entry or entry.kind == "plain" or len(self.trial_scores[name]) == 1:
             return np.full(self.replicates, entry.trial if entry else 0)
-        return tuning.choose(self.trial_scores[name], self.scales[self.spec.metric], self.data.metadata.overlapping)
+        return tuning.choose(
+            self.trial_scores[name], self.scales[self.spec.tune_metric], self.data.metadata.overlapping
+        )
 
     def _chosen_scores(self, name: str, choices: Array) -> dict[str, Array]:
         trial_scores = self.trial_scores[self._run_name(name)]
@@ -184,12 +220,13 @@ class _Evaluation:
     def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
         estimates = self._estimates(scores)
         unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
-        if name in self.baselines:
+        if name in self.built_in:
             return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
         entry, trial_scores = self.spec.variants[name], self.trial_scores[self._run_name(name)]
         return VariantResult(
             **entry.model_dump(include={"model", "fingerprint", "settings", "required", "sweep"}),
             **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
+            baseline=name in self.baselines,
             estimates=estimates,
             unreached=unreached,
             diverged=[
@@ -206,4 +243,4 @@ class _Evaluation:
         histories, scores = (
             [run.arrays(trial, k, kind) for k, trial in enumerate(choices)] for kind in ("history", "curves")
         )
-        return curves(histories, scores)
+        return logged_curves(scores) if self.spec.task == NO_DATA else curves(histories, scores)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nofluke.data.rows import VALIDATION
+from nofluke.errors import UserError
 from nofluke.pipeline.storage.runs import Run
 from nofluke.stats.curves import first_reached
 from nofluke.stats.intervals import Scale
@@ -19,11 +20,10 @@ class Goals:
         # The first point after the longest training, so that stopping soon is no way to look quick.
         self.horizon = max(
             (
-                int(run.arrays(index, replicate, "history")["step"][-1]) + trial.training.eval_every
+                _next_point(run, trial, replicate)
                 for run in runs.values()
-                for index, trial in enumerate(run.about.spec.trials)
+                for trial in range(len(run.about.spec.trials) if scorer.goals else 0)
                 for replicate in range(replicates)
-                if scorer.goals and trial.training.eval_every
             ),
             default=0,
         )
@@ -33,12 +33,23 @@ class Goals:
         run = self._runs.get(variant)
         if run is None:
             return [self.horizon] * self._replicates
-        if not run.about.spec.trials[trial].training.eval_every:
+        curves = [run.arrays(trial, replicate, "curves") for replicate in range(self._replicates)]
+        if not run.about.spec.trials[trial].training.eval_every and not any(curves):
             return [np.nan] * self._replicates
         conditions = []
         for column, value in self._scorer.goals[goal].items():
             rows, metric = self._scorer.columns[column]
             rows = VALIDATION if on_validation and rows != "train" else rows
             conditions.append((f"{rows}/{metric}", value, self._scales[column]))
-        curves = (run.arrays(trial, replicate, "curves") for replicate in range(self._replicates))
-        return [min(first_reached(each, conditions), self.horizon) for each in curves]
+        for name, _, _ in conditions:
+            if any(curves) and not any(name in recorded for recorded in curves):
+                raise UserError(f"{goal} is read from the curve of {name.partition('/')[2]}, and {variant} has none")
+        return [min(first_reached(recorded, conditions), self.horizon) for recorded in curves]
+
+
+def _next_point(run: Run, trial: int, replicate: int) -> int:
+    """The step at which its curves would have gone on."""
+    if every := run.about.spec.trials[trial].training.eval_every:
+        return int(run.arrays(trial, replicate, "history")["step"][-1]) + every
+    logged = run.arrays(trial, replicate, "curves").get("step")
+    return 0 if logged is None else int(logged[-1] + max(1, np.diff(logged, prepend=0)[-1]))

@@ -9,6 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from nofluke.data.no_data import NO_DATA
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.runs import Run
 from nofluke.plan.catalog import build_task
@@ -58,7 +59,7 @@ def of_scores(results: Results, load_study: LoadStudy) -> Named:
 
 
 def of_predictions(results: Results, load_study: LoadStudy) -> Named:
-    if results.tasks:
+    if results.tasks or results.study.task == NO_DATA:
         return iter(())
     study, (data, runs) = results.study, load_study(results.study)
     task = build_task(data.about.data_config)

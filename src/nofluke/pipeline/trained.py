@@ -1,7 +1,7 @@
 """Find a trained variant of the project in the working directory."""
 
 from nofluke.config.folders import DATA
-from nofluke.config.params import Params, Study, Variant, read_params, task_of_suite
+from nofluke.config.params import Params, Study, Variant, read_params
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.restored import TrainedReplicate
 from nofluke.pipeline.staleness import why_weights_are_stale
@@ -19,6 +19,8 @@ class TrainedVariant:
         params = read_params()
         task, _, name = full_name.rpartition("/")
         run_name = _run_name(name, params)
+        if not params.variants[run_name].model:
+            raise UserError(f"{name} reports its own scores, so nofluke has no model of it to load")
         study_name = params.variants[run_name].study
         variant, settings = _on_task(task, name, params.variants[run_name], params.studies[study_name])
 
@@ -62,4 +64,4 @@ def _on_task(task: str, name: str, variant: Variant, study: Study) -> tuple[Vari
     if task not in study.suite:
         choices = [f"{each}/{name}" for each in study.suite] or [name]
         raise unknown("task and variant", f"{task}/{name}".lstrip("/"), choices)
-    return variant.model_copy(update={"study": task_of_suite(variant.study, task)}), study.on_task(task)
+    return variant.on_task(task, study), study.on_task(task)

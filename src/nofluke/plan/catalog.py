@@ -6,10 +6,13 @@ from typing import Any
 from nofluke.config.recipe import DataConfig
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.function_task import FiniteTask, FunctionTask
+from nofluke.data.no_data import NO_DATA, NoData
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.models.gaussian_process import GaussianProcess
 from nofluke.models.linear import LinearModel
+from nofluke.models.programs.command import Command
+from nofluke.models.programs.run_function import RunFunction
 from nofluke.models.trees import Trees
 from nofluke.models.user_estimator import UserEstimator
 from nofluke.models.user_function import UserFunction
@@ -30,8 +33,8 @@ TASKS: dict[str, type[Task]] = {
     "table": TableTask,
     "arrays": ArraysTask,
 }
-# These stand for a task that is named by its import path.
-_USER_TASKS: dict[str, type[Task]] = {"function": FunctionTask, "finite_function": FiniteTask}
+# These stand for a task that is named by its import path, or for having none.
+_USER_TASKS: dict[str, type[Task]] = {"function": FunctionTask, "finite_function": FiniteTask, NO_DATA: NoData}
 
 
 # A network is imported only when it is asked for, since PyTorch takes a second to load.
@@ -94,6 +97,8 @@ _USER_MODELS: dict[str, Callable[[], type[Learner]]] = {
     "user_network": _user_network,
     "user_estimator": lambda: UserEstimator,
     "user_function": lambda: UserFunction,
+    "run": lambda: RunFunction,
+    "command": lambda: Command,
 }
 
 

@@ -24,27 +24,27 @@ def entries_of(specs: list[TrainSpec], variants: dict[str, Variant], task: Task)
 
 
 def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -> Entry:
-    settings = _settings(spec, trials[0], is_import_path(str(variant.model)), task)
+    settings = _settings(spec, trials[0], task)
     for key in trials[0].setting:
         tried = [each.setting[key] for each in trials]
         settings.pop(key.replace("training.", "training.optimizer_options."), None)
         settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct(tried)
     return Entry(
         kind="sweep" if variant.sweep else "tuned" if trials[0].setting else "plain",
-        model=str(variant.model),
+        model=variant.source,
         fingerprint=spec.fingerprint,
         settings={key: value for key, value in settings.items() if value is not None},
         required=variant.required,
-        has_curves=all(each.training.eval_every for each in trials),
+        has_curves=bool(variant.run) or all(each.training.eval_every for each in trials),
     )
 
 
-def _settings(spec: TrainSpec, trial: Trial, user_defined: bool, task: Task) -> dict[str, Any]:
+def _settings(spec: TrainSpec, trial: Trial, task: Task) -> dict[str, Any]:
     used = build_learner(spec.learner, trial.options).uses(trial.training) - PLANNED
     if is_import_path(trial.training.optimizer):  # whose options hold those that were given
         used -= OPTIMIZER_SETTINGS
     training = trial.training.model_dump(include=used)
-    blocks = {"options": trial.options["arguments"] if user_defined else trial.options, "training": training}
+    blocks = {"options": trial.options.get("arguments", trial.options), "training": training}
     blocks |= {f"training.{key}": training.pop(key) for key in list(training) if key.endswith("_options")}
     blocks |= {"prepare": trial.prepare.model_dump()}
     settings = {f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()}

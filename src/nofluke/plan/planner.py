@@ -8,6 +8,7 @@ from nofluke.config.imports import PACKAGE, named_files
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
+from nofluke.data.no_data import NO_DATA
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
 from nofluke.plan.catalog import build_task
@@ -30,6 +31,7 @@ from nofluke.plan.specs import (
 )
 from nofluke.plan.variants import resolve_task, resolve_variant
 from nofluke.stats.metrics import Scorer
+from nofluke.stats.reported import scorer_for
 from nofluke.stats.suites import RANK
 
 
@@ -67,7 +69,7 @@ def plan_study(name: str, params: Params, sources: Sources) -> StudyPlan:
 def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
     plans = []
     for task in suite.suite:
-        on_task = {key: each.model_copy(update={"study": task_of_suite(name, task)}) for key, each in variants.items()}
+        on_task = {key: variant.on_task(task, suite) for key, variant in variants.items()}
         plans.append(_plan_one_task(task_of_suite(name, task), suite.on_task(task), on_task, sources))
 
     def joined(specs: Iterable[Any]) -> dict[str, Any]:
@@ -86,9 +88,10 @@ def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: 
         variants={spec.name: spec.fingerprint for spec in train},
         **joined(plan.evaluate for plan in plans),
     )
-    shared = [set(Scorer(build_task(part.data_config), part.metrics).test_columns()) for part in evaluate.parts]
+    shared = [set(scorer_for(build_task(part.data_config), part.metrics).test_columns()) for part in evaluate.parts]
     compared = [key for key, entry in evaluate.parts[0].variants.items() if entry.kind != "sweep"]
-    _check_claims(f"studies.{name}", suite, [*compared, *BASELINES], [*sorted(set.intersection(*shared)), RANK])
+    built_in = BASELINES if evaluate.parts[0].task != NO_DATA else ()
+    _check_claims(f"studies.{name}", suite, [*compared, *built_in], [*sorted(set.intersection(*shared)), RANK])
     last = {"name": name, "evaluation": evaluate.fingerprint}
     report = ReportSpec(**last, code=Code.of_all([plan.report.code for plan in plans]))
     data = SuiteDataSpec(name=name, **joined(plan.data for plan in plans))
@@ -97,6 +100,13 @@ def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: 
 
 def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
     where = study_key(name)
+    if not study.data:
+        study = _with_named_metrics(where, study, variants)
+    elif programs := [key for key, variant in variants.items() if not variant.model]:
+        raise UserError(
+            f"variants.{programs[0]}: a `run` or a `command` brings its own data, so its study has no `data`. "
+            "To train on a study's rows, use a `fit_predict` function as the `model`."
+        )
     with located(f"{where}.data"):
         task, config = resolve_task(study.data, study)
         task_code = [type(task).__module__, *task.imports()]
@@ -105,10 +115,11 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
     with located(f"{where}.training"):
         Training.model_validate(study.training)
     with located(f"{where}.metrics"):
-        scorer = Scorer(task, study.metrics)
+        scorer = scorer_for(task, study.metrics)
 
     train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
     entries = entries_of(train, variants, task)
+    baselines = _baselines(where, study, entries, task)
     metric, references = _check_comparisons(where, study, entries, task, scorer)
     searched = {key.rpartition(".")[2] for spec in train for key in spec.trials[0].setting}
     for key in study.tune:
@@ -118,13 +129,15 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
     evaluate = EvaluateSpec(
         name=name,
         question=study.question,
-        task=study.data["task"],
+        task=study.data.get("task", NO_DATA),
         data_config=config,
         data=data.fingerprint,
         metrics=study.metrics,
         metric=metric,
         references=references,
         margin=study.compare.margin,
+        baselines=baselines,
+        tune_metric=_tune_metric(where, study, entries, scorer, metric),
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(
@@ -144,6 +157,51 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
     )
 
 
+def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) -> Study:
+    """A study without data has the metrics that it names anywhere."""
+    if not variants or any(variant.model for variant in variants.values()):
+        raise UserError(f"{where}: the key `data` is required, unless every variant is a `run` function or a `command`")
+    named = [study.compare.metric, study.compare.tune_metric, *(claim.metric for claim in study.claims.values())]
+    metrics = dict(study.metrics)
+    for name in filter(None, named):
+        metrics.setdefault(name, {})
+    if not metrics:
+        raise UserError(f"{where}: name the score that decides, as in `metrics: {{loss: {{higher_is_better: false}}}}`")
+    main = study.compare.metric or next(iter(metrics))
+    return study.model_copy(update={"metrics": metrics, "compare": study.compare.model_copy(update={"metric": main})})
+
+
+def _built_in_baselines(study: Study, task: Task) -> list[str]:
+    return list(dict.fromkeys([*BASELINES, *task.baselines()])) if study.data else []
+
+
+def _baselines(where: str, study: Study, entries: dict[str, Entry], task: Task) -> list[str]:
+    """What a variant has to beat, to beat guessing."""
+    named, built_in = study.compare.baselines, _built_in_baselines(study, task)
+    baselines = [name for name in BASELINES if name in built_in] if named is None else list(dict.fromkeys(named))
+    compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
+    for name in baselines:
+        _require(f"{where}.compare.baselines", "variant", name, compared + built_in)
+    if compared and set(compared) <= set(baselines):
+        raise UserError(f"{where}.compare.baselines: every variant is a baseline, so nothing is left to judge")
+    for name, entry in entries.items():
+        if entry.required and (not baselines or name in baselines):
+            raise UserError(f"variants.{name}.required: name the variants that it has to beat, in `compare.baselines`")
+    return baselines
+
+
+def _tune_metric(where: str, study: Study, entries: dict[str, Entry], scorer: Scorer, metric: str) -> str:
+    """With data it is scored on validation rows. Without, the variants have to report such a score."""
+    given, is_tuned = study.compare.tune_metric, any(entry.kind == "tuned" for entry in entries.values())
+    if is_tuned and not study.data and given in (None, metric):
+        raise UserError(
+            f"{where}.compare.tune_metric: name the score that `tune` chooses by, such as one on validation rows. "
+            f"If {metric} chose, the reported scores would share the luck of that choice."
+        )
+    _require(f"{where}.compare.tune_metric", "metric", given or metric, scorer.test_columns())
+    return given or metric
+
+
 def _check_comparisons(
     where: str, study: Study, entries: dict[str, Entry], task: Task, scorer: Scorer
 ) -> tuple[str, list[str]]:
@@ -151,12 +209,13 @@ def _check_comparisons(
     compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
     if not compared:
         raise UserError(f"{where}: no variant has this `study`")
-    baselines = list(dict.fromkeys([*BASELINES, *task.baselines()]))
+    baselines = _built_in_baselines(study, task)
     if taken := entries.keys() & set(baselines):
         raise UserError(f"variants.{min(taken)}: a baseline has this name, so choose another")
 
     metric = study.compare.metric or next(iter(scorer.columns))
-    references = list(dict.fromkeys([study.compare.reference or compared[0], *study.compare.rivals]))
+    first = next(name for name in compared if name not in (study.compare.baselines or []))
+    references = list(dict.fromkeys([study.compare.reference or first, *study.compare.rivals]))
     for place, name in enumerate(references):
         _require(f"{where}.compare.{'rivals' if place else 'reference'}", "variant", name, compared + baselines)
     _require(f"{where}.compare.metric", "metric", metric, scorer.test_columns())
@@ -166,7 +225,7 @@ def _check_comparisons(
     if without_curves and scorer.goals and (metric in scorer.goals or len(without_curves) == len(entries)):
         raise UserError(
             f"{where}.metrics: `steps_until` is read from the curves, and {without_curves[0]} records none. "
-            "A network records them if its `training` has `eval_every`."
+            "A network records them if its `training` has `eval_every`, and a `run` function with `nofluke.log`."
         )
     return metric, references
 

@@ -28,6 +28,7 @@ INERT_FILES = {
     "pipeline/storage/timings.py",
     "pipeline/workers/progress.py",
 }
+_COMPILER = PACKAGE / "compiler"  # it loads its libraries only for code that uses PyTorch itself
 _CATALOG = PACKAGE / "plan/catalog.py"  # it imports every task and model, and a stage names those that it uses
 _DISTRIBUTIONS = {"arff": "liac-arff", "sklearn": "scikit-learn"}
 
@@ -67,6 +68,7 @@ class Sources:
     def _follow(self, starts: list[Import]) -> tuple[set[Path], dict[str, str]]:
         found: set[Path] = set()
         versions: dict[str, str] = {}
+        compilers_versions: dict[str, str] = {}
         waiting, seen = sorted(starts), set()
         while waiting:
             if (imported := waiting.pop()) in seen:
@@ -74,13 +76,16 @@ class Sources:
             seen.add(imported)
             if not self._files_of(imported):
                 library = imported.module.partition(".")[0]
-                if library not in _INERT_LIBRARIES or not _key_in_package(imported.folder):
+                if imported.folder.is_relative_to(_COMPILER):
+                    compilers_versions |= self._versions(library) if library not in _INERT_LIBRARIES else {}
+                elif library not in _INERT_LIBRARIES or not _key_in_package(imported.folder):
                     versions |= self._versions(library)
             for file in self._files_of(imported) - found:
                 if _key_in_package(file) not in INERT_FILES:
                     found.add(file)
                     waiting += [] if file == _CATALOG else self._imports(file)
-        return found, versions
+        uses_torch = "torch" in versions or "keras" in versions
+        return found, versions | (compilers_versions if uses_torch else {})
 
     def _locate(self, imported: Import) -> set[Path]:
         """The files of nofluke or of the user that an import runs."""
@@ -101,8 +106,12 @@ class Sources:
 class Untracked(Sources):
     """For a study that is run from Python, where nothing is stored and so nothing can be stale."""
 
+    def __init__(self, with_torch: bool = True) -> None:
+        super().__init__()
+        self._libraries = self._versions("numpy") | (self._versions("torch") if with_torch else {})
+
     def fingerprint(self, import_paths: Iterable[str], files: Iterable[str | Path] = ()) -> Code:
-        return Code(package={}, project={}, versions=self._versions("numpy") | self._versions("torch"))
+        return Code(package={}, project={}, versions=self._libraries)
 
 
 @cache

@@ -110,6 +110,8 @@ class EvaluateSpec(StageSpec):
     metric: str
     references: list[str]
     margin: float
+    baselines: list[str]  # that a variant has to beat, to beat guessing
+    tune_metric: str
     claims: dict[str, Claim]
     variants: dict[str, Entry]
 

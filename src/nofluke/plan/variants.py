@@ -13,10 +13,12 @@ from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
 from nofluke.data.function_task import takes_rows
+from nofluke.data.no_data import NO_DATA, NoData
 from nofluke.data.rows import check_size
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
+from nofluke.models.programs.program import Program
 from nofluke.plan.catalog import MODELS, TASKS, build_learner, task_class
 from nofluke.plan.sources import Sources
 from nofluke.plan.specs import Scoring, TrainSpec, Trial
@@ -30,7 +32,9 @@ _BLOCKS = ("training", "options", "prepare", "data")
 def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
     options = dict(data)
     name = options.pop("task", None)
-    if isinstance(name, str) and is_import_path(name):
+    if not data:
+        catalog_name = NO_DATA
+    elif isinstance(name, str) and is_import_path(name):
         options["function"] = name
         catalog_name = "function" if takes_rows(options) else "finite_function"
     elif isinstance(name, str) and name in TASKS:
@@ -45,6 +49,11 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
 
 def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sources: Sources) -> TrainSpec:
     where = f"variants.{name}"
+    if variant.model and isinstance(task, NoData):
+        raise UserError(
+            f"{where}: a `model` needs rows, so its study needs `data`. "
+            "A function that brings its own data and returns scores goes under `run`."
+        )
     catalog_name, learner = _learner(variant, variant.options, where)
     variant = _with_training_as_options(variant, study, learner)
     with located(f"{where}.training"):
@@ -105,7 +114,7 @@ def _used_by_any_trial(grid: Grid, learner: Learner, training: Training) -> set[
 
 
 def _passed_on(learner: Learner) -> set[str]:
-    """The training settings that a `fit_predict` function has arguments for."""
+    """The training settings that a user's function or command has arguments for."""
     return (Training.model_fields.keys() - PLANNED) & set(learner.option_names()) if learner.takes_raw_rows else set()
 
 
@@ -138,6 +147,8 @@ def _applies(key: str, training: Training) -> bool:
 def _full_name(key: str, learner: Learner) -> str:
     if key.removeprefix("training.") in _passed_on(learner):
         return f"options.{key.removeprefix('training.')}"
+    if isinstance(learner, Program) and "." not in key and key not in learner.uses(Training()):
+        return f"options.{key}"
     if key.partition(".")[0] in Training.model_fields:
         return f"training.{key}"
     return key if "." in key else f"options.{key}"
@@ -175,12 +186,13 @@ def _trial(
     with located(f"{where}.prepare"):
         prepare = Prepare.model_validate(variant.prepare | changed["prepare"])
         if learner.takes_raw_rows and prepare != Prepare():
-            raise UserError("a fit_predict function is given the raw rows, so this would have no effect")
+            raise UserError("this variant's own code is given the raw rows or none, so this would have no effect")
         if prepare.features:
             load(prepare.features)
     with located(f"{where}.training"):
         merged = merge_training(merge_training(study.training, variant.training), changed["training"])
         given = Training.model_validate(merged)
+    with located(where if isinstance(learner, Program) else f"{where}.training"):
         learner.check(given, classes=task.is_classification())
         _check_storable(given.options())
         imports = learner.imports(given) + ([prepare.features] if prepare.features else [])
@@ -198,6 +210,8 @@ def _trial(
     validates = tuned or training.patience or (study.tune and not variant.sweep and not given.refit)
     # A variant that is tuned alone would otherwise have fewer rows than its rivals.
     refit = given.refit if "refit" in given.model_fields_set else not study.tune and not training.patience
+    if isinstance(learner, Program):  # which has its own validation rows
+        validates = refit = False
     trial = Trial(
         setting=setting,
         options=learner.model_dump(),
@@ -213,8 +227,13 @@ def _trial(
 
 def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner]:
     model = variant.model or ""
-    with located(f"{where}.model"):
-        if is_import_path(model):
+    with located(f"{where}.{variant.kinds[0]}"):
+        if variant.run is not None:
+            load(variant.run)
+            catalog_name, options = "run", {"source": variant.run, "arguments": options}
+        elif variant.command:
+            catalog_name, options = "command", {"command": list(map(str, variant.command)), "arguments": options}
+        elif is_import_path(model):
             catalog_name, options = _kind(load(model), options), {"source": model, "arguments": options}
         elif model in MODELS:
             catalog_name = model
@@ -222,7 +241,9 @@ def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner
             raise unknown("model", model, [*MODELS, "file.py:Name"])
     with located(f"{where}.options"):
         _check_storable(options)
-        return catalog_name, build_learner(catalog_name, options)
+        learner = build_learner(catalog_name, options)
+        learner.option_names()  # which refuses those that it does not have
+        return catalog_name, learner
 
 
 def _check_storable(options: Block | list[Block]) -> None:

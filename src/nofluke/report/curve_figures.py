@@ -14,9 +14,11 @@ from nofluke.stats.results import Curve, Results, VariantResult
 def curve_figures(results: Results) -> Named:
     if _with_a_loss(results):
         yield "loss", loss_curves(results)
-    for column in results.study.scales:
+    drawn = {name for curves in results.curves.values() for name in curves}
+    scored = [column for column in results.study.scales if curve_name(column) in drawn]
+    for column in [*scored, *sorted(drawn - {"loss", *map(curve_name, scored)})]:
         recorded = [each for each in results.study.in_order if curve_name(column) in results.curves.get(each, {})]
-        if recorded and not column.startswith("train_"):
+        if not column.startswith("train_") or curve_name(column.removeprefix("train_")) not in drawn:
             yield f"curve_{column}", score_curves(results, recorded, column)
 
 
@@ -29,7 +31,8 @@ def score_curves(results: Results, variants: list[str], column: str) -> Figure:
         for key, colour in ((f"train_{column}", ORANGE), (curve_name(column), BLUE)):
             if curve := results.curves[variant].get(key):
                 _draw(axes, curve, colour)
-    if results.study.scales[column].ratio and min(axes.dataLim.y0 for axes in panels.values()) > 0:
+    scale = results.study.scales.get(column)
+    if scale and scale.ratio and min(axes.dataLim.y0 for axes in panels.values()) > 0:
         _logarithmic(panels.values())
     return figure_of(panels)
 
@@ -42,12 +45,16 @@ def loss_curves(results: Results) -> Figure:
     panels = drawing.panels(title, "step", "loss", names, scales=losses)
     for name, axes in panels.items():
         axes.set_ylabel(drawing.short(losses[name][0].rpartition(":")[2], 18))
-        if name in results.curves:
+        if "loss" in results.curves.get(name, {}):
             _draw(axes, results.curves[name]["loss"], BLUE)
         if diverged := variants[name].diverged:
             drawing.warn(axes, f"{len(diverged)} diverged")
     for loss in set(losses.values()):
-        drawn = {name: axes for name, axes in panels.items() if losses[name] == loss and name in results.curves}
+        drawn = {
+            name: axes
+            for name, axes in panels.items()
+            if losses[name] == loss and "loss" in results.curves.get(name, {})
+        }
         if drawn and min(min(results.curves[name]["loss"].low) for name in drawn) > 0:
             _logarithmic(drawn.values())
     return figure_of(panels)
@@ -56,7 +63,11 @@ def loss_curves(results: Results) -> Figure:
 def _with_a_loss(results: Results) -> list[str]:
     """The variants that have a curve, or would have had one but for diverging."""
     variants = results.study.in_order
-    return [name for name, each in variants.items() if name in results.curves or (each.diverged and each.steps)]
+    return [
+        name
+        for name, each in variants.items()
+        if "loss" in results.curves.get(name, {}) or (each.diverged and each.steps)
+    ]
 
 
 def _loss_of(variant: VariantResult) -> tuple[str, str]:

@@ -32,10 +32,13 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
             searched = {name: trials for name, trials in tuned.items() if next(iter(trials[0].setting)) == key}
             yield (
                 f"tuning_{key.rpartition('.')[2]}",
-                _trials(study, "Validation score of each trial", searched),
+                _trials(study, "Validation score of each trial", searched, study.tune_metric or study.metric),
             )
     for name, trials in study.sweeps.items():
-        yield f"sweep_{name}", _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials})
+        yield (
+            f"sweep_{name}",
+            _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials}, study.metric),
+        )
     for name, ablation in study.ablations.items():
         rows = _labelled(ablation.effects)
         if rows:
@@ -60,7 +63,7 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
     found.sort(key=lambda each: study.trained.index(each.variant))
     if not found:
         return None
-    title = f"Against {reference}" + (", on this one split" if study.design == "fixed" else "")
+    title = f"Against {reference}" + (", over seeds alone" if study.covers_seeds_alone else "")
     return _effects(title, study.metric, {each.variant: each for each in found})
 
 
@@ -90,7 +93,7 @@ def replicates(results: Results) -> Figure:
     scale = study.scales[study.metric]
     axes = drawing.rows_chart(
         f"Each {'task' if study.tasks else 'replicate'}, with the mean and its 95% interval",
-        f"{study.metric} ({words.direction(study)}); grey: baselines",
+        f"{study.metric} ({words.direction(study)})" + "; grey: baselines" * (len(study.trained) < len(study.variants)),
         list(study.in_order),
     )
     floor = scale.floor if scale.ratio else -np.inf
@@ -127,7 +130,7 @@ def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Fig
     return drawing.legend(axes)
 
 
-def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult]]) -> Figure:
+def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult]], metric: str) -> Figure:
     """Against the first setting, with a line for each combination of the others. A ring marks a choice."""
     lines: dict[str, Line] = defaultdict(list)
     chosen: Line = []
@@ -136,7 +139,7 @@ def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult
             (key, value), *others = trial.setting.items()
             lines[f"{name} {setting(dict(others))}".strip()].append((value, trial.score))
             chosen += [(value, trial.score)] * bool(trial.chosen)
-    axes = _lines(title, key.rpartition(".")[2], study.metric, lines, ratio=study.scales[study.metric].ratio)
+    axes = _lines(title, key.rpartition(".")[2], metric, lines, ratio=study.scales[metric].ratio)
     if chosen:
         places = _places([place for line in lines.values() for place, _ in line])
         rings = [places[str(place)] for place, _ in chosen], _bounds([each for _, each in chosen])[1]

@@ -26,7 +26,11 @@ def metric_options(study: StudyResult) -> dict[str, Any]:
 
 def description(study: StudyResult, name: str) -> str:
     """A variant's or a sweep's model, and the settings that set it apart from most of the others."""
-    recipes = {key: {"model": each.model, **each.settings} for key, each in study.variants.items() if not each.baseline}
+    recipes = {
+        key: {"model": each.model, **each.settings}
+        for key, each in study.variants.items()
+        if not each.baseline or each.fingerprint
+    }
     own = (recipes | study.sweep_settings).get(name)
     if own is None:
         return _BASELINES.get(name, "a baseline of the task" if name in study.variants else "")

@@ -71,6 +71,8 @@ def summary(study: StudyResult) -> Table:
         "Beats guessing": ["" if each.baseline else words.guessing(study, name) for name, each in variants.items()],
         "What it is": [description(study, name) for name in variants],
     }
+    if not study.baselines:
+        del columns["Beats guessing"]
     return Table.of(columns)
 
 
@@ -117,7 +119,9 @@ def scores(results: Results) -> Table:
         logarithms = [estimate(scale.transform(results.scores[name][study.metric])).mean for name in study.in_order]
         means = np.exp(np.array(logarithms, dtype=float))
         columns["geometric mean"] = list(map(numbers.notation(means), means))
-    return Table.of(columns | {each: _estimates(study, each) for each in study.scales if not each.startswith("train_")})
+    compared = [column for column in study.scales if not column.startswith("train_")]
+    undeclared = [column for column in study.variants[study.trained[0]].estimates if column not in study.scales]
+    return Table.of(columns | {column: _estimates(study, column) for column in [*compared, *undeclared]})
 
 
 def replicates(results: Results) -> Table:
@@ -150,7 +154,9 @@ def tuning(study: StudyResult) -> Table:
         for name, each in study.in_order.items()
         if each.tuning
     ]
-    return Table(["Variant", "Trials", "Chosen on validation rows", "At the grid's edge"], rows)
+    return Table(
+        ["Variant", "Trials", f"Chosen on {study.tune_metric or 'validation rows'}", "At the grid's edge"], rows
+    )
 
 
 def sweeps(study: StudyResult) -> Table:
@@ -198,7 +204,8 @@ def by_task(study: StudyResult) -> Table:
             rows.append(
                 [task, name, f"{own.metric} {scores[name]}", effects.get(name, ""), verdict, words.guessing(own, name)]
             )
-    return Table(["Task", "Variant", "Score [95%]", f"Against {reference}", "Verdict", "Beats guessing"], rows)
+    header = ["Task", "Variant", "Score [95%]", f"Against {reference}", "Verdict", "Beats guessing"]
+    return Table(header, rows) if study.baselines else Table(header[:-1], [row[:-1] for row in rows])
 
 
 def settings(study: StudyResult) -> Table:

@@ -56,9 +56,10 @@ def _show_fitted(summary: tables.Table, on: Console) -> None:
         return
     header, *rows = (row[:-1] for row in [summary.header, *summary.rows])
     if not _fits(tables.Table(header, rows)):
+        kept = header.index("Verdict") + 1
         header, *rows = (
             [name, *(re.sub(r" \[.*\]", "", each) for each in scores), effect, verdict]
-            for name, *scores, effect, verdict, _ in [header, *rows]
+            for name, *scores, effect, verdict in (row[:kept] for row in [header, *rows])
         )
     show(tables.Table(header, rows), on)
     say("".join(f"\n{row[0]}: {row[-1]}" for row in summary.rows), "dim", on)

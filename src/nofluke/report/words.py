@@ -124,8 +124,8 @@ def answer(study: StudyResult) -> list[str]:
 
 
 def guessing(study: StudyResult, variant: str) -> str:
-    """Whether it beats both baselines."""
-    verdicts = {each.verdict for rival in BASELINES if (each := study.comparison(variant, rival))}
+    """Whether it beats all the baselines."""
+    verdicts = {each.verdict for rival in study.baselines if (each := study.comparison(variant, rival))}
     return "yes" if study.beats_guessing(variant) else "no" if verdicts & {"worse", "equivalent"} else "inconclusive"
 
 
@@ -137,7 +137,12 @@ def _guessing(study: StudyResult) -> Iterator[str]:
         subject, rest = listing(winners), [name for name in trained if name not in winners]
         if len(winners) > 2 * len(rest) + 1:
             subject = f"All but {listing(rest)}" if rest else everyone
-        yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, at random or with a constant."
+        how = (
+            "at random or with a constant"
+            if set(study.baselines) == set(BASELINES)
+            else f"as {listing(study.baselines)} would"
+        )
+        yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, {how}."
     short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
     short = [each for each in short if each.variant not in winners]
     # Losing to one baseline settles it, whatever is open against the other.

@@ -9,7 +9,8 @@ from nofluke.stats.intervals import Scale
 from nofluke.stats.results import Curve
 
 _MOST_POINTS = 100  # of a loss curve
-_OWN_COLUMNS = ("loss", "low", "high", "step", "epoch")  # of curves.csv
+_MOST_LOGGED = 500  # points of a logged one
+_OWN_COLUMNS = ("loss", "low", "high", "step", "epoch", "variant", "task")  # of curves.csv
 
 Recorded = Mapping[str, Array]  # one replicate's "step", and its values at those steps
 
@@ -36,13 +37,27 @@ def curves(histories: Sequence[Recorded], scores: Sequence[Recorded]) -> dict[st
     return {name: found[name] for name in ["loss", *sorted(found)]}
 
 
+def logged_curves(logs: Sequence[Recorded]) -> dict[str, Curve]:
+    """Of `nofluke.log`. Between its own points and after its last, a replicate stays at its latest value."""
+    found = {}
+    for name in sorted({name for log in logs for name in log} - {"step"}):
+        kept = [log for log in logs if name in log and not np.isinf(log[name]).any()]
+        if not kept:
+            continue
+        steps = np.unique(np.concatenate([log["step"][~np.isnan(log[name])] for log in kept]))
+        steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MOST_LOGGED).round().astype(int))]
+        metric, values = name.partition("/")[2], [_latest(log["step"], log[name], steps) for log in kept]
+        found["loss" if metric == "loss" else curve_name(metric)] = _curve(steps, 1.0, values)
+    return found
+
+
 def curve_name(column: str) -> str:
     return f"test_{column}" if column in _OWN_COLUMNS else column
 
 
 def first_reached(recorded: Recorded, goal: Sequence[tuple[str, float, Scale]]) -> float:
     """The first step at which each named curve is at least as good as its value. Infinite if there is none."""
-    if not recorded:
+    if any(name not in recorded for name, _, _ in goal):
         return np.inf
     reached = np.ones(len(recorded["step"]), dtype=bool)
     for name, value, scale in goal:

@@ -14,8 +14,9 @@ def with_stand_ins(scores: ScoreTable, baselines: Collection[str], scales: dict[
     mended: ScoreTable = {name: {} for name in scores}
     for column, scale in scales.items():
         losses = {name: -scale.sign * own[column] for name, own in scores.items() if column in own}
-        guesses = np.array([losses[name] for name in baselines])
-        worst_guess, worst_of_all = _worst(guesses), _worst(np.array(list(losses.values())))
+        every = np.array(list(losses.values()))
+        guesses = np.array([losses[name] for name in baselines] or [np.full(every.shape[1], np.inf)])
+        worst_guess, worst_of_all = _worst(guesses), _worst(every)
         undefined = np.isnan(guesses).all(axis=0)  # on those rows, and so for every variant alike
         for name, own in losses.items():
             stand_ins = np.fmax(worst_guess if name in baselines else worst_of_all, _worst(own))

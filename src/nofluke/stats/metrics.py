@@ -98,7 +98,7 @@ class Scorer:
         self.goals: dict[str, dict[str, float]] = {}
         for name, given in settings.items():
             with located(name):
-                _check_name(name)
+                check_metric_name(name)
                 if "steps_until" in given:
                     self.goals[name] = Goal.model_validate(given).steps_until
                 else:
@@ -125,7 +125,9 @@ class Scorer:
         return self.metrics[self.columns[column][1]]
 
     def bounds(self, column: str) -> tuple[float, float]:
-        return (0, np.inf) if column in self.goals else self.metric(column).bounds
+        if column in self.columns:
+            return self.metric(column).bounds
+        return (0 if column in self.goals else -np.inf), np.inf
 
     def scores(self, rows: str, predicted: Predictions, target: Array, scored: Array) -> dict[str, float]:
         """Each metric's on one set: infinite where the predictions are not finite, and NaN where it is undefined."""
@@ -166,6 +168,10 @@ class Scorer:
         return replace(metric, score=partial(metric.score, **resolved(options)), **declared)
 
 
-def _check_name(name: str) -> None:
-    if name in ("variant", "replicate", "replicates", "diverged", "task") or name.endswith(("_low", "_high")):
+def is_reserved(name: str) -> bool:
+    return name in ("variant", "replicate", "replicates", "diverged", "task") or name.endswith(("_low", "_high"))
+
+
+def check_metric_name(name: str) -> None:
+    if is_reserved(name):
         raise UserError("the results use this name for something else, so choose another")

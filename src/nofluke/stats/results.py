@@ -122,12 +122,19 @@ class StudyResult(BaseModel):
     seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
     notes: list[str] = []  # on the data
     ablations: dict[str, Ablation] = {}  # of the sweeps over several settings
+    baselines: list[str] = list(BASELINES)  # that a variant has to beat, to beat guessing
+    tune_metric: str = ""  # that a search chose by, unless that is the main metric
     horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
     tasks: dict[str, "StudyResult"] = {}  # of a suite, whose own replicates are these tasks
 
     @property
     def dependence(self) -> Dependence:
         return Dependence(self.overlap, serial=self.design == "rolling")
+
+    @property
+    def covers_seeds_alone(self) -> bool:
+        """Whether its intervals leave out the luck of the test rows."""
+        return self.design == "fixed"
 
     @property
     def trained(self) -> list[str]:
@@ -155,8 +162,8 @@ class StudyResult(BaseModel):
     def beats_guessing(self, variant: str) -> bool:
         if self.tasks and all(each.beats_guessing(variant) for each in self.tasks.values()):
             return True
-        found = [self.comparison(variant, baseline) for baseline in BASELINES]
-        return all(each and each.verdict == "better" for each in found)
+        found = [self.comparison(variant, baseline) for baseline in self.baselines]
+        return bool(found) and all(each and each.verdict == "better" for each in found)
 
     def flat_metrics(self, variant: str) -> dict[str, float | None]:
         flat: dict[str, float | None] = {}

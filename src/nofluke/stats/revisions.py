@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nofluke.config.params import BASELINES
+from nofluke.data.no_data import NO_DATA
 from nofluke.errors import UserError
 from nofluke.stats.intervals import compare
 from nofluke.stats.results import ClaimResult, Comparison, Results, StudyResult
@@ -23,10 +24,12 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
         ]
     metric, shared = study.metric, min(study.replicates, was.replicates)
     if not _same_rows(now, base, shared):
-        raise UserError(f"{study.name}: the data differs from that of {revision}, so the scores cannot be paired")
+        source = "seed" if study.task == NO_DATA else "data"
+        raise UserError(f"{study.name}: the {source} differs from that of {revision}, so the scores cannot be paired")
     if metric != was.metric:
         raise UserError(f"{study.name}: the main metric is {metric}, but for {revision} it was {was.metric}")
-    if _definition(study) != _definition(was) or any(_differs(now, base, name, shared) for name in BASELINES):
+    built_in = BASELINES if study.task != NO_DATA else ()
+    if _definition(study) != _definition(was) or any(_differs(now, base, name, shared) for name in built_in):
         raise UserError(f"{study.name}: {metric} is computed otherwise than for {revision}")
 
     changed = [
@@ -52,6 +55,8 @@ def _definition(study: StudyResult) -> tuple[object, ...]:
 
 def _same_rows(now: Results, base: Results, shared: int) -> bool:
     study, was = now.study, base.study
+    if NO_DATA in (study.task, was.task):
+        return (study.task, study.seed) == (was.task, was.seed)
     if study.format == was.format:
         return study.data_digests[:shared] == was.data_digests[:shared]
     # Format 1 hashed files, not values. The baselines, which are compared next, still show other targets or splits.
@@ -76,6 +81,8 @@ def losses(was: StudyResult, now: StudyResult | None) -> Iterator[Loss]:
             yield Loss(f"the {'required ' * variant.required}variant {name}", variant.required)
         elif variant.required and not variants[name].required:
             yield Loss(f"the `required` of variant {name}", True)
+    for name in set(was.baselines) - set(now.baselines) if now else ():
+        yield Loss(f"the baseline {name}", any(variant.required for variant in was.variants.values()))
     for name in was.tasks.keys() - (now.tasks.keys() if now else set()):
         yield Loss(f"the task {name}", False)
     for name in was.sweeps.keys() - ({*now.sweeps, *variants} if now else set()):

@@ -29,8 +29,9 @@ def across_tasks(
     metric = first.metric if {each.metric for each in studies} == {first.metric} and first.metric in scales else RANK
     margin = 0.0 if metric == RANK else margin
     censored = {(key, goal) for each in studies for key, own in each.variants.items() for goal in own.unreached}
+    baselines = [key for key in scores if first.variants[key].baseline]
     comparisons = Comparisons(
-        scores, scales, metric, margin, INDEPENDENT, BASELINES, first.references, claims, censored
+        scores, scales, metric, margin, INDEPENDENT, baselines, first.references, claims, censored
     )
     variants = {
         key: VariantResult(
@@ -42,7 +43,7 @@ def across_tasks(
         for key, own in scores.items()
     }
     study = StudyResult(
-        **first.model_dump(include={"format", "seed", "references"}),
+        **first.model_dump(include={"format", "seed", "references", "baselines"}),
         name=name,
         question=question,
         task="suite",
@@ -70,7 +71,8 @@ def across_tasks(
 def task_scores(tasks: dict[str, Results]) -> ScoreTable:
     """Each variant's mean on each task, which for a ratio is a geometric one, and its rank there."""
     studies = [each.study for each in tasks.values()]
-    names = [name for name, each in studies[0].variants.items() if name in BASELINES or not each.baseline]
+    shared = {*BASELINES, *studies[0].baselines}  # a task's own baselines are not every task's
+    names = [name for name, each in studies[0].variants.items() if name in shared or not each.baseline]
     scores: ScoreTable = {name: {} for name in names}
     for column in _shared_scales(studies):
         by_task = [_ranks(each, names) if column == RANK else _means(each, names, column) for each in tasks.values()]

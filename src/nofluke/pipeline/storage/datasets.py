@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from nofluke.config.recipe import DataConfig
+from nofluke.data.no_data import NO_DATA
 from nofluke.data.overlap import Survey
 from nofluke.data.rows import Rows, Splits, TaskMetadata
 from nofluke.errors import UserError
@@ -40,6 +41,10 @@ class DataRecord(BaseModel):
         keep: Callable[[int, Splits], None],
     ) -> "DataRecord":
         """Look over each replicate's rows, and pass them on to `keep`."""
+        if config.task == NO_DATA:
+            for replicate, splits in enumerate(replicates):
+                keep(replicate, splits)
+            return cls(data_config=config, metadata=metadata, digests=[], test_share=0.0)
         shares, survey = [], Survey()
         for replicate, splits in enumerate(survey.checked(replicates)):
             keep(replicate, splits)

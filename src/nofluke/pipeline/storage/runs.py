@@ -81,7 +81,7 @@ class StoredRun(Run):
         return {prefix: (file, names) for file in files for prefix, names in by_prefix(self._open(file).keys()).items()}
 
     def has(self, trial: int, replicate: int) -> bool:
-        return any(key(trial, replicate, kind, "") in self._index for kind in ("predictions", "summaries"))
+        return any(key(trial, replicate, kind, "") in self._index for kind in ("predictions", "summaries", "scores"))
 
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]:
         prefix = key(trial, replicate, kind, "")

@@ -12,10 +12,13 @@ import numpy as np
 from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
+from nofluke.data.seeds import Seeds
+from nofluke.errors import TrainApart
+from nofluke.models.programs.program import Program, ProgramJob
 from nofluke.pipeline.preprocessed import PreprocessedModel
 from nofluke.pipeline.storage.files import encode_arrays
 from nofluke.pipeline.storage.runs import key
-from nofluke.plan.catalog import build_scorer
+from nofluke.plan.catalog import build_learner, build_scorer
 from nofluke.plan.specs import TrainSpec, Trial
 from nofluke.training.learner import Fitted, Predict
 
@@ -31,13 +34,17 @@ class WorkItem:
     def trial(self) -> Trial:
         return self.spec.trials[self.index]
 
+    def require_one_replicate(self) -> None:
+        if len(self.splits) > 1:
+            raise TrainApart
+
     def one_by_one(self) -> list["WorkItem"]:
         return [replace(self, splits={replicate: splits}) for replicate, splits in self.splits.items()]
 
 
 def group_size(trial: Trial, splits: Splits) -> int:
     """Fewer replicates to an item where each has many rows, so that a worker's memory stays bounded."""
-    return max(1, min(trial.group, (2**28 if trial.training.device == "cuda" else 2**24) // values_in(splits)))
+    return max(1, min(trial.group, (2**28 if trial.training.device == "cuda" else 2**24) // (values_in(splits) or 1)))
 
 
 def values_in(splits: Splits) -> int:
@@ -54,6 +61,23 @@ class Outcome:
 
 
 def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
+    learner = build_learner(item.spec.learner, item.trial.options)
+    return _run_program(item, learner) if isinstance(learner, Program) else _fit_and_predict(item, progress)
+
+
+def _run_program(item: WorkItem, program: Program) -> Outcome:
+    started, spec = time.perf_counter(), item.spec
+    seeds = [Seeds(spec.seed, replicate, spec.init_seed).integer("weights") for replicate in item.splits]
+    with user_code(f"running {spec.label}"):
+        reported, method = program.run(ProgramJob(seeds, item.trial.training, item.require_one_replicate))
+    arrays: dict[str, Array] = {}
+    for replicate, own in zip(item.splits, reported, strict=True):
+        for kind, named in (("scores", own.scores), ("curves", own.curves)):
+            arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
+    return Outcome(encode_arrays(arrays), None, [], frozenset([method]), time.perf_counter() - started)
+
+
+def _fit_and_predict(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
     started, trial, passes = time.perf_counter(), item.trial, 1 + item.trial.refit
     predictions: dict[str, list[Predictions]] = {}
     curves = Curves(item)

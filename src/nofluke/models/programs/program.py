@@ -1,0 +1,72 @@
+"""What a `run` function and a `command` share."""
+
+import reprlib
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nofluke.config.params import is_name
+from nofluke.config.recipe import Training
+from nofluke.data.rows import Array
+from nofluke.errors import UserError
+from nofluke.training.learner import Fitted, Job, Learner
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What one replicate gave."""
+
+    scores: dict[str, Array]  # a number, or one for each test row
+    curves: dict[str, Array] = field(default_factory=dict)  # "step", and each logged value at those steps
+
+
+@dataclass(frozen=True)
+class ProgramJob:
+    seeds: list[int]  # one for each replicate
+    training: Training
+    on_alone: Callable[[], None]  # for when the replicates gain nothing from running together
+
+
+class Program(Learner):
+    """It is given a seed and its options, and no rows."""
+
+    takes_raw_rows = True
+    arguments: dict[str, Any]  # the variant's options
+
+    @abstractmethod
+    def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
+        """What each replicate reported, and in a few words how they ran."""
+
+    def fit(self, job: Job) -> Fitted:
+        raise UserError("a `run` or `command` variant reports scores, so nofluke has no model of it to load")
+
+
+def scores_in(returned: Any, source: str) -> dict[str, Array]:
+    """The named numbers in what a program gave. Its other entries, such as a model's name, are no scores."""
+    named = returned if isinstance(returned, Mapping) else {}
+    values = {name: as_numbers(value) for name, value in named.items() if isinstance(name, str) and is_name(name)}
+    scores = {name: value for name, value in values.items() if value is not None}
+    if not scores:
+        raise UserError(
+            f"{source} gave {reprlib.repr(returned)}. It should give numbers under lower-case names, "
+            'as in {"val_loss": 0.3}'
+        )
+    return scores
+
+
+def as_numbers(value: Any) -> Array | None:
+    """One number or a column of them, from a list, an array or a tensor. None, which JSON has for NaN, is NaN."""
+    if isinstance(value, list | tuple):
+        value = [each.item() if hasattr(each, "detach") and each.numel() == 1 else each for each in value]
+    elif hasattr(value, "detach"):
+        value = value.detach().cpu().double()
+    try:
+        numbers = np.array(np.nan if value is None else value)
+    except (ValueError, TypeError, RuntimeError):  # ragged, or of other objects
+        return None
+    if numbers.dtype.kind not in "biuf" or not numbers.size or numbers.squeeze().ndim > 1:
+        return None
+    return numbers.squeeze().astype(np.float64)
