@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 from compiled import MACHINES, assert_compiles_right, recorded, run, with_gradients
-from torch import nn
+from torch import nn, optim
 from torch.nn import functional as F
 
-from nofluke.compiler.lower.operators import OPERATORS, lowering_of
+from nofluke.compiler.lower.operators import OPERATORS, entry_of
 
 
 def normal(*shape):
@@ -52,6 +52,26 @@ def for_each(x, y):
         return parts + list(torch._foreach_norm(parts))
 
 
+def optimised(kind, *settings):
+    """Three steps with each of the settings. One weight misses the first, so its count is behind."""
+
+    def steps(x, y):
+        results = []
+        for options in settings:
+            weights = [x.detach().clone(), y.detach()[0].clone()]
+            optimizer = kind(weights, **{"lr": 0.1} | options)
+            for step in range(3):
+                weights[0].grad = (weights[0] * y.detach() / 4**step).sin()
+                weights[1].grad = weights[1].cos() if step or kind is optim.SGD else None
+                optimizer.step()
+            results += weights
+        return results
+
+    return steps
+
+
+FUSED, RATE = {"fused": True}, torch.tensor(0.05, dtype=torch.float64)
+DECAYING = FUSED | {"weight_decay": 0.1, "maximize": True, "lr": RATE}
 X, Y, CUBE, IMAGES = normal(5, 19), normal(19, 5).T, normal(3, 4, 20), normal(2, 4, 7, 8)
 POSITIVE, CLASSES, ROWS = X.abs() + 0.1, whole(19, 5), whole(5, 5)
 MASK = torch.tensor([True, False, True, True, False])
@@ -61,11 +81,16 @@ FUNCTIONS = {
     "broadcasting": (lambda x, y: [x[:, None] * y[..., None], x + y[0], x[:, :1] - y], X, Y),
     "ternary": (lambda x, y: [x.addcmul(x, y, value=2), x.addcdiv(x, y * y + 1), x.lerp(y, 0.3), x.lerp(y, x)], X, Y),
     "elementary": (named(torch, "exp expm1 exp2 tanh sigmoid erf erfc sin cos atan sinh cosh abs"), X),
-    "of positives": (named(torch, "log log2 log10 log1p sqrt rsqrt reciprocal"), POSITIVE),
+    "of positives": (named(torch, "asinh log log2 log10 log1p sqrt rsqrt reciprocal"), POSITIVE),
     "inverse": (lambda x: [x.tanh().mul(0.9).asin(), x.tanh().mul(0.9).acos(), x.tanh().tan(), x.atan2(x + 1)], X),
-    "rounding": (named(torch, "floor ceil trunc round sign sgn"), 3 * X),
+    "rarer": (lambda x: [(x + 1.1).acosh(), (x / 9).atanh(), x.detach().lgamma(), x.hypot(x + 1), x.isinf()], POSITIVE),
+    "rounding": (named(torch, "frac floor ceil trunc round sign sgn"), 3 * X),
     "powers": (lambda x: [x**2, x**3, x**0.5, x**-1.5, x**0.3, 2**x, x**x, x**0], POSITIVE),
-    "remainders": (lambda x, n: [x % 0.7, (n - 9) % 4, (n - 9) // -4, n.div(-1, rounding_mode="trunc")], X, CLASSES),
+    "remainders": (
+        lambda x, n: [x % 0.7, x.fmod(0.7), (n - 9) % 4, (n - 9) // -4, n.div(-1, rounding_mode="trunc")],
+        X,
+        CLASSES,
+    ),
     "bits": (lambda n: [n << 2, (n - 9) >> 1, n & 5, n | 8, n ^ 3, ~n, n * n - n.abs(), n / 2], CLASSES),
     "comparisons": (lambda x, y: [x < y, x <= 0, x > y, x >= 0.5, x == y, x != 0, x.isnan(), x.isfinite()], X, Y),
     "logic": (lambda x, y: [~(x > 0), (x > 0).logical_and(y), (x > 0).logical_or(y > 0), x.logical_not()], X, Y),
@@ -78,7 +103,10 @@ FUNCTIONS = {
     "sums": (lambda x: [x.sum(), x.sum(1), x.sum((0, 2), keepdim=True), x.mean(), x.mean(-1), (x > 0).sum(0)], CUBE),
     "extremes": (lambda x: [x.amax(1), x.amin(-1), x.max(), *x.max(2), *x.min(0), x.argmax(), x.argmin(1)], CUBE),
     "truths": (lambda x: [(x > 1).any(1), (x > -2).all(-1), (x > 9).any(), (x > -9).all()], CUBE),
-    "spreads": (lambda x: [x.var(1), x.std(-1, correction=0), *torch.var_mean(x, 0), x.logsumexp(1)], CUBE),
+    "spreads": (
+        lambda x: [x.var(1), x.std(-1, correction=0), *torch.var_mean(x, 0), *torch.std_mean(x), x.logsumexp(1)],
+        CUBE,
+    ),
     "norms": (lambda x: [x.norm(), x.norm(1, -1), x.norm(math.inf, 1), x.norm(3, 0), x.renorm(2, 0, 1)], CUBE),
     "running": (lambda x, n: [x.cumsum(1), x.cumsum(-1), x.detach().cumprod(0), (n > 5).cumsum(0)], CUBE, CLASSES),
     "softmax": (lambda x: [x.softmax(-1), x.softmax(1), x.log_softmax(0), x.log_softmax(-1)], CUBE),
@@ -169,6 +197,25 @@ FUNCTIONS = {
     "placing": (placed, X, Y, ROWS),
     "writing in place": (written_in_place, X, Y),
     "for each": (for_each, X, Y),
+    "adam": (optimised(optim.Adam, FUSED, DECAYING | {"amsgrad": True, "betas": (0.0, 0.5)}, {"foreach": True}), X, Y),
+    "adamw": (optimised(optim.AdamW, FUSED, DECAYING), X, Y),
+    "sgd": (
+        optimised(
+            optim.SGD,
+            FUSED,
+            DECAYING | {"momentum": 0.9, "nesterov": True},
+            FUSED | {"momentum": 0.5, "dampening": 0.2},
+        ),
+        X,
+        Y,
+    ),
+    "adagrad": (optimised(optim.Adagrad, FUSED, DECAYING | {"lr_decay": 0.5, "initial_accumulator_value": 1}), X, Y),
+    **{
+        f"{kind} for each": (optimised(getattr(optim, kind), {"foreach": True, "weight_decay": 0.1}), X, Y)
+        for kind in ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "SGD")
+    },
+    "rprop": (optimised(optim.Rprop, {"foreach": True}), X, Y),
+    "long sums": (lambda x: [x.sum(), x.view(3, -1).sum(1), x.view(-1, 3, 5)[:, :, :4].mean()], normal(60_015) + 1),
     "resampling": (lambda x: [F.interpolate(x, scale_factor=2), F.pixel_shuffle(x, 2), F.unfold(x, 2)], IMAGES),
     "upsampling": (
         lambda x: [
@@ -279,9 +326,8 @@ def test_these_cases_reach_every_operator_in_the_table():
         recorded(with_gradients(function, list(root.parameters()) if root else []), inputs, root).trace
         for function, inputs, root in cases
     ]
-    reached = {lowering_of(operation.name) for trace in traces for operation in trace.operations}
-    untested = {name for name, lowering in OPERATORS.items() if lowering not in reached}
-    assert untested == {"_fused_adam_", "_fused_sgd_"}  # the training tests have those
+    reached = {OPERATORS.get(entry_of(operation.name)) for trace in traces for operation in trace.operations}
+    assert {name for name, lowering in OPERATORS.items() if lowering not in reached} == set()
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"])

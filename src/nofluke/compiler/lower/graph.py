@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from math import copysign, prod
+from math import copysign, frexp, prod
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from nofluke.compiler.lower.views import Buffer, Operand, Piece, Scalar, View
 
 _ON_BOOLEANS = {"add": "bitwise_or", "maximum": "bitwise_or", "mul": "bitwise_and", "minimum": "bitwise_and"}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+_LONGEST_SUM, _RUN = 2**14, 2**10  # terms
 
 
 class Graph:
@@ -42,6 +43,9 @@ class Graph:
             exact = torch.tensor([value], dtype=torch.float64 if isinstance(value, float) else None).to(dtype)
             self._known[key] = View(0, (), (), Buffer(self, dtype, 1, exact, exact.item()))
         return self._known[key]
+
+    def typed(self, value: Operand, dtype: torch.dtype) -> View:
+        return value.to(dtype) if isinstance(value, View) else self.literal(value, dtype)
 
     def constant(self, values: Tensor) -> View:
         flat = values.contiguous().flatten()
@@ -64,7 +68,7 @@ class Graph:
         number = target.buffer.storage
         assert number is not None
         old = self.storages[number]
-        value = value.to(old.dtype) if isinstance(value, View) else self.literal(value, old.dtype)
+        value = self.typed(value, old.dtype)
         kept = [] if target.footprint == old.size else [each for each in old.pieces or [] if each.place != target.place]
         piece = Piece(target.place, value.expand(target.shape).forwarded())
         self.storages[number] = Buffer(self, old.dtype, old.size, pieces=[*kept, piece], storage=number)
@@ -106,14 +110,18 @@ class Graph:
         if primitive == "add" and (total := self._add_sparse(*operands)):
             return total
         condition, numbers = (operands[:1], operands[1:]) if primitive == "where" else ((), operands)
-        common = _common_dtype(numbers, real=primitive in REAL_FUNCTIONS)
+        common = common_dtype(numbers, real=primitive in REAL_FUNCTIONS)
         dtype = dtype or (torch.bool if primitive in COMPARISONS else common)
         primitive = _ON_BOOLEANS.get(primitive, primitive) if common == torch.bool else primitive
-        typed = [each.to(common) if isinstance(each, View) else self.literal(each, common) for each in numbers]
+        typed = [self.typed(number, common) for number in numbers]
         views = [self.resolve(each) for each in (*condition, *typed)]  # type: ignore[arg-type]
         shape = broadcast_shape(each.shape for each in views)
         views = [each.expand(shape) for each in views]
 
+        if primitive == "where" and views[0].buffer.literal is not None:
+            return views[1 if views[0].buffer.literal else 2]
+        if primitive == "div" and _is_power_of_two(divisor := views[1].buffer.literal):
+            return views[0] * (1 / divisor)  # type: ignore[operator]
         if primitive in _NEUTRAL and views[1].buffer.literal == _NEUTRAL[primitive]:
             return views[0]
         if primitive in ("add", "mul") and views[0].buffer.literal == _NEUTRAL[primitive]:
@@ -126,8 +134,10 @@ class Graph:
 
     def reduce(self, primitive: str, x: View, axes: Iterable[int]) -> View:
         axes = {d % x.ndim for d in axes} if x.ndim else set()
-        x = self.resolve(x.to(torch.int64) if primitive == "sum" and x.dtype == torch.bool else x)
+        x = self.resolve(x.to(torch.int64) if primitive == "sum" and not x.dtype.is_floating_point else x)
         repeats = prod(x.shape[d] for d in axes if not x.strides[d])
+        if primitive == "sum" and prod(x.shape[d] for d in axes) > _LONGEST_SUM * repeats:
+            return self._sum_in_stages(x, axes)
         total = self._reduction(primitive, [x], axes, x.order())
         return total * repeats if primitive == "sum" else total
 
@@ -136,8 +146,6 @@ class Graph:
         shape = broadcast_shape([left.shape, right.shape])
         left, right = (self.resolve(each).expand(shape) for each in (left, right))
         axes = {d % len(shape) for d in axes}
-        if 0 in (left.buffer.literal, right.buffer.literal):
-            return self.literal(0, left.dtype).expand(_reduced(shape, axes))
         # What only one side varies along is summed before multiplying.
         for axis in (d for d in axes if shape[d] > 1):
             if not right.strides[axis]:
@@ -196,6 +204,16 @@ class Graph:
             self.emit(primitive, self._known[key].expand(views[0].shape), views, order)
         return self._known[key].expand(shape)
 
+    def _sum_in_stages(self, x: View, axes: set[int]) -> View:
+        """A running total of too many terms loses the last ones' digits."""
+        outermost = next(d for d in x.order() if d in axes and x.strides[d])
+        if any(x.strides[d] for d in axes - {outermost}):
+            return x.sum(axes - {outermost}).sum([outermost])
+        runs, rest = divmod(x.shape[outermost], _RUN)
+        whole = x.narrow(outermost, 0, runs * _RUN).unflatten(outermost, (runs, _RUN))
+        total = whole.sum([outermost + 1]).squeeze([outermost + 1]).sum(axes)
+        return total + x.narrow(outermost, runs * _RUN, rest).sum(axes) if rest else total
+
     def _add_sparse(self, first: Operand, second: Operand) -> View | None:
         """The gradient of a slice is mostly zeros, so it is added as its pieces alone."""
         if not isinstance(first, View) or not isinstance(second, View):
@@ -237,12 +255,17 @@ def values_of(view: View) -> Tensor:
     return view.buffer.constant.as_strided(view.shape, view.strides, view.offset)
 
 
-def _common_dtype(operands: Sequence[Operand], real: bool) -> torch.dtype:
+def common_dtype(operands: Sequence[Operand], real: bool = False) -> torch.dtype:
     dtype = reduce(torch.promote_types, {each.dtype for each in operands if isinstance(each, View)}, torch.bool)
     kinds = set(map(type, operands))
     if not dtype.is_floating_point and (real or float in kinds):
-        return torch.float32
+        return torch.get_default_dtype()
     return torch.int64 if dtype == torch.bool and int in kinds else dtype
+
+
+def _is_power_of_two(number: Scalar | None) -> bool:
+    """Only then is multiplying by the reciprocal the same as dividing."""
+    return number is not None and 2**-100 < abs(number) < 2**100 and abs(frexp(number)[0]) == 0.5
 
 
 def _leader(views: Sequence[View]) -> View:

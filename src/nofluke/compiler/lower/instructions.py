@@ -14,12 +14,16 @@ COMPARISONS = {"eq", "ne", "lt", "le"}
 # These take and give floating-point numbers only.
 REAL_FUNCTIONS = {"div", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "pow"}
 REAL_FUNCTIONS |= {"floor", "ceil", "trunc", "round", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh"}
+REAL_FUNCTIONS |= {"asinh", "acosh", "atanh", "exp2", "log2", "log10", "erfc", "lgamma", "hypot", "fmod"}
+# These have a quick form, which may be off in its last bits, and one named `precise_...`, which is not.
+APPROXIMATED = {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"}
 _ARITHMETIC = {"add", "sub", "mul", "neg", "abs", "maximum", "minimum", "where"}
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"}
 
 # What each elementwise primitive means. A copy also converts to the type of its output.
 ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in COMPARISONS | REAL_FUNCTIONS | _ARITHMETIC | _BITWISE},
+    **{f"precise_{name}": getattr(torch, name) for name in APPROXIMATED},
     "copy": lambda x: x,
     "fma": lambda x, y, z, out=None: torch.addcmul(z, x, y, out=out),
     "quotient": partial(torch.div, rounding_mode="trunc"),  # of integers, by neither 0 nor -1

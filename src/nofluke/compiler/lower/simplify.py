@@ -2,14 +2,18 @@
 
 from collections import Counter
 
-from nofluke.compiler.lower.instructions import PRODUCT, Instruction, Lowered, instruction
+import torch
+
+from nofluke.compiler.lower.instructions import APPROXIMATED, ELEMENTWISE, PRODUCT, Instruction, Lowered, instruction
 from nofluke.compiler.lower.strides import Shape, dense, refine
 from nofluke.compiler.lower.views import Buffer, View
+
+_ROUNDINGS = {"floor", "ceil", "trunc", "round", "fmod"}
 
 
 def simplify(lowered: Lowered) -> Lowered:
     kept = {*lowered.state, *(each.buffer for each in lowered.outputs)}
-    instructions = _without_dead_code(lowered.instructions, kept)
+    instructions = _precise_before_rounding(_without_dead_code(lowered.instructions, kept))
     return lowered._replace(instructions=_without_dead_code(_merge_into_products(instructions, kept, lowered), kept))
 
 
@@ -20,6 +24,25 @@ def _without_dead_code(instructions: list[Instruction], kept: set[Buffer]) -> li
             needed.append(each)
             live.update(view.buffer for view in each.inputs)
     return needed[::-1]
+
+
+def _precise_before_rounding(instructions: list[Instruction]) -> list[Instruction]:
+    """In `floor(log(x) / log(2))`, the last bit of the logarithm decides a whole unit."""
+    rounded: set[Buffer] = set()
+    precise = []
+    for step in reversed(instructions):
+        reals = [view.buffer for view in step.inputs if view.dtype.is_floating_point]
+        truncates = step.primitive == "copy" and step.output.dtype in (torch.int32, torch.int64)
+        if (
+            truncates
+            or step.primitive in _ROUNDINGS
+            or (step.primitive in ELEMENTWISE and step.output.buffer in rounded)
+        ):
+            rounded.update(reals)
+            if step.primitive in APPROXIMATED:
+                step = step._replace(primitive=f"precise_{step.primitive}")
+        precise.append(step)
+    return precise[::-1]
 
 
 def _merge_into_products(instructions: list[Instruction], kept: set[Buffer], lowered: Lowered) -> list[Instruction]:

@@ -91,7 +91,7 @@ class View(Strided):
 
     def mean(self, axes: Iterable[int] | None = None) -> "View":
         total = self.sum(axes)
-        return total * (total.size / self.size)
+        return total / (self.size // total.size)
 
     def amax(self, axes: Iterable[int]) -> "View":
         return self.graph.reduce("amax", self, axes)

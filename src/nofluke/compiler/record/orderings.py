@@ -15,8 +15,11 @@ def ranks(x: Tensor, descending: bool = False) -> Tensor:
     if x.shape[-1] > _LONGEST:
         raise CannotCompile(f"it sorts or shuffles more than {_LONGEST:,} values")
     places, own, other = torch.arange(x.shape[-1]), x.unsqueeze(-1), x.unsqueeze(-2)
-    before = other > own if descending else other < own
-    return (before | ((other == own) & (places < places[:, None]))).sum(-1)
+    smaller, larger = (own, other) if descending else (other, own)
+    before, ties = smaller < larger, other == own
+    if x.is_floating_point():  # NaN counts as the largest
+        before, ties = before | (larger.isnan() & ~smaller.isnan()), ties | (own.isnan() & other.isnan())
+    return (before | (ties & (places < places[:, None]))).sum(-1)
 
 
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> tuple[Tensor, Tensor]:

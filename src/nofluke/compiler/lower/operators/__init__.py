@@ -7,6 +7,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import torch
+
+from nofluke.compiler.lower.graph import common_dtype
 from nofluke.compiler.lower.operators import (
     convolutions,
     indexing,
@@ -18,23 +21,44 @@ from nofluke.compiler.lower.operators import (
     reductions,
     shapes,
 )
+from nofluke.compiler.lower.views import View
 
 POINTWISE = pointwise.OPERATORS
 _TABLES = (convolutions, indexing, normalisation, optimizers, pointwise, pooling, products, reductions, shapes)
 OPERATORS: dict[str, Callable[..., Any]] = {name: each for table in _TABLES for name, each in table.OPERATORS.items()}
 
 
+def entry_of(name: str) -> str:
+    """An operator's in-place and `_foreach` forms share its entry in the table."""
+    name = name.removeprefix("_foreach_")
+    return name if name in OPERATORS else name.removesuffix("_")
+
+
 @cache
 def lowering_of(name: str) -> Callable[..., Any] | None:
-    """An operator's in-place and `_foreach` forms share its lowering."""
-    if name.startswith("_foreach_"):
-        single = lowering_of(name.removeprefix("_foreach_"))
-        return single and partial(_for_each, single)
-    return OPERATORS.get(name) or OPERATORS.get(name.removesuffix("_"))
+    entry = entry_of(name)
+    single = partial(_promoted, POINTWISE[entry]) if entry in POINTWISE else OPERATORS.get(entry)
+    return partial(_for_each, single) if single and name.startswith("_foreach_") else single
+
+
+def _promoted(lowering: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """PyTorch's rule: a tensor without axes takes the type of those with axes, unless it is of a higher kind."""
+    views = [each for each in (*arguments, *keywords.values()) if isinstance(each, View)]
+    dtype = common_dtype([view for view in views if view.ndim])
+
+    def typed(argument: Any) -> Any:
+        gives_way = isinstance(argument, View) and not argument.ndim and argument.dtype != torch.bool
+        return argument.to(dtype) if gives_way and torch.can_cast(argument.dtype, dtype) else argument
+
+    return lowering(*map(typed, arguments), **{key: typed(value) for key, value in keywords.items()})
 
 
 def _for_each(lowering: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
+    first, *others = arguments
+    if isinstance(arguments[-1], View) and arguments[-1].size > 1:  # `addcdiv` may have its numbers in one tensor
+        others[-1] = [arguments[-1].select(0, n) for n in range(arguments[-1].size)]
+    count = len(first if isinstance(first, list) else others[0])
     return [
-        lowering(*(each[n] if isinstance(each, list) else each for each in arguments), **keywords)
-        for n in range(len(arguments[0]))
+        lowering(*(each[n] if isinstance(each, list) else each for each in (first, *others)), **keywords)
+        for n in range(count)
     ]

@@ -85,21 +85,21 @@ def _averaging(
     ceil_mode: bool = False,
     *options: Any,
 ) -> tuple[Pooling, View]:
-    """And the weight of an element in each window, which PyTorch's own kernel is asked for."""
+    """And each window's divisor, which PyTorch's own kernel is asked for."""
     pooling = Pooling(x, kernel, stride, padding, (1,), ceil_mode)
     geometry = (pooling.ones, pooling.kernel, pooling.stride, pooling.padding, ceil_mode)
-    weights = functional.avg_pool2d(*geometry, *options) / functional.avg_pool2d(*geometry, divisor_override=1)
-    return pooling, x.graph.constant(weights[0])
+    divisors = functional.avg_pool2d(*geometry, divisor_override=1) / functional.avg_pool2d(*geometry, *options)
+    return pooling, x.graph.constant(divisors[0].round())
 
 
 def _avg_pool(x: View, *options: Any) -> View:
-    pooling, weights = _averaging(x, *options)
-    return pooling.windows(x, 0).sum(_WINDOW).squeeze(_WINDOW) * weights
+    pooling, divisors = _averaging(x, *options)
+    return pooling.windows(x, 0).sum(_WINDOW).squeeze(_WINDOW) / divisors
 
 
 def _avg_pool_backward(grad: View, x: View, *options: Any) -> View:
-    pooling, weights = _averaging(x, *options)
-    return pooling.spread((grad * weights).unsqueeze(-1, 2))
+    pooling, divisors = _averaging(x, *options)
+    return pooling.spread((grad / divisors).unsqueeze(-1, 2))
 
 
 def _resample(x: View, matrices: Sequence[torch.Tensor]) -> View:

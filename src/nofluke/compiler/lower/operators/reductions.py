@@ -13,6 +13,7 @@ from nofluke.compiler.lower.views import View, where
 
 Axes = int | Sequence[int] | None
 _NO_REDUCTION, _MEAN = 0, 1
+_LONGEST_RUN = 256  # a running total takes an instruction for each value
 
 
 def _axes(x: View, axes: Axes) -> Sequence[int]:
@@ -41,22 +42,32 @@ def _position_of(primitive: str, x: View, axis: int | None = None, keepdim: bool
 
 
 def _norm(x: View, order: float = 2, axes: Axes = None, keepdim: bool = False) -> View:
-    if order == math.inf:
+    if order == math.inf or (order and all(x.shape[d] == 1 for d in _axes(x, axes))):
         return abs(x).amax(_axes(x, axes))
     assert order > 0
     return power(power(x if order == 2 else abs(x), order).sum(_axes(x, axes)), 1 / order)
 
 
-def _variance(x: View, axes: Axes = None, correction: float | None = 1, keepdim: bool = False) -> View:
-    centred = x - x.mean(_axes(x, axes))
-    total = (centred * centred).sum(_axes(x, axes))
-    return total / max(x.size / total.size - (1 if correction is None else correction), 0)
+def _moments(x: View, axes: Axes = None, correction: float | None = 1, keepdim: bool = False) -> tuple[View, View]:
+    """The variance and the mean. As in PyTorch they are float64, so equal values have a variance of exactly 0."""
+    x = x.to(torch.float64)
+    mean = x.mean(_axes(x, axes))
+    total = ((x - mean) * (x - mean)).sum(_axes(x, axes))
+    return total / max(x.size / total.size - (1 if correction is None else correction), 0), mean
+
+
+def _deviation_and_mean(x: View, axes: Axes = None, **options: Any) -> tuple[View, View]:
+    variance, mean = _moments(x, axes, **options)
+    return variance.apply("sqrt"), mean
 
 
 def _running(primitive: str, x: View, axis: int) -> View:
-    totals = [x.narrow(axis, 0, 1) if x.dtype.is_floating_point else x.narrow(axis, 0, 1).to(torch.int64)]
+    """PyTorch keeps the running total in 64 bits."""
+    assert x.shape[axis] <= _LONGEST_RUN
+    precise = x.to(torch.float64 if x.dtype.is_floating_point else torch.int64)
+    totals = [precise.narrow(axis, 0, 1)]
     for position in range(1, x.shape[axis]):
-        totals.append(totals[-1].apply(primitive, x.narrow(axis, position, 1)))
+        totals.append(totals[-1].apply(primitive, precise.narrow(axis, position, 1)))
     return concatenate(totals, axis)
 
 
@@ -67,6 +78,7 @@ def _softmax(x: View, axis: int, half_to_float: bool = False) -> View:
 
 def _safe_softmax(x: View, axis: int, dtype: torch.dtype | None = None) -> View:
     """A row that is wholly masked gives zeros."""
+    x = x.to(dtype or x.dtype)
     masked = x.amax([axis]).apply("eq", -math.inf)
     weights = (x - where(masked, 0, x.amax([axis]))).apply("exp")
     return weights * where(masked, 0, 1 / weights.sum([axis]))
@@ -118,9 +130,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "min": partial(_extreme, "amin"),
     "argmax": partial(_position_of, "amax"),
     "argmin": partial(_position_of, "amin"),
-    "var": _variance,
-    "std": lambda x, axes=None, **options: _variance(x, axes, **options).apply("sqrt"),
-    "var_mean": lambda x, axes=None, **options: (_variance(x, axes, **options), x.mean(_axes(x, axes))),
+    "var": lambda x, axes=None, **options: _moments(x, axes, **options)[0],
+    "std": lambda x, axes=None, **options: _deviation_and_mean(x, axes, **options)[0],
+    "var_mean": _moments,
+    "std_mean": _deviation_and_mean,
     "linalg_vector_norm": _norm,
     "norm": _norm,
     "cumsum": partial(_running, "add"),

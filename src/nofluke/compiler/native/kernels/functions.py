@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nofluke.compiler.lower.instructions import APPROXIMATED
 from nofluke.compiler.native.kernels.builder import BYTES, Vector
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first has few bits, so its multiples are exact
@@ -64,28 +65,35 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def _exponential_parts(x: Vector, limit: float | None = None) -> tuple[Vector, Vector]:
-    """A power of two and a small number, with exp(x) = power · (1 + small).
+    """A power of two and a small number, with exp(x) = power · (1 + small), for x up to the limit if there is one.
 
-    At the ends of the range the power is zero or infinite.
+    At the low end of the range the power is zero. At the high end it stays finite, and the product overflows.
     """
     bits, mantissa, bias, terms = _FORMATS[x.element]
     x = _clamped(x, -bias * math.log(2), limit or (bias + 1.25) * math.log(2))
     rounder = 1.5 * 2**mantissa + bias  # adding it rounds to a whole number, and leaves that in the low bits
     shifted = x.fma(1 / math.log(2), rounder)
+    if limit is None:
+        shifted = shifted.replaced(x.like(rounder + bias) < shifted, rounder + bias)
     exponent = shifted - rounder
     rest = exponent.fma(-_LN2_LOW, exponent.fma(-_LN2_HIGH, x))
     small = _polynomial(rest, [1 / math.factorial(n) for n in range(1, terms + 1)]) * rest
     return shifted.cast("bitcast", bits).binary("shl", mantissa).cast("bitcast", x.element), small
 
 
-def _exp(x: Vector) -> Vector:
-    power, small = _exponential_parts(x)
+def _exp(x: Vector, limit: float | None = None) -> Vector:
+    power, small = _exponential_parts(x, limit)
     return power * (small + 1)
 
 
 def _expm1(x: Vector) -> Vector:
     power, small = _exponential_parts(x)
-    return power.fma(small, power - 1).replaced(power.equals(math.inf), math.inf)
+    return power.fma(small, power - 1)
+
+
+def _sigmoid(x: Vector, exp: Callable[[Vector], Vector] | None = None) -> Vector:
+    grown = exp(-x) if exp else _exp(-x, limit=(_FORMATS[x.element].bias + 1.25) * math.log(2))
+    return x.like(1) / (grown + 1)
 
 
 def _tanh(x: Vector) -> Vector:
@@ -116,7 +124,7 @@ def _erf(x: Vector) -> Vector:
     size, square = x.intrinsic("fabs"), x * x
     t = x.like(1) / size.fma(0.3275911, 1)
     tail = _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * t
-    far = (-tail).fma(_exp(-square), 1).intrinsic("copysign", x)
+    far = (-tail).fma(_exp(-square, limit=1), 1).intrinsic("copysign", x)
     terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
     return far.replaced(size < 0.5, _polynomial(square, terms) * x)
 
@@ -149,6 +157,8 @@ def _elementary(name: str, single: Callable[[Vector], Vector]) -> Callable[[Vect
     return lambda x: single(x) if x.element == "float" else _from_c_library(name)(x)
 
 
+_RARE_FUNCTIONS = "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh exp2 log2 log10 erfc lgamma hypot fmod"
+
 PRIMITIVES: dict[str, Callable[..., Vector]] = {
     "add": lambda x, y: x + y,
     "sub": lambda x, y: x - y,
@@ -175,7 +185,7 @@ PRIMITIVES: dict[str, Callable[..., Vector]] = {
     "ceil": lambda x: x.intrinsic("ceil"),
     "trunc": lambda x: x.intrinsic("trunc"),
     "round": lambda x: x.intrinsic("roundeven"),
-    "sigmoid": lambda x: x.like(1) / (_exp(-x) + 1),
+    "sigmoid": _sigmoid,
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
@@ -184,5 +194,7 @@ PRIMITIVES: dict[str, Callable[..., Vector]] = {
     "erf": _elementary("erf", _erf),
     "sin": _elementary("sin", lambda x: _sine(x, 0.0)),
     "cos": _elementary("cos", lambda x: _sine(x, 0.5)),
-    **{name: _from_c_library(name) for name in ("pow", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh")},
+    **{name: _from_c_library(name) for name in _RARE_FUNCTIONS.split()},
+    **{f"precise_{name}": _from_c_library(name) for name in APPROXIMATED - {"sigmoid"}},
+    "precise_sigmoid": lambda x: _sigmoid(x, _from_c_library("exp")),
 }
