@@ -100,3 +100,12 @@ def test_an_edit_reruns_what_uses_it_and_the_gate_catches_a_regression(project):
 
 def test_there_is_no_model_to_predict_with(walked):
     assert "no model of it" in walked.nofluke("predict", "long", "params.yaml", status=2)
+
+
+def test_a_file_that_a_script_reads_has_to_be_tracked_unless_the_run_made_it(project):
+    reading = "import pathlib\nstart = pathlib.Path('start.txt')\nstart.exists() or start.write_text('10')\n"
+    project.replace("script.py", "distance = 10.0", f"{reading}distance = float(start.read_text())")
+    project.nofluke("run")
+    assert distances(project, "script") == distances(project, "long")
+    project.set("variants.script.options.steps", 9)
+    assert "script reads start.txt" in project.nofluke("run", status=2)

@@ -7,7 +7,7 @@ process opens by itself.
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -39,8 +39,13 @@ _log = _Log()
 
 
 @contextmanager
-def observed(code: Code, who: str, where: str, inputs: Sequence[Path] = ()) -> Iterator[None]:
-    """`where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it."""
+def observed(
+    code: Code, who: str, where: str, inputs: Sequence[Path] = (), made: Callable[[], set[str]] = set
+) -> Iterator[None]:
+    """`where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it.
+
+    `made` gives the files that this run's other replicates have written, which are no inputs.
+    """
     _install_hook()
     tracked = {os.path.realpath(name) for name in code.project}
     if tracked != _log.passed:
@@ -54,7 +59,7 @@ def observed(code: Code, who: str, where: str, inputs: Sequence[Path] = ()) -> I
     files = {Path(os.path.realpath(_source_of(name))) for name in read}
     files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
     unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each))
-    if unseen:
+    if unseen and (unseen := sorted(set(unseen) - set(map(Path, made())))):
         names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
         raise UserError(
             f"{who} reads {', '.join(names)}, and a change there would not rerun it. "

@@ -26,7 +26,10 @@ INERT_FILES = {
     "pipeline/staleness.py",
     "pipeline/storage/ownership.py",
     "pipeline/storage/timings.py",
+    "pipeline/workers/file_log.py",
     "pipeline/workers/progress.py",
+    "pipeline/workers/shared_files.py",
+    "pipeline/workers/turns.py",
 }
 _COMPILER = PACKAGE / "compiler"  # it loads its libraries only for code that uses PyTorch itself
 _CATALOG = PACKAGE / "plan/catalog.py"  # it imports every task and model, and a stage names those that it uses

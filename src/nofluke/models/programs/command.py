@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from itertools import pairwise
+from pathlib import Path
 from typing import IO, Any
 
 from nofluke.config.imports import named_files
@@ -54,19 +55,22 @@ class Command(Program):
     def files(self) -> list[str]:
         """Those that its arguments name, also after an equals sign. An interpreter outside the project is none."""
         program, *arguments = self._arguments(seed=0)
-        own_program = [] if os.path.isabs(program) else [program]  # noqa: PTH117
+        own_program = [] if Path(program).is_absolute() else [program]
         return named_files([own_program, arguments, [argument.partition("=")[2] for argument in arguments]])
+
+    def is_watched(self) -> bool:
+        return Path(self.command[0]).name.startswith("python")
 
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
         job.on_alone()
-        return [self._replicate(seed) for seed in job.seeds], plain_loop("it is a command")
+        return [self._replicate(job, seed) for seed in job.seeds], plain_loop("it is a command")
 
-    def _replicate(self, seed: int) -> Reported:
+    def _replicate(self, job: ProgramJob, seed: int) -> Reported:
         arguments = self._arguments(seed)
         shown = f"`{shlex.join(arguments)}`"
         # The fingerprint has the versions of this Python's libraries, whichever other is on the PATH.
         program = sys.executable if arguments[0] == "python" else arguments[0]
-        environment = {"PYTHONHASHSEED": "0", **os.environ, "OMP_NUM_THREADS": "1"}
+        environment = {"PYTHONHASHSEED": "0", **os.environ, "OMP_NUM_THREADS": "1", **job.environment()}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
                 status = subprocess.call(

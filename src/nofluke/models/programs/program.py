@@ -3,6 +3,7 @@
 import reprlib
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,8 @@ class ProgramJob:
     seeds: list[int]  # one for each replicate
     training: Training
     on_alone: Callable[[], None]  # for when the replicates gain nothing from running together
+    watching: Callable[[int], AbstractContextManager[None]]  # the files that the replicate with that seed opens
+    environment: Callable[[], dict[str, str]]  # the variables that do the same for another process
 
 
 class Program(Learner):
@@ -39,6 +42,10 @@ class Program(Learner):
     @abstractmethod
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
         """What each replicate reported, and in a few words how they ran."""
+
+    def is_watched(self) -> bool:
+        """Whether the files that it opens can be seen."""
+        return True
 
     def fit(self, job: Job) -> Fitted:
         raise UserError("a `run` or `command` variant reports scores, so nofluke has no model of it to load")

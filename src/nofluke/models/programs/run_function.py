@@ -50,7 +50,7 @@ class RunFunction(Program):
         shared = (load(self.source), resolved(self.arguments))
         group = Group(shared, compile=job.training.compile, device=job.training.device, on_alone=job.on_alone)
         had_torch = "torch" in sys.modules
-        reported = group.run([partial(self._replicate, seed) for seed in job.seeds])
+        reported = group.run([partial(self._replicate, job, seed) for seed in job.seeds])
         if "torch" in sys.modules and not had_torch:  # the function imported it, too late for it to be seeded
             with one_thread():
                 return self.run(job)
@@ -58,10 +58,10 @@ class RunFunction(Program):
             return reported, COMPILED
         return reported, plain_loop("; ".join(sorted(group.reasons)) or "it marks no step")
 
-    def _replicate(self, seed: int) -> Reported:
+    def _replicate(self, job: ProgramJob, seed: int) -> Reported:
         function, parameter, options = load(self.source), self._seed_parameter(), resolved(self.arguments)
         seed_libraries(seed)  # code that forgets to use its seed is still repeatable
-        with recording() as points:
+        with job.watching(seed), recording() as points:
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 returned = function(seed, **options)
             else:

@@ -16,6 +16,7 @@ from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.runs import Cost, RunRecord
 from nofluke.pipeline.workers.local import Outcomes, Workers
 from nofluke.pipeline.workers.progress import Progress
+from nofluke.pipeline.workers.shared_files import Ledger, new_ledger
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, group_size, values_in
 from nofluke.plan.catalog import build_task
 from nofluke.plan.code import Code
@@ -41,7 +42,7 @@ class VariantInTraining(ABC):
         """Around the code of a task that a sweep has changed."""
         return nullcontext()
 
-    def items(self, index: int) -> Iterator[WorkItem]:
+    def items(self, index: int, ledger: Ledger) -> Iterator[WorkItem]:
         """Of one trial, with the study's own rows or those of the task that a sweep has changed."""
         spec, trial, group = self.spec, self.spec.trials[index], dict[int, Splits]()
         with self.sampling() if trial.data_config else nullcontext():
@@ -55,7 +56,7 @@ class VariantInTraining(ABC):
             else:
                 group[k] = attach(self.data.splits(k), self.data.table)
             if len(group) >= group_size(trial, group[k]) or k == spec.replicates - 1:
-                yield WorkItem(spec, index, task.metadata() if task else self.data.metadata, group)
+                yield WorkItem(spec, index, task.metadata() if task else self.data.metadata, group, ledger)
                 group = {}
 
     def store(self, item: WorkItem, outcome: Outcome) -> None:
@@ -87,9 +88,9 @@ def train_all(specs: Iterable[TrainSpec], start: Start, start_workers: Callable[
     studies = (list(of_study) for _, of_study in groupby(specs, lambda spec: suite_and_task(spec.study)[0]))
     if first := next(studies, None):
         Code.of_all([spec.code for spec in first]).import_libraries()
-        with closing(start_workers()) as workers, Progress() as progress:
+        with new_ledger() as ledger, closing(start_workers()) as workers, Progress() as progress:
             try:
-                yield from _deal(_bundles(chain([first], studies), start, workers, progress), workers, progress)
+                yield from _deal(_bundles(chain([first], studies), start, workers, progress, ledger), workers, progress)
             except workers.deaths:
                 raise UserError(
                     "a worker died or ran out of memory. A project keeps its finished variants. "
@@ -141,7 +142,7 @@ def _collect(variant: VariantInTraining, items: list[WorkItem], outcomes: Outcom
 
 
 def _bundles(
-    studies: Iterable[list[TrainSpec]], start: Start, workers: Workers, progress: Progress
+    studies: Iterable[list[TrainSpec]], start: Start, workers: Workers, progress: Progress, ledger: Ledger
 ) -> Iterator[Bundle]:
     """While trials are plenty, each goes to one worker, which compiles it once. A study's last ones are shared out."""
     for specs in studies:
@@ -153,7 +154,7 @@ def _bundles(
                 variant = start(spec)
                 progress.start(spec.label, variant.waiting)
             bundle, values = [], 0
-            for item in variant.items(index):
+            for item in variant.items(index, ledger):
                 bundle.append(item)
                 values += sum(map(values_in, item.splits.values()))
                 if not plenty or values > _MOST_BUNDLED:

@@ -62,7 +62,7 @@ def work(items: list[WorkItem], report: Report = lambda done: None) -> Outcomes:
     spec = items[0].spec
     require_unchanged(spec.code)
     spec.code.import_torch()  # which reads files of its own
-    with observed(spec.code, spec.name, f"variants.{spec.name}"):
+    with observed(spec.code, spec.name, f"variants.{spec.name}", made=items[0].ledger.saved_files):
         return train_items(items, report)
 
 

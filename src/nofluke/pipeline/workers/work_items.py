@@ -9,15 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from nofluke.config.imports import user_code
+from nofluke.compiler.group import Group
+from nofluke.config.imports import load, user_code
+from nofluke.config.objects import resolved
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
 from nofluke.errors import TrainApart
+from nofluke.hashing import short_hash
 from nofluke.models.programs.program import Program, ProgramJob
+from nofluke.models.user_estimator import UserEstimator
+from nofluke.models.user_function import UserFunction
 from nofluke.pipeline.preprocessed import PreprocessedModel
 from nofluke.pipeline.storage.files import encode_arrays
 from nofluke.pipeline.storage.runs import key
+from nofluke.pipeline.workers.shared_files import Ledger, Watch, with_own_files
+from nofluke.pipeline.workers.turns import taking_turns
 from nofluke.plan.catalog import build_learner, build_scorer
 from nofluke.plan.specs import TrainSpec, Trial
 from nofluke.training.learner import Fitted, Predict
@@ -29,10 +36,16 @@ class WorkItem:
     index: int  # of the trial
     metadata: TaskMetadata
     splits: dict[int, Splits]  # by replicate
+    ledger: Ledger
 
     @property
     def trial(self) -> Trial:
         return self.spec.trials[self.index]
+
+    @property
+    def seeds(self) -> list[int]:
+        """Those that a user's function is given."""
+        return [Seeds(self.spec.seed, replicate, self.spec.init_seed).integer("weights") for replicate in self.splits]
 
     def require_one_replicate(self) -> None:
         if len(self.splits) > 1:
@@ -62,14 +75,27 @@ class Outcome:
 
 def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
     learner = build_learner(item.spec.learner, item.trial.options)
-    return _run_program(item, learner) if isinstance(learner, Program) else _fit_and_predict(item, progress)
+    owner = short_hash(f"{item.spec.label} {item.index}".encode())
+    watched = partial(with_own_files, partial(Watch, item.ledger, owner, item.seeds), label=item.spec.label)
+    if isinstance(learner, Program) and not learner.is_watched():
+        item.require_one_replicate()
+        with taking_turns(item.ledger, owner, item.seeds[0]):
+            return watched(partial(_run_program, item, learner))
+    if isinstance(learner, Program):
+        return watched(partial(_run_program, item, learner))
+    if isinstance(learner, UserFunction | UserEstimator):
+        item.require_one_replicate()
+        # A group of one, so that the next replicate finds the user's globals and options as this one did.
+        shared = (load(learner.source), resolved(learner.arguments))
+        return watched(lambda _: Group(shared).run([partial(_fit_and_predict, item, progress)])[0])
+    return watched(lambda _: _fit_and_predict(item, progress))
 
 
-def _run_program(item: WorkItem, program: Program) -> Outcome:
-    started, spec = time.perf_counter(), item.spec
-    seeds = [Seeds(spec.seed, replicate, spec.init_seed).integer("weights") for replicate in item.splits]
-    with user_code(f"running {spec.label}"):
-        reported, method = program.run(ProgramJob(seeds, item.trial.training, item.require_one_replicate))
+def _run_program(item: WorkItem, program: Program, watch: Watch) -> Outcome:
+    started = time.perf_counter()
+    job = ProgramJob(item.seeds, item.trial.training, item.require_one_replicate, watch.replicate, watch.environment)
+    with user_code(f"running {item.spec.label}"):
+        reported, method = program.run(job)
     arrays: dict[str, Array] = {}
     for replicate, own in zip(item.splits, reported, strict=True):
         for kind, named in (("scores", own.scores), ("curves", own.curves)):
