@@ -16,6 +16,11 @@ from nofluke.plan.catalog import MODELS, TASKS
 
 ROOT = Path(__file__).parents[1]
 TINY_DATA = {"train_rows": 60, "test_rows": 30, "points": 150, "test_curves": 2}
+TINY_BUDGET = {"epochs": 2, "steps": 2}
+
+
+def shrink(settings: dict, sizes: dict[str, int]) -> None:
+    settings.update({key: size for key, size in sizes.items() if key in settings})
 
 
 def tiny_params() -> dict:
@@ -31,13 +36,14 @@ def tiny_params() -> dict:
 
     for study in params["studies"].values():
         study["replicates"] = 2
-        study["data"] |= {key: size for key, size in TINY_DATA.items() if key in study["data"]}
+        shrink(study.get("data", {}), TINY_DATA)
     for entry in [*params["studies"].values(), *params["variants"].values()]:
-        entry.get("training", {}).update({key: 2 for key in ("epochs", "steps") if key in entry.get("training", {})})
+        shrink(entry.get("training", {}), TINY_BUDGET)
+        shrink(entry.get("options", {}), TINY_BUDGET)
         for kind in entry.keys() & {"sweep", "tune"}:
             entry[kind] = {key: values[:2] for key, values in entry[kind].items()}
 
-    used = {each["data"]["task"] for each in params["studies"].values()}
+    used = {each["data"]["task"] for each in params["studies"].values() if "data" in each}
     used |= {each.get("model") for each in params["variants"].values()}
     if unused := (TASKS.keys() | MODELS.keys()) - used:
         sys.exit(f"the smoke run does not cover: {', '.join(sorted(unused))}")
