@@ -2,11 +2,13 @@
 
 import json
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 from scipy import signal, stats
 
+from benchmarks.one_test_set import accuracies, areas_under_roc, squared_errors
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Scale, compare
@@ -82,6 +84,23 @@ def rolling(replicates, trials, rng, corrected=True, rows=640, memory=0.9):
     return rates(studies, 3.0, Dependence.of_splits(test_share, serial=corrected))
 
 
+def fixed_rows(draw, replicates, trials, rng, corrected=True):
+    """Two variants. The effect is one that a test which knew the true standard error would find four times in five."""
+    studies = [(scores, left_out[1] - left_out[0]) for scores, left_out in map(draw, [replicates] * trials, repeat(rng))]
+    effect = 2.8 * np.std([np.mean(scores[1] - scores[0]) for scores, _ in studies])
+
+    def verdicts(shift):
+        return [
+            compare(scores[1] + shift, scores[0], HIGHER, left_out=left_out if corrected else None).verdict
+            for scores, left_out in studies
+        ]
+
+    return {
+        "false_findings": np.isin(verdicts(0), ["better", "worse"]).mean(),
+        "power": np.isin(verdicts(effect), ["better"]).mean(),
+    }
+
+
 def rare_failures(replicates, trials, rng):
     """One arm fails badly on one seed in twenty, and is otherwise better by just enough to have the same mean."""
     studies = rng.normal(0, 0.01, (trials, 2, replicates))
@@ -123,6 +142,22 @@ def advised(effect, margin, trials, rng):
     return {"replicates": needed, "power": np.mean(np.isin(verdicts, ["better", "equivalent"]))}
 
 
+def on_one_test_set(trials):
+    rng = np.random.default_rng(1)
+    cases = [
+        ("one test set, squared errors", squared_errors, 64),
+        ("the same, with 40 rows", partial(squared_errors, rows=40), 64),
+        ("one test set, accuracy", accuracies, 64),
+        ("the same, with no seeds", partial(accuracies, own=0.2, seeds=0), 10),
+        ("the same, with seeds alone", partial(accuracies, own=0), 64),
+        ("one test set, ROC AUC", areas_under_roc, 10),
+        ("the same, with 5% positives", partial(areas_under_roc, share=0.05), 10),
+    ]
+    rows = [{"scores": name, "replicates": count} | fixed_rows(draw, count, trials, rng) for name, draw, count in cases]
+    ignored = fixed_rows(squared_errors, 64, trials, rng, corrected=False)
+    return [*rows, {"scores": "one test set, ignoring its rows", "replicates": 64} | ignored]
+
+
 def main(trials=10_000):
     rng, rows = np.random.default_rng(0), []
 
@@ -140,6 +175,7 @@ def main(trials=10_000):
     add("the best of eight", best_set, 10, 64)
     rows.append({"scores": "advised, for a difference"} | advised(0.4, 0, trials, rng))
     rows.append({"scores": "advised, for equivalence"} | advised(0, 0.4, trials, rng))
+    rows += on_one_test_set(trials)
     Path(__file__).with_name("calibration.json").write_text(json.dumps(rows, indent=1) + "\n")
 
 

@@ -16,6 +16,7 @@ from nofluke.errors import UserError, unknown
 
 PARAMS_FILE = Path("params.yaml")
 _MOST_VALUES = 200_000
+MOST_REPLICATES = 10_000
 _KINDS = ("model", "run", "command")
 BASELINES = ("random_guess", "constant")
 
@@ -35,6 +36,7 @@ def check_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name)]
 Seed = Annotated[Whole, Field(ge=0)]
+TestRows = Literal["sample", "whole_task"]
 Block = dict[str, Any]  # checked by the task or model that it is for
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
@@ -46,6 +48,7 @@ class Compare(Settings):
     margin: NonNegative = 0.0
     baselines: list[str] | None = None  # what counts as guessing. Unless given, the built-in ones where there is data
     tune_metric: str | None = None  # that a search chooses by
+    test_rows: TestRows = "sample"  # what a fixed test set is
 
 
 class Claim(Settings):
@@ -87,7 +90,7 @@ class Study(Settings):
     question: str = ""
     data: Block = {}
     suite: dict[Name, SuiteTask] = {}
-    replicates: Annotated[Count, Field(le=10_000)] = 64
+    replicates: Annotated[Count, Field(le=MOST_REPLICATES)] = 64
     seed: Seed = 0
     training: Block = {}
     tune: Grid = {}

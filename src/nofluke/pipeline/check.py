@@ -55,7 +55,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
             compared = True
             faults += _report_losses(was.study, results.study, base)
             changed += changes(results, was, base)
-            say(f"{name}: {words.SCOPES[results.study.design]}")
+            say(f"{name}: {words.scope(was.study if was.study.covers_seeds_alone else results.study)}")
     for name in committed_studies(base) if base and study is None else []:
         if base and name not in plan and (was := committed_results(name, base)):
             faults += _report_losses(was.study, None, base)

@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from nofluke.config.params import suite_and_task
+from nofluke.config.params import TestRows, suite_and_task
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.rows import UNSEEN, Array
-from nofluke.data.task import Baseline
+from nofluke.data.task import Baseline, Task
 from nofluke.errors import UserError
+from nofluke.pipeline import left_out
 from nofluke.pipeline.goals import STEPS, Goals
+from nofluke.pipeline.left_out import LeftOut, TrialKey
 from nofluke.pipeline.reported_scores import reported_scores
-from nofluke.pipeline.scoring import Evaluator
+from nofluke.pipeline.scoring import Evaluator, Source
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.files import FORMAT
 from nofluke.pipeline.storage.runs import Run
@@ -26,6 +28,7 @@ from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.curves import curves, logged_curves
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Estimate, Scale, estimate
+from nofluke.stats.jackknife import in_halves
 from nofluke.stats.reported import scorer_for
 from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
 from nofluke.stats.sampling import Dependence
@@ -53,6 +56,7 @@ class _Evaluation:
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
         self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
         self.built_in: dict[str, Baseline] = {}
+        evaluator = None
         if spec.task == NO_DATA:
             self.trial_scores = reported_scores(spec, self.scorer, runs)
         else:
@@ -68,6 +72,9 @@ class _Evaluation:
         self.horizon = goals.horizon
         for goal in self.scorer.goals:
             self._add_steps(goal, goals)
+        self.left_out: LeftOut = {}
+        if about.metadata.design == "fixed" and spec.test_rows == "sample" and self.replicates > 1:
+            self.left_out = self._leave_out_rows(evaluator, task)
 
     def results(self) -> Results:
         spec, config, about = self.spec, self.spec.data_config, self.data.about
@@ -86,6 +93,7 @@ class _Evaluation:
             spec.references,
             spec.claims,
             censored,
+            {name: self._left_out_of(name, chosen) for name, chosen in choices.items()},
         )
         sweeps = {name: self._sweep(name) for name in swept}
         study = StudyResult(
@@ -110,7 +118,7 @@ class _Evaluation:
             claims=comparisons.claimed(),
             sweeps=sweeps,
             sweep_settings={name: {"model": entry.model, **entry.settings} for name, entry in swept.items()},
-            ablations={name: self._ablation(trials) for name, trials in sweeps.items() if len(trials[0].setting) > 1},
+            ablations={name: self._ablation(name, own) for name, own in sweeps.items() if len(own[0].setting) > 1},
             ranking=comparisons.ranking,
             contenders=comparisons.contenders(),
             seen_share=about.seen_share,
@@ -118,9 +126,35 @@ class _Evaluation:
             baselines=spec.baselines,
             tune_metric=spec.tune_metric if spec.tune_metric != spec.metric else "",
             horizon=self.horizon,
+            test_rows=self._test_rows(),
         )
         drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
         return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
+
+    def _leave_out_rows(self, evaluator: Evaluator | None, task: Task) -> LeftOut:
+        """For the trials that are shown. On one split, all of a search's replicates choose the same."""
+        runs = {
+            (name, int(trial)): run
+            for name, run in self.runs.items()
+            for trial in (self._choices(name)[:1] if self._is_tuned(name) else range(len(run.about.spec.trials)))
+        }
+        if not evaluator:
+            return left_out.of_reported(runs, list(self.scorer.columns), self.replicates)
+        sources: dict[TrialKey, Source] = {key: (run, key[1]) for key, run in runs.items()}
+        sources |= {(name, 0): guess for name, guess in self.built_in.items()}
+        return left_out.of_predictions(evaluator, sources, task.test_groups())
+
+    def _left_out_of(self, name: str, choices: Array) -> dict[str, Array]:
+        return self.left_out.get((self._run_name(name), int(choices[0])), {})
+
+    def _test_rows(self) -> TestRows | None:
+        if self.data.metadata.design == "fixed" and self.spec.test_rows == "whole_task":
+            return "whole_task"
+        is_sampled = self.left_out and all(self.spec.metric in columns for columns in self.left_out.values())
+        return "sample" if is_sampled else None
+
+    def _is_tuned(self, name: str) -> bool:
+        return name in self.runs and self.spec.variants[name].kind == "tuned"
 
     def _definition(self, column: str) -> dict[str, object]:
         metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
@@ -155,7 +189,7 @@ class _Evaluation:
                     if name not in self.baselines:
                         raise UserError(f"{goal} is read from the curves, and {name} never calls `nofluke.log`")
                     scores.scores[goal] = [goals.horizon] * self.replicates
-                if goal == self.spec.tune_metric and name in self.runs and self.spec.variants[name].kind == "tuned":
+                if goal == self.spec.tune_metric and self._is_tuned(name):
                     scores.validation = goals.steps(goal, name, trial, on_validation=bool(self.built_in))
 
     def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
@@ -200,25 +234,28 @@ class _Evaluation:
         }
         scores, results = self._with_stand_ins(of_baselines | trials), []
         for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
-            estimates = self._estimates(scores[str(index)])
+            estimates = self._estimates(scores[str(index)], self.left_out.get((name, index), {}))
             score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()
             results.append(
                 TrialResult(setting=setting, score=score, diverged=len(own.diverged), estimates=estimates, scores=main)
             )
         return results
 
-    def _estimates(self, scores: dict[str, Array]) -> dict[str, Estimate]:
+    def _estimates(self, scores: dict[str, Array], without_blocks: dict[str, Array]) -> dict[str, Estimate]:
         return {
-            column: estimate(each, self.dependence).within(*self.scorer.bounds(column))
-            for column, each in scores.items()
+            column: estimate(values, self.dependence, without_blocks.get(column)).within(*self.scorer.bounds(column))
+            for column, values in scores.items()
         }
 
-    def _ablation(self, trials: list[TrialResult]) -> Ablation:
+    def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
         settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
-        return ablation(settings, scores, self.scales[self.spec.metric], self.spec.margin, self.dependence)
+        metric, is_sampled = self.spec.metric, self._test_rows() == "sample"
+        tables = [self.left_out[name, trial][metric] for trial in range(len(trials))] if is_sampled else []
+        return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables)
 
     def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
-        estimates = self._estimates(scores)
+        without_blocks = self._left_out_of(name, choices)
+        estimates = self._estimates(scores, without_blocks)
         unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
         if name in self.built_in:
             return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
@@ -229,6 +266,7 @@ class _Evaluation:
             baseline=name in self.baselines,
             estimates=estimates,
             unreached=unreached,
+            left_out=self._for_the_gate(without_blocks.get(self.spec.metric)),
             diverged=[
                 replicate for replicate, trial in enumerate(choices) if replicate in trial_scores[trial].diverged
             ],
@@ -237,6 +275,11 @@ class _Evaluation:
             if entry.kind == "tuned"
             else None,
         )
+
+    def _for_the_gate(self, table: Array | None) -> list[list[float]]:
+        if table is None or not np.isfinite(table).all():
+            return []
+        return in_halves(self.scales[self.spec.metric].transform_left_out(table)).tolist()
 
     def _curves(self, name: str, choices: Array) -> dict[str, Curve]:
         run = self.runs[self._run_name(name)]

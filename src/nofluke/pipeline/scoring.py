@@ -1,8 +1,8 @@
 """Score stored predictions and the baselines, replicate by replicate."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,63 +20,87 @@ from nofluke.stats.results import rounded
 from nofluke.stats.tuning import Scores
 
 Truth = dict[str, tuple[Array, Array]]  # each set's targets, and which of them are scored
+Source = Baseline | tuple[Run, int]  # what predicts: a baseline, or one trial of a run
 
 
-@dataclass(frozen=True)
+class PredictedSet(NamedTuple):
+    predicted: Predictions
+    targets: Array
+    scored: Array
+
+    @property
+    def is_finite(self) -> bool:
+        return is_finite(self.predicted, self.scored)
+
+    def take(self, chosen: Array) -> "PredictedSet":
+        return PredictedSet(self.predicted[chosen], self.targets[chosen], self.scored[chosen])
+
+
+class ReplicateRows:
+    """With `scores_unseen`, the test rows that are not among the training rows are also a set of their own."""
+
+    def __init__(self, data: Dataset, scores_unseen: bool, replicate: int) -> None:
+        self._data, self._seeds = data, Seeds(data.about.data_config.seed, replicate)
+        self.splits = data.splits(replicate)
+        self.unseen = ~seen_in_training(self.splits["train"], self.splits["test"]) if scores_unseen else None
+        self._truth = self._truth_of(self.splits)
+
+    def predicted(self, source: Source) -> dict[str, PredictedSet]:
+        truth, unseen, replicate = self._truth, self.unseen, self._seeds.replicate
+        if isinstance(source, tuple):
+            run, index = source
+            predictions, trial = stored_predictions(run, self._data, index, replicate), run.about.spec.trials[index]
+            if trial.data_config:
+                targets, scored = (run.arrays(index, replicate, kind) for kind in ("targets", "scored"))
+                truth, unseen = {name: (targets[name], scored[name]) for name in targets}, None
+            else:
+                truth = truth | self._held_out(trial)
+        else:
+            rng = self._seeds.rng("guess")
+            predictions = {name: source(self.splits["train"], self.splits[name], rng) for name in sorted(self.splits)}
+        sets = {name: PredictedSet(predicted, *truth[name]) for name, predicted in predictions.items()}
+        return sets if unseen is None else sets | {UNSEEN: sets["test"].take(unseen)}
+
+    def _truth_of(self, splits: Splits) -> Truth:
+        classes = bool(self._data.metadata.classes)
+        return {name: (rows.targets, rows.scored(classes)) for name, rows in splits.items()}
+
+    def _held_out(self, trial: Trial) -> Truth:
+        if not trial.hold_out:
+            return {}
+        train, validation = hold_out(self.splits["train"], trial.hold_out, self._seeds)
+        return self._truth_of({VALIDATION: validation} | ({"train": train} if trial.final_hold_out else {}))
+
+
 class Evaluator:
-    scorer: Scorer
-    main: str  # the column that tuning goes by
-    data: Dataset
-    scores_unseen: bool  # whether test rows that are not among the training rows are also scored alone
+    """`main` is the column that tuning goes by."""
+
+    def __init__(self, scorer: Scorer, main: str, data: Dataset, scores_unseen: bool) -> None:
+        self.scorer, self.main, self.data = scorer, main, data
+        self.replicate = lru_cache(maxsize=1)(partial(ReplicateRows, data, scores_unseen))
 
     def evaluate(self, baselines: dict[str, Baseline], runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
         """The scores of each trial of each variant, and of each baseline. One that diverged is infinite."""
-        trial_scores = {name: [Scores() for _ in run.about.spec.trials] for name, run in runs.items()}
-        trial_scores |= {name: [Scores()] for name in baselines}
-        config = self.data.about.data_config
-        for replicate in range(config.replicates):
-            splits, seeds = self.data.splits(replicate), Seeds(config.seed, replicate)
-            truth = self._truth(splits)
-            unseen = ~seen_in_training(splits["train"], splits["test"]) if self.scores_unseen else None
-            for name, guess in baselines.items():
-                rng = seeds.rng("guess")
-                guessed = {each: guess(splits["train"], splits[each], rng) for each in sorted(splits)}
-                self._add(trial_scores[name][0], replicate, guessed, truth, unseen)
-            for name, run in runs.items():
-                for index, (trial, own) in enumerate(zip(run.about.spec.trials, trial_scores[name], strict=True)):
-                    if trial.data_config:
-                        targets, scored = (run.arrays(index, replicate, kind) for kind in ("targets", "scored"))
-                        own_truth = {each: (targets[each], scored[each]) for each in targets}
-                    else:
-                        own_truth = truth | self._held_out(splits, trial, seeds)
-                    predictions = stored_predictions(run, self.data, index, replicate)
-                    self._add(own, replicate, predictions, own_truth, None if trial.data_config else unseen)
+        sources: dict[str, list[Source]] = {
+            name: [(run, index) for index in range(len(run.about.spec.trials))] for name, run in runs.items()
+        }
+        sources |= {name: [guess] for name, guess in baselines.items()}
+        trial_scores = {name: [Scores() for _ in trials] for name, trials in sources.items()}
+        for replicate in range(self.data.about.data_config.replicates):
+            for name, trials in sources.items():
+                for source, own in zip(trials, trial_scores[name], strict=True):
+                    self._add(own, replicate, self.replicate(replicate).predicted(source))
         return trial_scores
 
-    def _truth(self, splits: Splits) -> Truth:
-        classes = bool(self.data.metadata.classes)
-        return {name: (rows.targets, rows.scored(classes)) for name, rows in splits.items()}
-
-    def _held_out(self, splits: Splits, trial: Trial, seeds: Seeds) -> Truth:
-        if not trial.hold_out:
-            return {}
-        train, validation = hold_out(splits["train"], trial.hold_out, seeds)
-        return self._truth({"train": train if trial.final_hold_out else splits["train"], VALIDATION: validation})
-
-    def _add(
-        self, own: Scores, replicate: int, predictions: dict[str, Predictions], truth: Truth, unseen: Array | None
-    ) -> None:
-        if unseen is not None:
-            predictions = predictions | {UNSEEN: predictions["test"][unseen]}
-            truth = truth | {UNSEEN: (truth["test"][0][unseen], truth["test"][1][unseen])}
-        scores = {rows: self.scorer.scores(rows, each, *truth[rows]) for rows, each in predictions.items()}
+    def _add(self, own: Scores, replicate: int, sets: dict[str, PredictedSet]) -> None:
+        scores = {name: self.scorer.scores(name, *predicted) for name, predicted in sets.items()}
         for column, (rows, metric) in self.scorer.columns.items():
             if metric in scores.get(rows, {}):
                 own.scores[column].append(_rounded(scores[rows][metric]))
         if VALIDATION in scores and self.main in self.scorer.columns:
             own.validation.append(_rounded(scores[VALIDATION][self.scorer.columns[self.main][1]]))
-        finite = VALIDATION not in predictions or is_finite(predictions[VALIDATION], truth[VALIDATION][1])
-        if not finite or any(np.isinf(each[-1]) for each in own.scores.values()):
+        finite = VALIDATION not in sets or sets[VALIDATION].is_finite
+        if not finite or any(np.isinf(column[-1]) for column in own.scores.values()):
             own.diverged.append(replicate)
 
 

@@ -138,6 +138,7 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
         margin=study.compare.margin,
         baselines=baselines,
         tune_metric=_tune_metric(where, study, entries, scorer, metric),
+        test_rows=study.compare.test_rows,
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from nofluke.config.folders import PLAN
-from nofluke.config.params import Block, Claim, suite_and_task
+from nofluke.config.params import Block, Claim, TestRows, suite_and_task
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
 from nofluke.errors import UserError
@@ -112,6 +112,7 @@ class EvaluateSpec(StageSpec):
     margin: float
     baselines: list[str]  # that a variant has to beat, to beat guessing
     tune_metric: str
+    test_rows: TestRows
     claims: dict[str, Claim]
     variants: dict[str, Entry]
 

@@ -35,7 +35,7 @@ def verdicts_markdown(study: StudyResult) -> str:
     blocks = [
         f"## {study.name}",
         markdown_text(study.question),
-        markdown_text(words.best(study)),
+        markdown_text(words.headline(study)),
         "\n".join(f"- {markdown_text(sentence)}" for sentence in words.answer(study)),
         *(
             table.markdown()

@@ -27,7 +27,8 @@ def show(table: tables.Table, on: Console = console) -> None:
 
 def show_verdicts(study: StudyResult, on: Console = console) -> None:
     line = partial(say, on=on)
-    line(f"\n{study.name}: {study.question}".removesuffix(": "), "bold")
+    title = study.name + ", over seeds alone" * study.covers_seeds_alone
+    line(f"\n{title}: {study.question}".removesuffix(": "), "bold")
     if best := words.best(study):
         line(best, "bold")
     line(f"{words.extent(study)}; {words.direction(study)}\n")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nofluke.config.params import BASELINES
+from nofluke.config.params import BASELINES, MOST_REPLICATES, TestRows
 from nofluke.data.rows import Design
 from nofluke.report.numbers import effect, margin
 from nofluke.report.recipes import setting
@@ -12,13 +12,18 @@ from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyR
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
-    "fixed": "All replicates are tested on the same rows, so this holds for that split alone.",
+    "fixed": "The intervals allow for the seeds, and not for any test rows, so this holds for that split alone.",
     "finite": "Each replicate split the task's whole set of rows anew, so this holds for that set.",
     "resplit": "The replicates are overlapping splits of one data set, and the intervals allow for that.",
     "rolling": "The replicates are rolling origins in one table, and the intervals allow for their overlap.",
     "tasks": "Each task counts once, with its mean score, so this holds for tasks like these.",
 }
+_FIXED_SCOPES: dict[TestRows, str] = {
+    "sample": "All replicates share one split. The intervals allow for its test rows as well as for the seeds.",
+    "whole_task": "All replicates share one split, whose test rows are the whole task.",
+}
 _MOST_EFFECTS = 8
+_MOST_ROWS_FACTOR = 1000
 _RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
 
 
@@ -60,7 +65,7 @@ def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str
 
 def _advice(group: Sequence[Comparison], design: Design) -> str:
     group = [each for each in group if each.censored or not _is_tied(each)]
-    in_reach = [each for each in group if each.needed and each.needed <= 10_000]
+    in_reach = [each for each in group if each.needed and each.needed <= MOST_REPLICATES]
     advice = []
     if in_reach:
         counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
@@ -72,8 +77,11 @@ def _advice(group: Sequence[Comparison], design: Design) -> str:
         advice.append(f"To settle it, {how} needed is about {counts}.")
     if censored := [each.variant for each in group if each.censored]:
         advice.append(f"Some replicates never reached the goal, so {listing(censored)} may need a longer training.")
-    if beyond := [each.variant for each in group if each not in in_reach and not each.censored]:
-        named = listing(beyond) if in_reach else "that"
+    short_of_rows = [each for each in group if each.needs_rows and not each.censored]
+    if short_of_rows:
+        advice.append(_more_rows(short_of_rows, named=len(group) > 1))
+    if beyond := [each.variant for each in group if each not in [*in_reach, *short_of_rows] and not each.censored]:
+        named = listing(beyond) if in_reach or short_of_rows else "that"
         if design in ("resplit", "rolling"):
             advice.append(
                 f"More replicates would not reliably settle {named}, since the splits overlap. It takes more data."
@@ -85,6 +93,24 @@ def _advice(group: Sequence[Comparison], design: Design) -> str:
     return " ".join(advice)
 
 
+def _more_rows(group: Sequence[Comparison], named: bool) -> str:
+    subject = listing([found.variant for found in group]) if named else "that"
+    advice = f"More replicates would not reliably settle {subject}. It takes more test rows"
+    factors = [
+        f"{found.rows_factor:,} times as many" + f" for {found.variant}" * (len(group) > 1)
+        for found in group
+        if found.rows_factor and found.rows_factor <= _MOST_ROWS_FACTOR
+    ]
+    if factors:
+        return f"{advice}: at least {listing(factors)}."
+    return f"{advice}, or to call it a tie, a wider `margin` under `compare`."
+
+
+def headline(study: StudyResult) -> str:
+    """The first thing to say of a study."""
+    return " ".join(filter(None, [best(study), "This covers seeds alone." * study.covers_seeds_alone]))
+
+
 def best(study: StudyResult) -> str:
     if len(study.ranking) < 2:
         return ""
@@ -94,8 +120,17 @@ def best(study: StudyResult) -> str:
     return f"{first} scored best, but {listing(others)} cannot be told from it."
 
 
+def scope(study: StudyResult) -> str:
+    """What its verdicts hold for."""
+    return _FIXED_SCOPES[study.test_rows] if study.test_rows else SCOPES[study.design]
+
+
 def limits(design: Design, replicates: int) -> list[str]:
-    rate, found = rarest_failure_seen(replicates), [SCOPES[design]]
+    return [SCOPES[design], *_rare_failures(design, replicates)]
+
+
+def _rare_failures(design: Design, replicates: int) -> list[str]:
+    rate, found = rarest_failure_seen(replicates), []
     if rate > ALPHA and replicates > 1 and design != "tasks":
         found.append(
             f"With only {replicates} replicates, a failure that strikes up to {rate:.0%} of runs might not have shown."
@@ -119,7 +154,8 @@ def answer(study: StudyResult) -> list[str]:
         *_ties(main),
         *_seen(study),
         *_tuning(study),
-        *limits(study.design, study.replicates),
+        scope(study),
+        *_rare_failures(study.design, study.replicates),
     ]
 
 

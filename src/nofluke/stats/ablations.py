@@ -1,5 +1,6 @@
 """What each setting of a sweep does, alone and together with another."""
 
+from collections.abc import Sequence
 from itertools import combinations, product
 from typing import Any
 
@@ -14,7 +15,12 @@ from nofluke.stats.sampling import Dependence
 
 
 def ablation(
-    settings: list[dict[str, Any]], scores: list[Array], scale: Scale, margin: float, dependence: Dependence
+    settings: list[dict[str, Any]],
+    scores: list[Array],
+    scale: Scale,
+    margin: float,
+    dependence: Dependence,
+    left_out: Sequence[Array] = (),
 ) -> Ablation:
     """`settings` lists every combination, and `scores` their replicates' scores.
 
@@ -22,13 +28,16 @@ def ablation(
     comparison. The main effects and the interactions are corrected as one family.
     """
     table = {str(place): {"score": own} for place, own in enumerate(scores)}
-    comparisons = Comparisons(table, {"score": scale}, "score", margin, dependence, [], [], {})
+    without_blocks = {str(place): {"score": own} for place, own in enumerate(left_out)}
+    comparisons = Comparisons(table, {"score": scale}, "score", margin, dependence, [], [], {}, (), without_blocks)
+    unfloored, by_block = scale.model_copy(update={"floor": 0.0}), scale.transform_left_out(np.array(left_out))
     values, contrasts = scale.transform(np.array(scores)), _contrasts(settings)
     effects = []
     for changes, weights in contrasts:
         contrast = weights @ values
         ours, theirs = (np.exp(contrast), np.ones_like(contrast)) if scale.ratio else (contrast, 0 * contrast)
-        effect = compare(ours, theirs, scale.model_copy(update={"floor": 0.0}), margin, len(contrasts), dependence)
+        of_rows = np.tensordot(weights, by_block, 1) if left_out else None
+        effect = compare(ours, theirs, unfloored, margin, len(contrasts), dependence, left_out=of_rows)
         effects.append(SettingEffect(**dict(effect), changes=changes))
     ranking, contenders = ([int(name) for name in each] for each in (comparisons.ranking, comparisons.contenders()))
     return Ablation(ranking=ranking, contenders=contenders, effects=effects)

@@ -1,11 +1,12 @@
 """A study's comparisons. Each pair belongs to one family, which is corrected for its own size."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from nofluke.config.params import Claim
+from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.stats.intervals import Scale, compare, estimate
 from nofluke.stats.results import ClaimResult, Comparison, Family, ScoreTable
@@ -26,6 +27,7 @@ class Comparisons:
     references: Sequence[str]
     claims: dict[str, Claim]
     censored: Collection[tuple[str, str]] = ()  # variants and goals that some replicate never reached
+    left_out: ScoreTable = field(default_factory=dict)  # where all replicates share a sample of test rows
 
     def standard(self) -> list[Comparison]:
         """Against the references and the baselines, and on other metrics against the references."""
@@ -101,10 +103,16 @@ class Comparisons:
             margin = self.margin if carries else 0.0
         size = self._sizes.get((frozenset(pair), metric), len(self._variants) - 1 if family == "best" else 1)
         ours, theirs = (self.scores[name][metric] for name in pair)
-        effect = compare(ours, theirs, scale, margin, size, self.dependence)
+        effect = compare(ours, theirs, scale, margin, size, self.dependence, left_out=self._left_out(pair, metric))
         if effect.verdict in ("equivalent", "inconclusive") and any((name, metric) in self.censored for name in pair):
             effect.verdict, effect.needed, effect.censored = "inconclusive", None, True
         return Comparison(**dict(effect), variant=pair[0], against=pair[1], metric=metric, family=family)
+
+    def _left_out(self, pair: Pair, metric: str) -> Array | None:
+        if not all(metric in self.left_out.get(name, {}) for name in pair):
+            return None
+        ours, theirs = (self.scales[metric].transform_left_out(self.left_out[name][metric]) for name in pair)
+        return ours - theirs
 
 
 def _outcome(claim: Claim, comparison: Comparison) -> Literal["holds", "refuted", "inconclusive"]:

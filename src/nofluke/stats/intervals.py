@@ -1,6 +1,8 @@
 """Intervals on arrays of scores, and the verdict that one interval gives."""
 
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
 from math import ceil, comb, log1p, log2, sqrt
 from typing import Literal
 
@@ -9,8 +11,10 @@ import scipy  # which loads `special` on first use
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
+from nofluke.config.params import MOST_REPLICATES
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
+from nofluke.stats.jackknife import rows_error
 from nofluke.stats.sampling import INDEPENDENT, Dependence, SamplingError
 
 ALPHA = 0.05
@@ -32,6 +36,10 @@ class Scale(BaseModel, frozen=True):
         if self.ratio and (scores < 0).any():
             raise UserError(f"a score of {np.nanmin(scores):g} has no ratio: compare on the `difference` scale")
         return np.log(np.maximum(scores, self.floor)) if self.ratio else scores
+
+    def transform_left_out(self, left_out: Array) -> Array:
+        """Some rows may have negative scores, though their mean has not."""
+        return self.transform(np.maximum(left_out, 0) if self.ratio else left_out)
 
     def bound(self, margin: float) -> float:
         """The margin, in the units of an effect."""
@@ -74,6 +82,8 @@ class Effect(BaseModel):
     replicates: int
     won: float | None = None  # the share of paired replicates, with a tie as half
     needed: int | None = None  # replicates that would probably settle it, if any number would
+    needs_rows: bool = False  # whether the luck of a fixed test set would leave it open even so
+    rows_factor: int | None = None  # the times as many test rows that it then takes at least, if any number would do
     censored: bool = False  # whether it is left open because some replicates never reached a goal
 
     @property
@@ -88,12 +98,13 @@ class Effect(BaseModel):
         return self.gains[0] >= -self.scale.bound(self.margin)
 
 
-def estimate(scores: ArrayLike, dependence: Dependence = INDEPENDENT) -> Estimate:
+def estimate(scores: ArrayLike, dependence: Dependence = INDEPENDENT, left_out: Array | None = None) -> Estimate:
     """The mean and its 95% interval. A score is NaN where the metric is undefined on those rows."""
-    values = _defined(scores)
-    if len(values) < 2:
-        return Estimate(mean=values[0] if len(values) else None)
-    low, high = SamplingError.of(values, dependence).interval(values.mean(), ALPHA)
+    values, of_rows = _defined(scores), None if left_out is None else rows_error(left_out)
+    if len(values) < 2 or (of_rows and np.isinf(of_rows.variance)):
+        return Estimate(mean=values.mean() if len(values) else None)
+    error = SamplingError.of_sum([SamplingError.of(values, dependence), *filter(None, [of_rows])])
+    low, high = error.interval(values.mean(), ALPHA)
     return Estimate(mean=values.mean(), low=low, high=high)
 
 
@@ -105,8 +116,12 @@ def compare(
     family: int = 1,
     dependence: Dependence = INDEPENDENT,
     paired: bool = True,
+    left_out: Array | None = None,
 ) -> Effect:
-    """One interval, Bonferroni-corrected for a `family` of comparisons: paired, or else Welch's."""
+    """One interval, Bonferroni-corrected for a `family` of comparisons: paired, or else Welch's.
+
+    `left_out` has the effect with each block of a fixed test set left out, so that the interval allows for its rows.
+    """
     ours, theirs = (scale.transform(np.asarray(each, dtype=float)) for each in (scores, against))
     samples = [_defined(ours - theirs)] if paired else [_defined(ours), -_defined(theirs)]
     count = min(map(len, samples))
@@ -117,10 +132,14 @@ def compare(
 
     alpha, bound, spread = ALPHA / family, scale.bound(margin), float(sum(map(np.ptp, samples)))
     errors = [SamplingError.of(sample, dependence) for sample in samples]
-    if spread > _ROUNDING * abs(effect) and any(each.variance for each in errors):
-        error = SamplingError.of_sum(errors)
+    of_rows = None if left_out is None else rows_error(left_out)
+    if of_rows and np.isinf(of_rows.variance):
+        return found.model_copy(update={"verdict": "inconclusive", "needs_rows": True})
+    if of_rows or (spread > _ROUNDING * abs(effect) and any(error.variance for error in errors)):
+        error = SamplingError.of_sum([*errors, *filter(None, [of_rows])])
         (found.low, found.high), p_value = error.interval(effect, alpha), error.p_value(effect)
-        needed = _needed(effect, error, bound, alpha, dependence, count)
+        of_seeds = sum(part.variance for part in errors)
+        needed = _needed(partial(_settles, effect, bound, alpha), of_seeds, of_rows, dependence, count)
     else:
         # With no spread to measure, all that counts is the chance of every sign, or every rank, agreeing.
         chance = 2 * 0.5**count if paired else 2 / comb(sum(map(len, samples)), count)
@@ -130,6 +149,9 @@ def compare(
     found.p_adjusted, found.verdict = min(1.0, family * p_value), _verdict(found)
     found.won = float(np.sign(samples[0] * scale.sign).mean() + 1) / 2 if paired else None
     found.needed = needed if found.verdict == "inconclusive" else None
+    if of_rows and found.verdict == "inconclusive" and not 0 < (needed or 0) <= MOST_REPLICATES:
+        found.needed, found.needs_rows = None, True
+        found.rows_factor = _least(lambda factor: _settles(effect, bound, alpha, of_rows.variance / factor, np.inf), 2)
     return found
 
 
@@ -146,24 +168,33 @@ def _verdict(effect: Effect) -> Verdict:
 
 
 def _needed(
-    effect: float, error: SamplingError, bound: float, alpha: float, dependence: Dependence, ran: int
+    settles: Callable[[float, float], bool],
+    of_seeds: float,
+    of_rows: SamplingError | None,
+    dependence: Dependence,
+    ran: int,
 ) -> int | None:
-    """Replicates that would probably tell this effect from zero, or place it within the margin."""
+    """Replicates that would probably settle it. `of_seeds` is the variance of the mean of those that ran."""
     if dependence.serial:  # more origins only cut the same span of time finer
         return None
-    variance = error.variance / (1 / ran + dependence.overlap)
+    of_one, lasting = of_seeds / (1 / ran + dependence.overlap), of_rows.variance if of_rows else 0.0
+    return _least(lambda count: settles(of_one * (1 / count + dependence.overlap) + lasting, count - 1), ran + 1)
 
-    def is_enough(count: int) -> bool:
-        standard_error = sqrt(variance * (1 / count + dependence.overlap))
-        reach = scipy.special.stdtrit(count - 1, 1 - alpha / 2) * standard_error
-        # A mean between these two sizes, of either sign, would leave it open.
-        sizes = np.array([min(max(bound - reach, 0), reach), reach])
-        ends = (np.array([sizes, -sizes]) - effect) / standard_error
-        unsettled = np.ptp(scipy.special.stdtr(count - 1, ends), axis=1).sum()
-        return bool(1 - unsettled >= _POWER)
 
-    needed = bisect_left(range(_MOST_ADVISED), True, ran + 1, key=is_enough)
-    return needed if needed < _MOST_ADVISED else None
+def _settles(effect: float, bound: float, alpha: float, variance: float, freedom: float) -> bool:
+    """Whether a mean with that variance would probably tell this effect from zero, or place it within the margin."""
+    standard_error = sqrt(variance)
+    reach = scipy.special.stdtrit(freedom, 1 - alpha / 2) * standard_error
+    # A mean between these two sizes, of either sign, would leave it open.
+    sizes = np.array([min(max(bound - reach, 0), reach), reach])
+    ends = (np.array([sizes, -sizes]) - effect) / standard_error
+    unsettled = np.ptp(scipy.special.stdtr(freedom, ends), axis=1).sum()
+    return bool(1 - unsettled >= _POWER)
+
+
+def _least(is_enough: Callable[[int], bool], first: int) -> int | None:
+    least = bisect_left(range(_MOST_ADVISED), True, first, key=is_enough)
+    return least if least < _MOST_ADVISED else None
 
 
 def _defined(scores: ArrayLike) -> Array:

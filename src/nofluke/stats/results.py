@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from nofluke.config.params import BASELINES, Claim
+from nofluke.config.params import BASELINES, Claim, TestRows
 from nofluke.data.rows import Array, Design
 from nofluke.stats.intervals import Effect, Estimate, Scale
 from nofluke.stats.sampling import Dependence
@@ -77,6 +77,7 @@ class VariantResult(BaseModel):
     chosen_trials: list[int] = []  # each replicate's chosen trial, unless all chose the first
     sweep: str = ""  # that it is a trial of, in a study that has only sweeps
     unreached: dict[str, int] = {}  # for each goal, the replicates that never got there
+    left_out: list[list[float]] = []  # the main metric's, in halves, for a comparison with another revision
 
     def trials(self) -> list[TrialResult]:
         return self.tuning.trials if self.tuning else []
@@ -125,6 +126,7 @@ class StudyResult(BaseModel):
     baselines: list[str] = list(BASELINES)  # that a variant has to beat, to beat guessing
     tune_metric: str = ""  # that a search chose by, unless that is the main metric
     horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
+    test_rows: TestRows | None = None  # what the intervals take a fixed test set for, unless they ignore it
     tasks: dict[str, "StudyResult"] = {}  # of a suite, whose own replicates are these tasks
 
     @property
@@ -134,7 +136,7 @@ class StudyResult(BaseModel):
     @property
     def covers_seeds_alone(self) -> bool:
         """Whether its intervals leave out the luck of the test rows."""
-        return self.design == "fixed"
+        return self.design == "fixed" and not self.test_rows
 
     @property
     def trained(self) -> list[str]:

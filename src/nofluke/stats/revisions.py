@@ -7,6 +7,7 @@ import numpy as np
 
 from nofluke.config.params import BASELINES
 from nofluke.data.no_data import NO_DATA
+from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.stats.intervals import compare
 from nofluke.stats.results import ClaimResult, Comparison, Results, StudyResult
@@ -43,9 +44,15 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     comparisons = []
     for name in changed:
         ours, theirs = (each.scores[name][metric][:shared] for each in (now, base))
-        effect = compare(ours, theirs, study.scales[metric], margin, len(changed), study.dependence)
+        left_out = _left_out(study, was, name)
+        effect = compare(ours, theirs, study.scales[metric], margin, len(changed), study.dependence, left_out=left_out)
         comparisons.append(Comparison(**dict(effect), variant=name, against=revision, metric=metric, family="revision"))
     return comparisons
+
+
+def _left_out(study: StudyResult, was: StudyResult, name: str) -> Array | None:
+    ours, theirs = (np.array(revision.variants[name].left_out) for revision in (study, was))
+    return ours - theirs if ours.size and ours.shape == theirs.shape else None
 
 
 def _definition(study: StudyResult) -> tuple[object, ...]:

@@ -45,6 +45,8 @@ class SamplingError:
     @classmethod
     def of_sum(cls, parts: list["SamplingError"]) -> "SamplingError":
         """With Welch and Satterthwaite's degrees of freedom."""
+        if len(parts) == 1:
+            return parts[0]
         total = sum(part.variance for part in parts)
         freedom = 1 / sum((part.variance / total) ** 2 / part.freedom for part in parts)
         return cls(total, sum(part.third_moment for part in parts), freedom)

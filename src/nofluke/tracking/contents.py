@@ -76,7 +76,7 @@ def _params(study: StudyResult, own: dict[str, Any]) -> dict[str, str]:
 
 def _verdicts(study: StudyResult, name: str, effects: dict[str, str]) -> dict[str, str]:
     role = "baseline" if study.variants[name].baseline else "reference" if name in study.references else "variant"
-    tags = {"role": role, VERDICT: role, "verdict.scope": words.SCOPES[study.design]}
+    tags = {"role": role, VERDICT: role, "verdict.scope": words.scope(study)}
     if found := study.comparison(name, study.references[0]):
         tags[VERDICT] = f"{found.verdict}: {effects[name]} against {found.against}"
     if name in study.contenders:
