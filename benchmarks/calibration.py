@@ -86,7 +86,9 @@ def rolling(replicates, trials, rng, corrected=True, rows=640, memory=0.9):
 
 def fixed_rows(draw, replicates, trials, rng, corrected=True):
     """Two variants. The effect is one that a test which knew the true standard error would find four times in five."""
-    studies = [(scores, left_out[1] - left_out[0]) for scores, left_out in map(draw, [replicates] * trials, repeat(rng))]
+    studies = [
+        (scores, left_out[1] - left_out[0]) for scores, left_out in map(draw, [replicates] * trials, repeat(rng))
+    ]
     effect = 2.8 * np.std([np.mean(scores[1] - scores[0]) for scores, _ in studies])
 
     def verdicts(shift):

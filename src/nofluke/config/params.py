@@ -129,6 +129,7 @@ class Variant(Settings):
     training: Block = {}
     prepare: Block = {}
     init_seed: Seed = 0
+    same_start: bool = False  # whether its replicates are meant to start alike, as from given weights
     tune: Grid = {}
     sweep: Grid = {}
     files: list[str] = []
@@ -271,6 +272,7 @@ def _completed(name: str, params: Params, seen: tuple[str, ...] = ()) -> Variant
         "options": base.options | variant.options,
         "training": merge_training(base.training, variant.training),
         "prepare": base.prepare | variant.prepare,
+        "same_start": (variant if "same_start" in variant.model_fields_set or variant.kinds else base).same_start,
         "files": base.files + variant.files,
     }
     completed = variant.model_copy(update=inherited)

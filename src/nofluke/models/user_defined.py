@@ -3,17 +3,19 @@
 from math import prod
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from nofluke.config.imports import accepted, load, named_files, option_names
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
+from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.training.learner import Job, Learner
 
 
 class UserDefined(Learner):
     source: str  # the import path
     arguments: dict[str, Any]  # the variant's options
+    same_start: bool = Field(True, exclude=True)  # the variant's setting
 
     @model_validator(mode="after")
     def _arguments_are_known(self) -> Self:
@@ -28,6 +30,13 @@ class UserDefined(Learner):
 
     def files(self) -> list[str]:
         return named_files(self.arguments)
+
+    def code(self) -> list[Any]:
+        """Its function or class, and the objects among its options."""
+        return [load(self.source), resolved(self.arguments)]
+
+    def seeding(self, files: list[str]) -> Seeding:
+        return seeding_in(lines_of(reachable(*self.code())))
 
     def build(self, job: Job) -> Any:
         own = load(self.source)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nofluke.config.imports import accepted, load, option_names
+from nofluke.config.imports import accepted, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
+from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.learner import Fitted, Job
 
@@ -19,6 +20,10 @@ class UserFunction(UserDefined):
 
     def option_names(self) -> list[str]:
         return option_names(load(self.source), self.arguments, positional=3)
+
+    def seeding(self, files: list[str]) -> Seeding:
+        names = ["seed", *(parameter.name for parameter in parameters_of(load(self.source))[2:3])]
+        return seeding_in(lines_of(reachable(*self.code())), own_seed=rf"\b({'|'.join(names)})\b")
 
     def fit(self, job: Job) -> Fitted:
         replicates = [_Replicate(self, job.metadata, *each) for each in zip(job.train, job.seeds, strict=True)]

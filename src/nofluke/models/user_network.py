@@ -1,19 +1,26 @@
 """A user's `torch.nn.Module` or Keras model."""
 
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from nofluke.data.seeds import preserving_generators
 from nofluke.errors import UserError
+from nofluke.models.fixed_seeds.networks import refuse_same_start
 from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.keras_network import AnyNetwork, is_keras
-from nofluke.training.learner import Job
+from nofluke.training.learner import Fitted, Job
 
 
 class UserNetwork(UserDefined, AnyNetwork):
     _untrained: Any = None  # one more model, which shows what all of them share
+
+    def fit(self, job: Job) -> Fitted:
+        if not self.same_start and job.seeds[0].replicate == 0:
+            refuse_same_start(self.source, partial(UserDefined.build, self, job), self.code())
+        return super().fit(job)
 
     def build(self, job: Job) -> Any:
         if self._untrained is None:

@@ -11,6 +11,7 @@ from nofluke.data.rows import UNSEEN, Array
 from nofluke.data.task import Baseline, Task
 from nofluke.errors import UserError
 from nofluke.pipeline import left_out
+from nofluke.pipeline.copies import refuse_copies
 from nofluke.pipeline.goals import STEPS, Goals
 from nofluke.pipeline.left_out import LeftOut, TrialKey
 from nofluke.pipeline.reported_scores import reported_scores
@@ -43,6 +44,7 @@ def evaluate(spec: AnyEvaluateSpec, on_task: Callable[[EvaluateSpec], Results]) 
 
 
 def evaluate_task(spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> Results:
+    refuse_copies(runs, spec.metric)
     return _Evaluation(spec, data, runs).results()
 
 

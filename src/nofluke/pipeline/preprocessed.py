@@ -12,6 +12,7 @@ from nofluke.data.probabilities import Predictions, Summary, is_summarised, slic
 from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
+from nofluke.models.user_defined import UserDefined
 from nofluke.plan.catalog import build_learner
 from nofluke.plan.specs import TrainSpec, Trial
 from nofluke.training.learner import Fitted, Job, Learner, Predict, Weights
@@ -32,6 +33,8 @@ class PreprocessedModel:
         stored: Sequence[dict[str, Array]] = (),
     ) -> None:
         self.learner: Learner = build_learner(spec.learner, trial.options)
+        if isinstance(self.learner, UserDefined):
+            self.learner = self.learner.model_copy(update={"same_start": spec.same_start})
         seeds = [Seeds(spec.seed, replicate, spec.init_seed) for replicate in replicates]
         self.splits = [dict(splits) for splits in replicates.values()]
         for splits, own_seeds in zip(self.splits, seeds, strict=True):

@@ -74,6 +74,7 @@ class TrainSpec(StageSpec):
     replicates: int
     seed: int
     init_seed: int
+    same_start: bool = True  # as in all runs that were stored before there was a choice
     trials: list[Trial]
     scoring: Scoring | None = None
 

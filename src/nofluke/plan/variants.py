@@ -97,6 +97,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         replicates=study.replicates,
         seed=study.seed,
         init_seed=variant.init_seed,
+        same_start=variant.same_start,
         trials=trials,
         scoring=scoring,
         code=sources.fingerprint(imports, files),

@@ -15,6 +15,7 @@ from nofluke.config.imports import named_files
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError, unknown
+from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of_files, seeding_in
 from nofluke.models.programs.program import Program, ProgramJob, Reported, scores_in
 from nofluke.training.learner import plain_loop
 
@@ -57,6 +58,9 @@ class Command(Program):
         program, *arguments = self._arguments(seed=0)
         own_program = [] if Path(program).is_absolute() else [program]
         return named_files([own_program, arguments, [argument.partition("=")[2] for argument in arguments]])
+
+    def seeding(self, files: list[str]) -> Seeding:
+        return seeding_in(lines_of_files({*files, *self.files()}), own_seed=r"\bseed\b|arg|\$")
 
     def is_watched(self) -> bool:
         return Path(self.command[0]).name.startswith("python")

@@ -13,6 +13,7 @@ from nofluke.config.params import is_name
 from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
+from nofluke.models.fixed_seeds.source_lines import Seeding
 from nofluke.training.learner import Fitted, Job, Learner
 
 
@@ -22,6 +23,7 @@ class Reported:
 
     scores: dict[str, Array]  # a number, or one for each test row
     curves: dict[str, Array] = field(default_factory=dict)  # "step", and each logged value at those steps
+    parameter_seeds: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Program(Learner):
     @abstractmethod
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
         """What each replicate reported, and in a few words how they ran."""
+
+    @abstractmethod
+    def seeding(self, files: list[str]) -> Seeding:
+        """How its code seeds its generators. `files` are those of the user's that it depends on."""
 
     def is_watched(self) -> bool:
         """Whether the files that it opens can be seen."""

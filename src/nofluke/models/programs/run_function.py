@@ -11,6 +11,8 @@ from nofluke.config.recipe import Training
 from nofluke.data.seeds import seed_libraries
 from nofluke.environment import one_thread
 from nofluke.errors import UserError
+from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
+from nofluke.models.fixed_seeds.torch_seeds import parameter_seeds
 from nofluke.models.programs.curve_log import as_arrays, recording
 from nofluke.models.programs.program import Program, ProgramJob, Reported, scores_in
 from nofluke.training.learner import COMPILED, plain_loop
@@ -46,6 +48,10 @@ class RunFunction(Program):
     def files(self) -> list[str]:
         return named_files(self.arguments)
 
+    def seeding(self, files: list[str]) -> Seeding:
+        lines = lines_of(reachable(load(self.source), resolved(self.arguments)))
+        return seeding_in(lines, own_seed=rf"\b(seed|{self._seed_parameter().name})\b")
+
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
         shared = (load(self.source), resolved(self.arguments))
         group = Group(shared, compile=job.training.compile, device=job.training.device, on_alone=job.on_alone)
@@ -61,12 +67,12 @@ class RunFunction(Program):
     def _replicate(self, job: ProgramJob, seed: int) -> Reported:
         function, parameter, options = load(self.source), self._seed_parameter(), resolved(self.arguments)
         seed_libraries(seed)  # code that forgets to use its seed is still repeatable
-        with job.watching(seed), recording() as points:
+        with job.watching(seed), recording() as points, parameter_seeds() as seeds:
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 returned = function(seed, **options)
             else:
                 returned = function(**{parameter.name: seed}, **options)
-        return Reported(scores_in(returned, self.source), as_arrays(points))
+        return Reported(scores_in(returned, self.source), as_arrays(points), seeds)
 
     def _seed_parameter(self) -> Parameter:
         """The one named `seed`, or else the first if that has no default."""

@@ -2,22 +2,25 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from nofluke.compiler.group import Group
-from nofluke.config.imports import load, user_code
-from nofluke.config.objects import resolved
+from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
 from nofluke.errors import TrainApart
 from nofluke.hashing import short_hash
+from nofluke.models.fixed_seeds.source_lines import USE_OWN_SEED, copies_error
+from nofluke.models.fixed_seeds.torch_seeds import parameter_seeds
 from nofluke.models.programs.program import Program, ProgramJob
+from nofluke.models.user_defined import UserDefined
 from nofluke.models.user_estimator import UserEstimator
 from nofluke.models.user_function import UserFunction
 from nofluke.pipeline.preprocessed import PreprocessedModel
@@ -85,10 +88,32 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
         return watched(partial(_run_program, item, learner))
     if isinstance(learner, UserFunction | UserEstimator):
         item.require_one_replicate()
-        # A group of one, so that the next replicate finds the user's globals and options as this one did.
-        shared = (load(learner.source), resolved(learner.arguments))
-        return watched(lambda _: Group(shared).run([partial(_fit_and_predict, item, progress)])[0])
+        outcome = watched(lambda _: _fit_alone(item, learner, progress))
+        if 0 in item.splits and not item.spec.same_start and (lines := learner.seeding([]).suspects):
+            reseeded = replace(item, spec=item.spec.model_copy(update={"init_seed": item.spec.init_seed + 1}))
+            if _predictions(watched(lambda _: _fit_alone(reseeded, learner, progress))) == _predictions(outcome):
+                raise copies_error(f"{item.spec.label} predicts the same whatever its seed", lines, USE_OWN_SEED)
+        return outcome
     return watched(lambda _: _fit_and_predict(item, progress))
+
+
+def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float], None]) -> Outcome:
+    """In a group of one, so that the next replicate finds the user's globals and options as this one did."""
+
+    def fit() -> Outcome:
+        with parameter_seeds() as seeds:
+            return _fit_and_predict(item, progress, seeds)
+
+    return Group(learner.code()).run([fit])[0]
+
+
+def _predictions(outcome: Outcome) -> dict[str, bytes]:
+    arrays = safetensors.numpy.load(outcome.arrays)
+    return {name: array.tobytes() for name, array in arrays.items() if "/start/" not in name}
+
+
+def _start(seeds: Collection[int]) -> dict[str, Array]:
+    return {"parameter_seeds": np.array(sorted(seeds), dtype=np.uint64)} if seeds else {}
 
 
 def _run_program(item: WorkItem, program: Program, watch: Watch) -> Outcome:
@@ -98,12 +123,13 @@ def _run_program(item: WorkItem, program: Program, watch: Watch) -> Outcome:
         reported, method = program.run(job)
     arrays: dict[str, Array] = {}
     for replicate, own in zip(item.splits, reported, strict=True):
-        for kind, named in (("scores", own.scores), ("curves", own.curves)):
+        for kind, named in (("scores", own.scores), ("curves", own.curves), ("start", _start(own.parameter_seeds))):
             arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
     return Outcome(encode_arrays(arrays), None, [], frozenset([method]), time.perf_counter() - started)
 
 
-def _fit_and_predict(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
+def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: Collection[int] = ()) -> Outcome:
+    """`seeds` fills up with those under which the user's own code makes its parameters."""
     started, trial, passes = time.perf_counter(), item.trial, 1 + item.trial.refit
     predictions: dict[str, list[Predictions]] = {}
     curves = Curves(item)
@@ -122,7 +148,7 @@ def _fit_and_predict(item: WorkItem, progress: Callable[[float], None]) -> Outco
         model, fitted = fit(trial.final_hold_out, None, passes - 1)
     arrays: dict[str, Array] = {}
     for place, replicate in enumerate(item.splits):
-        kinds = _to_store(place, model, fitted, predictions) | {"curves": curves.arrays(place)}
+        kinds = _to_store(place, model, fitted, predictions) | {"curves": curves.arrays(place), "start": _start(seeds)}
         if trial.data_config:  # no data stage holds these rows
             splits, classes = model.splits[place], bool(item.metadata.classes)
             kinds["targets"] = {name: rows.targets for name, rows in splits.items()}
