@@ -2,13 +2,12 @@
 
 import json
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 from scipy import signal, stats
 
-from benchmarks.one_test_set import accuracies, areas_under_roc, squared_errors
+from benchmarks.one_test_set import accuracies, areas_under_roc, heavy_tails, squared_errors
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Scale, compare
@@ -86,9 +85,8 @@ def rolling(replicates, trials, rng, corrected=True, rows=640, memory=0.9):
 
 def fixed_rows(draw, replicates, trials, rng, corrected=True):
     """Two variants. The effect is one that a test which knew the true standard error would find four times in five."""
-    studies = [
-        (scores, left_out[1] - left_out[0]) for scores, left_out in map(draw, [replicates] * trials, repeat(rng))
-    ]
+    drawn = (draw(replicates, rng) for _ in range(trials))
+    studies = [(scores, left_out[1] - left_out[0]) for scores, left_out in drawn]
     effect = 2.8 * np.std([np.mean(scores[1] - scores[0]) for scores, _ in studies])
 
     def verdicts(shift):
@@ -149,6 +147,7 @@ def on_one_test_set(trials):
     cases = [
         ("one test set, squared errors", squared_errors, 64),
         ("the same, with 40 rows", partial(squared_errors, rows=40), 64),
+        ("the same, with heavy tails in one arm", heavy_tails, 10),
         ("one test set, accuracy", accuracies, 64),
         ("the same, with no seeds", partial(accuracies, own=0.2, seeds=0), 10),
         ("the same, with seeds alone", partial(accuracies, own=0), 64),

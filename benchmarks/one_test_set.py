@@ -16,6 +16,12 @@ def squared_errors(replicates, rng, rows=200):
     return _means(-((slopes * parts + rng.normal(0, 0.1, (2, replicates, rows)) - target) ** 2))
 
 
+def heavy_tails(replicates, rng, rows=200):
+    """Here they differ in all but their mean: one's errors are normal, and the other's follow a t distribution."""
+    errors = np.array([rng.normal(size=rows), rng.standard_t(5, rows) * np.sqrt(3 / 5)])
+    return _means(-((errors[:, None] + rng.normal(0, 0.1, (2, replicates, rows))) ** 2))
+
+
 def accuracies(replicates, rng, rows=200, own=0.5, seeds=0.2):
     """A row's margin is shared, apart from what is each variant's `own`, and from what its `seeds` change."""
     margins = rng.normal(1.5, 1, rows) + rng.normal(0, own, (2, 1, rows))

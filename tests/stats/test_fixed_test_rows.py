@@ -59,6 +59,19 @@ def test_rows_that_are_the_whole_task_have_no_luck():
     assert "the whole task" in repr(result)
 
 
+def test_a_finite_tasks_own_sets_are_the_whole_task_unless_the_study_says_otherwise():
+    def finite(split):
+        return (X[:80], Y[:80]) if split == "test" else (X[80:], Y[80:])
+
+    verdicts = [run(halves(), finite, compare=own).verdicts.verdict.iloc[0] for own in ({}, {"test_rows": "sample"})]
+    assert [verdict == "inconclusive" for verdict in verdicts] == [False, True]
+
+
+def test_one_odd_row_does_not_hide_a_large_gain():
+    targets = np.r_[X[0].sum() + 2, X[1:].sum(1)]
+    assert "beats guessing" in repr(run({"line": LinearRegression}, fixed(targets + 0.3 * (Y - X.sum(1)), rows=40)))
+
+
 def test_a_metric_that_is_no_mean_agrees_with_the_bootstrap():
     labels, variants = (Y > 0).astype(int), halves(LogisticRegression)
     result = run(variants, fixed(labels), metrics={"roc_auc": {}}, compare={"metric": "roc_auc"}, replicates=2)

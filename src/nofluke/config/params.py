@@ -48,7 +48,7 @@ class Compare(Settings):
     margin: NonNegative = 0.0
     baselines: list[str] | None = None  # what counts as guessing. Unless given, the built-in ones where there is data
     tune_metric: str | None = None  # that a search chooses by
-    test_rows: TestRows = "sample"  # what a fixed test set is
+    test_rows: TestRows | None = None  # what a fixed test set is. Unless given, a sample, except in a finite task
 
 
 class Claim(Settings):

@@ -8,6 +8,7 @@ from nofluke.config.imports import PACKAGE, named_files
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
+from nofluke.data.function_task import FiniteTask
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
@@ -138,7 +139,7 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
         margin=study.compare.margin,
         baselines=baselines,
         tune_metric=_tune_metric(where, study, entries, scorer, metric),
-        test_rows=study.compare.test_rows,
+        test_rows=study.compare.test_rows or ("whole_task" if isinstance(task, FiniteTask) else "sample"),
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(

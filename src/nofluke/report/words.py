@@ -20,7 +20,7 @@ SCOPES: dict[Design, str] = {
 }
 _FIXED_SCOPES: dict[TestRows, str] = {
     "sample": "All replicates share one split. The intervals allow for its test rows as well as for the seeds.",
-    "whole_task": "All replicates share one split, whose test rows are the whole task.",
+    "whole_task": "All replicates share one split, whose test rows are taken as the whole task, and not as a sample.",
 }
 _MOST_EFFECTS = 8
 _MOST_ROWS_FACTOR = 1000

@@ -177,8 +177,16 @@ def _needed(
     """Replicates that would probably settle it. `of_seeds` is the variance of the mean of those that ran."""
     if dependence.serial:  # more origins only cut the same span of time finer
         return None
-    of_one, lasting = of_seeds / (1 / ran + dependence.overlap), of_rows.variance if of_rows else 0.0
-    return _least(lambda count: settles(of_one * (1 / count + dependence.overlap) + lasting, count - 1), ran + 1)
+    if of_rows and of_rows.variance > 4 * of_seeds:  # no number of them would narrow it by much over a tenth
+        return None
+    of_one = of_seeds / (1 / ran + dependence.overlap)
+
+    def is_enough(count: int) -> bool:
+        own = SamplingError(of_one * (1 / count + dependence.overlap), 0.0, count - 1)
+        error = SamplingError.of_sum([own, *filter(None, [of_rows])])
+        return settles(error.variance, error.freedom)
+
+    return _least(is_enough, ran + 1)
 
 
 def _settles(effect: float, bound: float, alpha: float, variance: float, freedom: float) -> bool:

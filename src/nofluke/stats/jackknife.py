@@ -13,6 +13,7 @@ from nofluke.stats.sampling import SamplingError
 BLOCKS_FOR_MEANS = 100
 BLOCKS_FOR_OTHERS = 40  # each of which takes scoring nearly all the rows again
 REPLICATES_USED = 64  # at most
+_MOST_SKEWNESS = 0.15  # of the mean. Allowing for more prevents no false finding, and lets one odd row hide any gain
 
 Score = Callable[[Array], float]  # of the rows that a mask chooses
 
@@ -55,9 +56,10 @@ def rows_error(left_out: Array) -> SamplingError | None:
         return None
     # Where a few blocks hold most of the luck, as with a rare class, its size is less well known.
     kurtosis = float((shared**4).mean() / (shared**2).mean() ** 2)
-    whole_freedom = (blocks - 1) * 2 / max(2, kurtosis - 1)
+    whole_freedom = (blocks - 1) * 2 / min(max(2, kurtosis - 1), 8)
     freedom = (whole - own) ** 2 / (whole**2 / whole_freedom + own**2 / own_freedom)
-    return SamplingError(whole - own, float((shared**3).mean()) / blocks**2, freedom)
+    limit = _MOST_SKEWNESS * (whole - own) ** 1.5
+    return SamplingError(whole - own, float(np.clip((shared**3).mean() / blocks**2, -limit, limit)), freedom)
 
 
 def in_halves(left_out: Array) -> Array:
