@@ -128,6 +128,16 @@ def test_a_loss_that_is_negative_is_compared_as_a_difference():
     assert verdict(result, "shifted", "plain").effect == pytest.approx(1, abs=0.01)
 
 
+def test_scores_may_be_named_as_other_libraries_name_them():
+    def train(seed):
+        nofluke.log(1, **{"val/Acc": 0.5})
+        return {"loss": 1, "eval/F1": 2, "Test": {"top-5 accuracy": 3}}
+
+    result = compare({"mine": {"run": train}})
+    assert list(result.scores.loc[0, ["eval_f1", "test_top_5_accuracy"]]) == [2, 3]
+    assert list(result.curves.val_acc) == [0.5]
+
+
 def failing(seed):
     return 1 / 0
 
@@ -148,7 +158,8 @@ def failing(seed):
         ({"model": "linear"}, {}, "`data` is required"),
         ({"run": lambda width=3: {}}, {}, "needs an argument `seed`"),
         ({"run": lambda seed, width: {}}, {}, "needs `width`"),
-        ({"run": lambda seed: 0.3}, {}, "numbers under lower-case names"),
+        ({"run": lambda seed: 0.3}, {}, "numbers under names"),
+        ({"run": lambda seed: {"loss": 1, "Loss": 2}}, {}, "both read as loss"),
         ({"run": failing}, {}, r"(?s)return 1 / 0.*ZeroDivisionError"),
         ({"run": noisy}, {"metrics": {"soon": {"steps_until": {"mse": 1}}}}, "never calls `nofluke.log`"),
         ({"command": "python train.py"}, {}, "list its arguments"),

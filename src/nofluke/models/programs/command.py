@@ -73,7 +73,7 @@ class Command(Program):
         arguments = self._arguments(seed)
         shown = f"`{shlex.join(arguments)}`"
         # The fingerprint has the versions of this Python's libraries, whichever other is on the PATH.
-        program = sys.executable if arguments[0] == "python" else arguments[0]
+        program = sys.executable if arguments[0] in ("python", "python3") else arguments[0]
         environment = {"PYTHONHASHSEED": "0", **os.environ, "OMP_NUM_THREADS": "1", **job.environment()}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:

@@ -12,7 +12,7 @@ from nofluke.compiler.group import side_effect
 from nofluke.config.params import is_name
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
-from nofluke.models.programs.program import as_numbers
+from nofluke.models.programs.program import as_numbers, score_name
 
 Points = dict[int, dict[str, float]]  # by step, and then by name
 _points: ContextVar[Points | None] = ContextVar("points", default=None)
@@ -34,9 +34,10 @@ def log(step: int, /, **scores: Any) -> None:
     position = _number("the step", step)
     if position < 0 or not position.is_integer():
         raise UserError(f"nofluke.log: the step should be a whole number from 0, not {step!r}")
-    for name, value in scores.items():
+    for key, value in scores.items():
+        name = score_name(key)
         if not is_name(name) or name.endswith(("_low", "_high")):
-            raise UserError(f"nofluke.log: {name!r} should be in lower case, and not end in _low or _high")
+            raise UserError(f"nofluke.log: {key!r} should start with a letter, and not end in _low or _high")
         number = _number(name, value)
         points[int(position)][name] = np.inf if np.isnan(number) else number  # NaN marks a step without a value
 

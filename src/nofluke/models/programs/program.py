@@ -1,8 +1,9 @@
 """What a `run` function and a `command` share."""
 
+import re
 import reprlib
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,21 +60,37 @@ class Program(Learner):
 
 def scores_in(returned: Any, source: str) -> dict[str, Array]:
     """The named numbers in what a program gave. Its other entries, such as a model's name, are no scores."""
-    named = returned if isinstance(returned, Mapping) else {}
-    values = {name: as_numbers(value) for name, value in named.items() if isinstance(name, str) and is_name(name)}
-    scores = {name: value for name, value in values.items() if value is not None}
+    scores: dict[str, Array] = {}
+    for key, value in _entries(returned) if isinstance(returned, Mapping) else ():
+        if is_name(name := score_name(key)) and (numbers := as_numbers(value)) is not None:
+            if name in scores:
+                raise UserError(f"{source} gave two scores that are both read as {name}: rename one")
+            scores[name] = numbers
     if not scores:
         raise UserError(
-            f"{source} gave {reprlib.repr(returned)}. It should give numbers under lower-case names, "
-            'as in {"val_loss": 0.3}'
+            f'{source} gave {reprlib.repr(returned)}. It should give numbers under names, as in {{"val_loss": 0.3}}'
         )
     return scores
+
+
+def score_name(key: str) -> str:
+    """`val/Loss` is `val_loss`, which suits DVC and MLflow."""
+    return re.sub(r"[^a-z0-9_]+", "_", key.lower()).strip("_")
+
+
+def _entries(named: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in named.items():
+        if isinstance(value, Mapping):
+            yield from _entries(value, f"{prefix}{key}_")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def as_numbers(value: Any) -> Array | None:
     """One number or a column of them, from a list, an array or a tensor. None, which JSON has for NaN, is NaN."""
     if isinstance(value, list | tuple):
-        value = [each.item() if hasattr(each, "detach") and each.numel() == 1 else each for each in value]
+        value = [row.item() if hasattr(row, "detach") and row.numel() == 1 else row for row in value]
+        value = [np.nan if row is None else row for row in value]
     elif hasattr(value, "detach"):
         value = value.detach().cpu().double()
     try:
