@@ -8,6 +8,8 @@ from contextlib import ExitStack
 import pytest
 from projects import Project, running, wait_for
 
+from nofluke.data.seeds import Seeds
+
 # The first worker to take a packet announces itself, and waits to be killed.
 STALLING = """\
 import os, time
@@ -21,6 +23,28 @@ def fit_predict(train, test_inputs, seed):
     except FileExistsError:
         return nearest(train, test_inputs, seed)
 """
+PROGRAMS = """\
+studies:
+  last: {replicates: 3, metrics: {mse: {}}}
+variants:
+  function: {study: last, run: "last.py:digits"}
+  script: {study: last, command: [python, last.py, "{seed}"]}
+  shell: {study: last, command: [./last.sh, "{seed}"]}
+"""
+PROGRAM_SOURCES = {
+    "last.py": """\
+import json, sys
+
+
+def digits(seed):
+    return {"mse": seed % 100}
+
+
+if __name__ == "__main__":
+    print(json.dumps(digits(int(sys.argv[1]))))
+""",
+    "last.sh": """#!/bin/sh\necho '{"mse":' $(($1 % 100)) '}'\n""",
+}
 
 
 @pytest.fixture
@@ -65,3 +89,16 @@ def test_a_worker_with_other_versions_is_refused(project, cluster, tmp_path):
     assert "differs from this machine in: numpy (99.0, not" in project.nofluke(
         "run", status=2, env={"NOFLUKE_SCHEDULER": address}
     )
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a script that runs by itself")
+def test_run_functions_and_commands_give_the_local_scores_and_leave_nothing_behind(cluster, tmp_path):
+    address, add_worker = cluster
+    (tmp_path / "temporary").mkdir()
+    add_worker(TMPDIR=str(tmp_path / "temporary"))
+    project = Project.create(tmp_path / "programs", PROGRAMS, PROGRAM_SOURCES)
+    (project / "last.sh").chmod(0o755)
+    project.nofluke("run", "--scheduler", address)
+    seeds = [Seeds(0, replicate).integer("weights") for replicate in range(3)]
+    assert [float(row["mse"]) for row in project.table("results/last/scores.csv")] == [seed % 100 for seed in seeds] * 3
+    assert list((tmp_path / "temporary").glob("nofluke-*")) == []

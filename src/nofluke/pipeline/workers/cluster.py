@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures import Future
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 
 from nofluke.config.imports import forget_user_modules, import_root
@@ -13,6 +13,7 @@ from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.pipeline.staleness import changed_code
 from nofluke.pipeline.workers.local import Outcomes, Workers, work
+from nofluke.pipeline.workers.shared_files import Ledger
 from nofluke.pipeline.workers.work_items import WorkItem
 from nofluke.plan.code import Code
 
@@ -30,6 +31,7 @@ class ClusterWorkers(Workers):
         self.deaths = (KilledWorker, MemoryError)
         self._executor = self._client.get_executor(pure=False)
         self.count = 1
+        self._ledgers: set[Ledger] = set()
         if not self._client.nthreads():
             say("The Dask scheduler has no workers yet. Waiting for them.")
 
@@ -38,19 +40,22 @@ class ClusterWorkers(Workers):
             Path(name) for name in items[0].spec.code.project if Path(name).is_file() and not Path(name).is_absolute()
         ]
         roots = {os.path.relpath(import_root(each.resolve())) for each in files if each.suffix == ".py"}
-        return self._executor.submit(
-            _work_elsewhere, items, {each.as_posix(): each.read_bytes() for each in files}, sorted(roots)
-        )
+        sources = {file.as_posix(): (file.read_bytes(), file.stat().st_mode) for file in files}
+        self._ledgers.add(items[0].ledger)
+        return self._executor.submit(_work_elsewhere, items, sources, sorted(roots))
 
     def progress(self) -> dict[int, float]:
         self.count = max(1, len(self._client.nthreads()))  # workers come and go
         return {}
 
     def close(self) -> None:
+        for ledger in self._ledgers if self._client.status == "running" else ():
+            with suppress(OSError):  # the scheduler has gone
+                self._client.run(ledger.remove, on_error="ignore")
         self._client.close()
 
 
-def _work_elsewhere(items: list[WorkItem], sources: dict[str, bytes], roots: list[str]) -> Outcomes:
+def _work_elsewhere(items: list[WorkItem], sources: dict[str, tuple[bytes, int]], roots: list[str]) -> Outcomes:
     from distributed import get_worker
 
     worker = get_worker()
@@ -63,9 +68,10 @@ def _work_elsewhere(items: list[WorkItem], sources: dict[str, bytes], roots: lis
         project = Path(folder, *["project"] * depth).resolve()  # deep enough that every `..` stays inside
         project.mkdir(parents=True, exist_ok=True)
         with chdir(project):
-            for name, content in sources.items():
+            for name, (content, mode) in sources.items():
                 Path(name).parent.mkdir(parents=True, exist_ok=True)
                 Path(name).write_bytes(content)
+                Path(name).chmod(mode)  # a command may be a script that runs by itself
             sys.path[:0] = [str(Path(each).resolve()) for each in roots]
             importlib.invalidate_caches()
             try:

@@ -43,6 +43,9 @@ class Ledger(NamedTuple):
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder
 
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
     def saved_files(self) -> set[str]:
         """All that the replicates have written so far, such as a cache of downloads."""
         logs = self.folder.glob("*.log")
@@ -55,7 +58,7 @@ def new_ledger() -> Iterator[Ledger]:
     try:
         yield ledger
     finally:
-        shutil.rmtree(ledger.folder, ignore_errors=True)
+        ledger.remove()
 
 
 class Watch:
