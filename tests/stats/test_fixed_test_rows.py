@@ -5,11 +5,12 @@ import pytest
 import scipy.stats
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 import nofluke
 from benchmarks import calibration, one_test_set
+from nofluke.stats import ranking
 from nofluke.stats.intervals import compare
 from nofluke.stats.jackknife import in_halves, rows_error
 from nofluke.stats.revisions import changes
@@ -87,6 +88,19 @@ def test_a_score_that_rests_on_one_row_has_no_interval():
     study = {"metrics": {"roc_auc": {}}, "compare": {"metric": "roc_auc"}, "replicates": 2}
     found = run(halves(LogisticRegression), fixed(labels), **study).verdicts.iloc[0]
     assert (found.verdict, found.low) == ("inconclusive", None)
+
+
+def test_copies_of_a_test_row_count_once():
+    copied = fixed() | {"test_inputs": np.tile(X[:80], (10, 1)), "test_targets": np.tile(Y[:80], 10)}
+    once, often = (run(halves(), data, replicates=2).verdicts.iloc[0] for data in (fixed(), copied))
+    assert (often.low, often.high) == pytest.approx((once.low, once.high), rel=1e-4)
+
+
+@pytest.mark.parametrize("digits", [1, 8])
+def test_ranking_metrics_are_scikit_learns(digits):
+    arguments = Y > 1, X[:, 0].round(digits)
+    assert ranking.roc_auc(*arguments) == pytest.approx(roc_auc_score(*arguments), rel=1e-12)
+    assert ranking.average_precision(*arguments) == pytest.approx(average_precision_score(*arguments), rel=1e-12)
 
 
 def test_an_ablation_allows_for_the_rows():

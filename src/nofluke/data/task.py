@@ -86,10 +86,6 @@ class Task(Settings):
         """The sets besides "train" and "test", each with the settings that tell it apart."""
         return {}
 
-    def test_groups(self) -> Array | None:
-        """For a fixed test set, a number for each row, which rows share if they belong together, as in time."""
-        return None
-
     def baselines(self) -> dict[str, Baseline]:
         """Further baselines, or a `random_guess` of its own."""
         return {}

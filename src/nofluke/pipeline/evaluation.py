@@ -8,7 +8,7 @@ import numpy as np
 from nofluke.config.params import TestRows, suite_and_task
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.rows import UNSEEN, Array
-from nofluke.data.task import Baseline, Task
+from nofluke.data.task import Baseline
 from nofluke.errors import UserError
 from nofluke.pipeline import left_out
 from nofluke.pipeline.copies import refuse_copies
@@ -76,7 +76,7 @@ class _Evaluation:
             self._add_steps(goal, goals)
         self.left_out: LeftOut = {}
         if about.metadata.design == "fixed" and spec.test_rows == "sample" and self.replicates > 1:
-            self.left_out = self._leave_out_rows(evaluator, task)
+            self.left_out = self._leave_out_rows(evaluator)
 
     def results(self) -> Results:
         spec, config, about = self.spec, self.spec.data_config, self.data.about
@@ -133,7 +133,7 @@ class _Evaluation:
         drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
         return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
 
-    def _leave_out_rows(self, evaluator: Evaluator | None, task: Task) -> LeftOut:
+    def _leave_out_rows(self, evaluator: Evaluator | None) -> LeftOut:
         """For the trials that are shown. On one split, all of a search's replicates choose the same."""
         runs = {
             (name, int(trial)): run
@@ -144,7 +144,7 @@ class _Evaluation:
             return left_out.of_reported(runs, list(self.scorer.columns), self.replicates)
         sources: dict[TrialKey, Source] = {key: (run, key[1]) for key, run in runs.items()}
         sources |= {(name, 0): guess for name, guess in self.built_in.items()}
-        return left_out.of_predictions(evaluator, sources, task.test_groups())
+        return left_out.of_predictions(evaluator, sources)
 
     def _left_out_of(self, name: str, choices: Array) -> dict[str, Array]:
         return self.left_out.get((self._run_name(name), int(choices[0])), {})

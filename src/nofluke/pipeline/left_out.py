@@ -1,5 +1,7 @@
 """Score each variant again with blocks of a fixed test set left out, which shows how much those rows decide."""
 
+import hashlib
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +12,8 @@ import numpy as np
 from nofluke.data.overlap import row_keys
 from nofluke.data.probabilities import Summary
 from nofluke.data.rows import UNSEEN, Array, Rows
-from nofluke.pipeline.scoring import Evaluator, PredictedSet, Source
+from nofluke.errors import UserError
+from nofluke.pipeline.scoring import Evaluator, PredictedSet, ReplicateRows, Source
 from nofluke.pipeline.storage.runs import Run
 from nofluke.stats import jackknife
 from nofluke.stats.jackknife import BLOCKS_FOR_MEANS, BLOCKS_FOR_OTHERS, REPLICATES_USED
@@ -24,24 +27,42 @@ _FEWEST_REPLICATES = 8
 _MOST_VALUES = 2**22  # in all the replicates that a metric is to go through for each block
 
 
-def of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], groups: Array | None) -> LeftOut:
-    """`groups` numbers the test rows that belong together, where the task knows of any."""
-    probes = evaluator.replicate(0).predicted(sources["random_guess", 0])
-    first = _groups(evaluator, 0, groups)
+def of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source]) -> LeftOut:
+    with warnings.catch_warnings(action="ignore"):  # a metric may complain of a small block
+        return _of_predictions(evaluator, sources, _columns(evaluator, sources["random_guess", 0]))
+
+
+def _columns(evaluator: Evaluator, guess: Source) -> dict[str, "_Column"]:
+    probes, groups = evaluator.replicate(0).predicted(guess), _groups(evaluator.replicate(0))
     columns = {
-        name: _Column.of(evaluator.scorer, rows, metric, probes[rows], first[rows])
+        name: _Column.of(evaluator.scorer, rows, metric, probes[rows], groups[rows])
         for name, (rows, metric) in evaluator.scorer.columns.items()
-        if rows != "train" and _can_be_cut(evaluator.scorer, metric, probes[rows])
+        if rows != "train"
     }
+    return {name: column for name, column in columns.items() if column}
+
+
+def _of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], columns: dict[str, "_Column"]) -> LeftOut:
     found: dict[TrialKey, dict[str, list[Array]]] = {key: defaultdict(list) for key in sources}
+    known: dict[tuple[str, bytes], Array] = {}  # many models predict the same for every replicate
     for replicate in range(min(evaluator.data.about.data_config.replicates, REPLICATES_USED)):
-        own_groups = _groups(evaluator, replicate, groups)
+        groups = _groups(evaluator.replicate(replicate))
         for key, source in sources.items():
             sets = evaluator.replicate(replicate).predicted(source)
             for name, column in columns.items():
                 if column.rows in sets and replicate < column.replicates:
-                    found[key][name].append(column.left_out(sets[column.rows], own_groups[column.rows]))
+                    question = name, _digest(sets[column.rows]) or repr((key, replicate)).encode()
+                    if question not in known:
+                        known[question] = column.left_out(sets[column.rows], groups[column.rows])
+                    found[key][name].append(known[question])
     return {key: {name: np.array(table) for name, table in tables.items()} for key, tables in found.items()}
+
+
+def _digest(rows: PredictedSet) -> bytes | None:
+    """A summary does not tell all that was predicted."""
+    if isinstance(rows.predicted, Summary):
+        return None
+    return hashlib.sha256(rows.predicted.tobytes() + rows.targets.tobytes()).digest()
 
 
 def of_reported(runs: Mapping[TrialKey, Run], columns: list[str], replicates: int) -> LeftOut:
@@ -81,14 +102,16 @@ class _Column:
     replicates: int
 
     @classmethod
-    def of(cls, scorer: Scorer, rows: str, metric: str, probe: PredictedSet, groups: Array) -> "_Column":
+    def of(cls, scorer: Scorer, rows: str, metric: str, probe: PredictedSet, groups: Array) -> "_Column | None":
         """It is a mean if it behaves as one on the random guesses."""
+        if not _can_be_cut(scorer, metric, probe):
+            return None
         size = len(np.unique(groups))
         as_mean = cls(scorer, rows, metric, True, max(1, min(size, BLOCKS_FOR_MEANS)), REPLICATES_USED)
         if as_mean._behaves_as_mean(probe, groups):
             return as_mean
         values = probe.predicted.values if isinstance(probe.predicted, Summary) else probe.predicted
-        replicates = max(_FEWEST_REPLICATES, _MOST_VALUES // max(1, values.size))
+        replicates = min(max(_FEWEST_REPLICATES, _MOST_VALUES // values.size), REPLICATES_USED // 2)
         return cls(scorer, rows, metric, False, max(1, min(size, BLOCKS_FOR_OTHERS)), replicates)
 
     def left_out(self, rows: PredictedSet, groups: Array) -> Array:
@@ -106,10 +129,7 @@ class _Column:
     def _behaves_as_mean(self, probe: PredictedSet, groups: Array) -> bool:
         if self.blocks < 2:
             return False
-        try:
-            scores, weights = self._by_block(probe, _blocks(groups, self.blocks))
-        except ValueError:  # it cannot score so few rows
-            return False
+        scores, weights = self._by_block(probe, _blocks(groups, self.blocks))
         whole = self.scorer.score(self.metric, *probe)
         return bool(np.ptp(scores) and np.isclose(np.average(scores, weights=weights), whole, rtol=1e-9, atol=0))
 
@@ -120,7 +140,10 @@ class _Column:
         return np.array(scores), weights
 
     def _score(self, rows: PredictedSet, chosen: Array) -> float:
-        return self.scorer.score(self.metric, *rows.take(chosen)) if chosen.any() else np.nan
+        try:
+            return self.scorer.score(self.metric, *rows.take(chosen)) if chosen.any() else np.nan
+        except UserError:  # it is undefined on these rows
+            return np.nan
 
 
 def _can_be_cut(scorer: Scorer, metric: str, rows: PredictedSet) -> bool:
@@ -134,16 +157,15 @@ def _blocks(groups: Array, count: int) -> Array:
     return jackknife.dealt(len(distinct), count)[numbers]
 
 
-def _groups(evaluator: Evaluator, replicate: int, declared: Array | None) -> dict[str, Array]:
-    """For each set, a number for each row, which it keeps if another replicate has the rows in another order."""
-    own = evaluator.replicate(replicate)
-    found = {name: _records(rows) for name, rows in own.splits.items() if name != "train"}
-    if declared is not None:
-        found["test"] = declared
-    return found if own.unseen is None else found | {UNSEEN: found["test"][own.unseen]}
+def _groups(rows: ReplicateRows) -> dict[str, Array]:
+    found = {name: _records(own) for name, own in rows.splits.items() if name != "train"}
+    return found if rows.unseen is None else found | {UNSEEN: found["test"][rows.unseen]}
 
 
 def _records(rows: Rows) -> Array:
+    """A number for each row, which those that belong together share, and which does not depend on their order."""
+    if rows.blocks is not None:
+        return rows.blocks
     inputs = row_keys(rows)
     if len(np.unique(inputs)) >= _FEWEST_RECORDS:
         return inputs

@@ -33,7 +33,9 @@ class PredictedSet(NamedTuple):
         return is_finite(self.predicted, self.scored)
 
     def take(self, chosen: Array) -> "PredictedSet":
-        return PredictedSet(self.predicted[chosen], self.targets[chosen], self.scored[chosen])
+        numbers = np.flatnonzero(chosen)  # which pick rows faster than a mask does
+        predicted = self.predicted[chosen] if isinstance(self.predicted, Summary) else self.predicted.take(numbers, 0)
+        return PredictedSet(predicted, self.targets.take(numbers, 0), self.scored.take(numbers, 0))
 
 
 class ReplicateRows:

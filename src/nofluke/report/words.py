@@ -19,8 +19,8 @@ SCOPES: dict[Design, str] = {
     "tasks": "Each task counts once, with its mean score, so this holds for tasks like these.",
 }
 _FIXED_SCOPES: dict[TestRows, str] = {
-    "sample": "All replicates share one split. The intervals allow for its test rows as well as for the seeds.",
-    "whole_task": "All replicates share one split, whose test rows are taken as the whole task, and not as a sample.",
+    "sample": "The intervals allow for the luck of the test rows as well as for the seeds.",
+    "whole_task": "The test rows are taken as the whole task, and not as a sample of it.",
 }
 _MOST_EFFECTS = 8
 _MOST_ROWS_FACTOR = 1000
