@@ -84,6 +84,8 @@ def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_
     if as_json:
         click.echo(json.dumps([{name: getattr(each, name) for name in VERDICT_COLUMNS} for each in found], indent=1))
     else:
+        if design == "fixed":
+            click.echo(words.SEEDS_ALONE)
         terminal.show(tables.comparisons(found))
         click.echo("\n".join(["", *words.sentences(found, design)]))
     click.echo("\n".join(notes), err=as_json)

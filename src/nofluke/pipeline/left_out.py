@@ -66,7 +66,7 @@ def _digest(rows: PredictedSet) -> bytes | None:
 
 
 def of_reported(runs: Mapping[TrialKey, Run], columns: list[str], replicates: int) -> LeftOut:
-    """For the columns in which every replicate gave a score for each test row."""
+    """For the columns in which the replicates gave a score for each test row, and so all gave equally many."""
     found: LeftOut = {key: {} for key in runs}
     reported = {
         key: [run.arrays(key[1], replicate, "scores") for replicate in range(min(replicates, REPLICATES_USED))]
@@ -74,7 +74,7 @@ def of_reported(runs: Mapping[TrialKey, Run], columns: list[str], replicates: in
     }
     for column in columns:
         by_row = {key: [scores.get(column, np.array(np.nan)) for scores in own] for key, own in reported.items()}
-        by_row = {key: own for key, own in by_row.items() if any(scores.ndim for scores in own)}
+        by_row = {key: own for key, own in by_row.items() if len({len(scores) for scores in own if scores.ndim}) == 1}
         count = min([BLOCKS_FOR_MEANS, *(len(scores) for own in by_row.values() for scores in own if scores.ndim)])
         for key, own in by_row.items():
             found[key][column] = np.array([_of_one_replicate(scores, count) for scores in own])

@@ -22,6 +22,7 @@ _FIXED_SCOPES: dict[TestRows, str] = {
     "sample": "The intervals allow for the luck of the test rows as well as for the seeds.",
     "whole_task": "The test rows are taken as the whole task, and not as a sample of it.",
 }
+SEEDS_ALONE = "This covers seeds alone."
 _MOST_EFFECTS = 8
 _MOST_ROWS_FACTOR = 1000
 _RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
@@ -108,7 +109,7 @@ def _more_rows(group: Sequence[Comparison], named: bool) -> str:
 
 def headline(study: StudyResult) -> str:
     """The first thing to say of a study."""
-    return " ".join(filter(None, [best(study), "This covers seeds alone." * study.covers_seeds_alone]))
+    return " ".join(filter(None, [best(study), SEEDS_ALONE * study.covers_seeds_alone]))
 
 
 def best(study: StudyResult) -> str:
