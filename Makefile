@@ -14,7 +14,7 @@ help: ## List the targets
 setup: ## Make .venv, with the pinned versions
 	@if ! { pwd -P; cat requirements.txt pyproject.toml; } | cmp -s - .venv/installed; then \
 	  echo "Installing into .venv, which takes a few minutes the first time"; \
-	  $(PYTHON) -c 'import sys; sys.exit("nofluke needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)' && \
+	  $(PYTHON) -c 'import sys; sys.exit("nofluke needs Python 3.14 or later" if sys.version_info < (3, 14) else 0)' && \
 	  { [ "$$(head -n 1 .venv/installed 2>/dev/null)" = "$$(pwd -P)" ] || $(PYTHON) -m venv --clear .venv; } && \
 	  $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable '.[dev]' && \
 	  $(BIN)/nofluke stage setup && \
