@@ -48,32 +48,32 @@ class Result:
         return {each.name: each.outcome for each in self._results.study.claims}
 
     @property
-    def scores(self) -> "DataFrame":
+    def scores(self) -> DataFrame:
         """A row for each replicate of each variant and baseline, as in `scores.csv`."""
         return _frame(records.scores(self._results))
 
     @property
-    def verdicts(self) -> "DataFrame":
+    def verdicts(self) -> DataFrame:
         """A row for each comparison with the reference or a baseline, as in `verdicts.csv`."""
         return _frame(records.verdicts(self._results))
 
     @property
-    def curves(self) -> "DataFrame":
+    def curves(self) -> DataFrame:
         """The training loss, and with `eval_every` the scores, at each step, as in `curves.csv`."""
         return _frame(records.curves(self._results))
 
     @property
-    def sweeps(self) -> "DataFrame":
+    def sweeps(self) -> DataFrame:
         """A row for each replicate of each combination of a sweep's settings."""
         return _frame(records.sweeps(self._results))
 
     @property
-    def effects(self) -> "DataFrame":
+    def effects(self) -> DataFrame:
         """The main effects and the interactions of a sweep over several settings."""
         return _frame(records.effects(self._results))
 
     @property
-    def tasks(self) -> dict[str, "Result"]:
+    def tasks(self) -> dict[str, Result]:
         """For a suite, the result on each task."""
         return {name: Result(each, self._memory, self._objects) for name, each in self._results.tasks.items()}
 
@@ -158,7 +158,7 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
     return Result(results, memory, objects)
 
 
-def _frame(table: records.Records) -> "DataFrame":
+def _frame(table: records.Records) -> DataFrame:
     import pandas as pd
 
     rows = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in table.rows]

@@ -133,7 +133,7 @@ def user_code(doing: str) -> Iterator[None]:
     """Report an exception by the lines of the user's own files that it passed through."""
     try:
         yield
-    except (UserError, TrainApart, MemoryError):
+    except UserError, TrainApart, MemoryError:
         raise
     except (Exception, SystemExit) as error:
         passed = traceback.extract_tb(error.__traceback__)

@@ -106,7 +106,7 @@ class Study(Settings):
                 raise UserError(f"suite.{name}.compare: every task has the suite's reference, rivals and baselines")
         return self
 
-    def on_task(self, name: str) -> "Study":
+    def on_task(self, name: str) -> Study:
         """The study of one of a suite's tasks. The claims are about the whole suite, so it has none."""
         own = self.suite[name]
         blocks = {
@@ -153,7 +153,7 @@ class Variant(Settings):
         """Its model, function or command, for people to read."""
         return self.model or self.run or " ".join(map(str, self.command or []))
 
-    def on_task(self, task: str, suite: Study) -> "Variant":
+    def on_task(self, task: str, suite: Study) -> Variant:
         options = self.options | suite.suite[task].options
         return self.model_copy(update={"study": task_of_suite(self.study, task), "options": options})
 
@@ -169,7 +169,7 @@ class Params(Settings):
     def variants_of(self, study: str) -> dict[str, Variant]:
         return {name: variant for name, variant in self.variants.items() if variant.study == study}
 
-    def completed(self) -> "Params":
+    def completed(self) -> Params:
         """With each variant given what it takes over from the one that it is `like`."""
         return self.model_copy(update={"variants": {name: _completed(name, self) for name in self.variants}})
 

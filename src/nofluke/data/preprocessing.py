@@ -21,7 +21,7 @@ class Preprocessing:
     seeds: Seeds
 
     @classmethod
-    def fit(cls, recipe: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> "Preprocessing":
+    def fit(cls, recipe: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> Preprocessing:
         state: dict[str, Array] = {}
         preparation, default = cls(recipe, metadata, state, seeds), "standard" if metadata.columns else "raw"
         if metadata.columns:

@@ -24,13 +24,13 @@ class Summary:
     parts: Parts = lambda: iter(())
 
     @classmethod
-    def of(cls, chosen: Array, of_target: Array, classes: int, parts: Parts) -> "Summary":
+    def of(cls, chosen: Array, of_target: Array, classes: int, parts: Parts) -> Summary:
         return cls(np.stack(np.broadcast_arrays(chosen, of_target), axis=-1, dtype=np.float32), classes, parts)
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: Array) -> "Summary":
+    def __getitem__(self, chosen: Array) -> Summary:
         """By a mask of rows, or of targets."""
 
         def parts() -> Iterator[Array]:

@@ -28,16 +28,16 @@ class Rows:
     targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
     mask: Array | None = None  # [rows, positions], false on padding
     blocks: Array | None = None  # [rows]: validation takes whole blocks, the highest first
-    table: "DataFrame | None" = None
+    table: DataFrame | None = None
 
     @classmethod
-    def of(cls, inputs: "Array | DataFrame", targets: Array, mask: Array | None = None) -> "Rows":
+    def of(cls, inputs: Array | DataFrame, targets: Array, mask: Array | None = None) -> Rows:
         if isinstance(inputs, np.ndarray):
             return cls(inputs, targets, mask)
         return cls(np.arange(len(inputs)), targets, mask, table=inputs)
 
     @classmethod
-    def joined(cls, sets: "Sequence[Rows]") -> "Rows":
+    def joined(cls, sets: Sequence[Rows]) -> Rows:
         """One after another. They have one form."""
         targets = np.concatenate([each.targets for each in sets])
         if sets[0].table is not None:
@@ -49,7 +49,7 @@ class Rows:
         return self.inputs.shape[1:], self.targets.shape[1:], self.mask is None
 
     @property
-    def raw_inputs(self) -> "Array | DataFrame":
+    def raw_inputs(self) -> Array | DataFrame:
         """As people's own code takes them."""
         return self.inputs if self.table is None else self.table.take(self.inputs)
 
@@ -59,7 +59,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def take(self, chosen: Array | slice, blocks: Array | None = None) -> "Rows":
+    def take(self, chosen: Array | slice, blocks: Array | None = None) -> Rows:
         parts: dict[str, Any] = {name: part[chosen] for name, part in self.arrays().items()}
         return replace(self, **parts if blocks is None else parts | {"blocks": blocks})
 

@@ -17,18 +17,18 @@ if TYPE_CHECKING:
 
 
 # The last table that was parsed, so that `nofluke compare` and the stages that follow it read the file once.
-_last: list[tuple[object, "ParsedTable"]] = []
+_last: list[tuple[object, ParsedTable]] = []
 
 
 class TableTask(TableSettings, Task):
     """Its `file` may also name a DataFrame that was given in Python."""
 
     @cached_property
-    def parsed(self) -> "ParsedTable":
+    def parsed(self) -> ParsedTable:
         """The file is read, and pandas imported, only by the stages that need rows."""
         return self.parse()
 
-    def parse(self, cells: Any = None) -> "ParsedTable":
+    def parse(self, cells: Any = None) -> ParsedTable:
         """`cells` are the file's, if they have been read already."""
         from nofluke.data.tables.cells import as_cells, read_cells
         from nofluke.data.tables.parsed import ParsedTable
@@ -78,5 +78,5 @@ class TableTask(TableSettings, Task):
         contents = [Path(name).is_file() and hashlib.sha256(Path(name).read_bytes()).digest() for name in self.files()]
         return contents, Path(self.file).suffixes, self.model_dump(exclude={"file", "splits", "kind"})
 
-    def _agrees_with(self, parsed: "ParsedTable") -> bool:
+    def _agrees_with(self, parsed: ParsedTable) -> bool:
         return self.kind in (parsed.settings.kind, "classification" if parsed.labels else "regression")

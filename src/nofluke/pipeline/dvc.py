@@ -111,7 +111,7 @@ def _clear_damaged_locks(repo: Any) -> None:
     listing = Path(repo.tmp_dir, "rwlock")
     try:
         json.loads(listing.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         listing.unlink(missing_ok=True)
 
 

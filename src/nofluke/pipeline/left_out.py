@@ -32,7 +32,7 @@ def of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source]) -> 
         return _of_predictions(evaluator, sources, _columns(evaluator, sources["random_guess", 0]))
 
 
-def _columns(evaluator: Evaluator, guess: Source) -> dict[str, "_Column"]:
+def _columns(evaluator: Evaluator, guess: Source) -> dict[str, _Column]:
     probes, groups = evaluator.replicate(0).predicted(guess), _groups(evaluator.replicate(0))
     columns = {
         name: _Column.of(evaluator.scorer, rows, metric, probes[rows], groups[rows])
@@ -42,7 +42,7 @@ def _columns(evaluator: Evaluator, guess: Source) -> dict[str, "_Column"]:
     return {name: column for name, column in columns.items() if column}
 
 
-def _of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], columns: dict[str, "_Column"]) -> LeftOut:
+def _of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], columns: dict[str, _Column]) -> LeftOut:
     found: dict[TrialKey, dict[str, list[Array]]] = {key: defaultdict(list) for key in sources}
     known: dict[tuple[str, bytes], Array] = {}  # many models predict the same for every replicate
     for replicate in range(min(evaluator.data.about.data_config.replicates, REPLICATES_USED)):
@@ -102,7 +102,7 @@ class _Column:
     replicates: int
 
     @classmethod
-    def of(cls, scorer: Scorer, rows: str, metric: str, probe: PredictedSet, groups: Array) -> "_Column | None":
+    def of(cls, scorer: Scorer, rows: str, metric: str, probe: PredictedSet, groups: Array) -> _Column | None:
         """It is a mean if it behaves as one on the random guesses."""
         if not _can_be_cut(scorer, metric, probe):
             return None

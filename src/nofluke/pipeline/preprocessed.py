@@ -92,7 +92,7 @@ class PreprocessedModel:
                 self.preprocessing[place].predictions(own) for place, own in zip(places, predict(rows), strict=True)
             ]
         parts = partial(self._in_parts, predict, rows)
-        summaries = [list(map(summarise, outputs, targets)) for outputs, targets in parts()]
+        summaries = [list(map(summarise, outputs, targets, strict=True)) for outputs, targets in parts()]
 
         def own_parts(place: int) -> Iterator[Array]:
             return (outputs[place] for outputs, _ in parts() if len(outputs[place]))

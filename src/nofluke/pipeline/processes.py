@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import loky
 import psutil
@@ -18,7 +18,6 @@ import psutil
 from nofluke.environment import collect_garbage_rarely
 from nofluke.errors import UserError
 
-Result = TypeVar("Result")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _NEED_THEIR_THREADS = {"jaxlib", "tensorflow", "polars", "duckdb", "numba", "ray"}  # which a fork leaves behind
 
@@ -69,7 +68,7 @@ class BackgroundProcess:
         if isinstance(error, BrokenExecutor):
             raise UserError("a background process died or ran out of memory. Finished stages are kept.")
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         return self._pool.submit(function, *arguments)
 
 

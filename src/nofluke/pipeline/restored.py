@@ -35,7 +35,7 @@ class TrainedReplicate:
         self._stored = partial(run.arrays, trial, replicate)
 
     @classmethod
-    def of(cls, run: Run, data: Dataset, result: VariantResult, replicate: int) -> "TrainedReplicate":
+    def of(cls, run: Run, data: Dataset, result: VariantResult, replicate: int) -> TrainedReplicate:
         """With the trial that stands for that replicate in the results."""
         if not 0 <= replicate < run.about.spec.replicates:
             raise UserError(f"there is no replicate {replicate}: they run from 0 to {run.about.spec.replicates - 1}")

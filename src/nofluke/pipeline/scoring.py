@@ -32,7 +32,7 @@ class PredictedSet(NamedTuple):
     def is_finite(self) -> bool:
         return is_finite(self.predicted, self.scored)
 
-    def take(self, chosen: Array) -> "PredictedSet":
+    def take(self, chosen: Array) -> PredictedSet:
         numbers = np.flatnonzero(chosen)  # which pick rows faster than a mask does
         predicted = self.predicted[chosen] if isinstance(self.predicted, Summary) else self.predicted.take(numbers, 0)
         return PredictedSet(predicted, self.targets.take(numbers, 0), self.scored.take(numbers, 0))

@@ -24,7 +24,7 @@ class Code(Settings):
     versions: dict[str, str]
 
     @classmethod
-    def of_all(cls, codes: "Sequence[Code]") -> "Code":
+    def of_all(cls, codes: Sequence[Code]) -> Code:
         return cls(
             **{
                 part: dict(sorted(ChainMap(*(getattr(each, part) for each in codes)).items()))

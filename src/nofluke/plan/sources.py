@@ -139,7 +139,7 @@ def _found_by_python(top_level: str) -> list[Path]:
     """The user's code has been imported by now, so this allows for editable installs and changes to `sys.path`."""
     try:
         found = find_spec(top_level)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return []
     places = (found.submodule_search_locations or [found.origin or ""]) if found else []
     folders = [Path(os.path.abspath(each)).parent for each in places if os.path.exists(each)]  # noqa: PTH100, PTH110

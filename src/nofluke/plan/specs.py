@@ -39,7 +39,7 @@ class DataSpec(StageSpec):
     data_config: DataConfig
 
     @property
-    def parts(self) -> list["DataSpec"]:
+    def parts(self) -> list[DataSpec]:
         return [self]
 
 
@@ -79,7 +79,7 @@ class TrainSpec(StageSpec):
     scoring: Scoring | None = None
 
     @property
-    def parts(self) -> list["TrainSpec"]:
+    def parts(self) -> list[TrainSpec]:
         return [self]
 
     @property
@@ -118,7 +118,7 @@ class EvaluateSpec(StageSpec):
     variants: dict[str, Entry]
 
     @property
-    def parts(self) -> list["EvaluateSpec"]:
+    def parts(self) -> list[EvaluateSpec]:
         return [self]
 
 

@@ -24,7 +24,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
     @classmethod
-    def of(cls, columns: Mapping[str, Sequence[str]]) -> "Table":
+    def of(cls, columns: Mapping[str, Sequence[str]]) -> Table:
         return cls(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
     def markdown(self) -> str:
@@ -59,7 +59,7 @@ def summary(study: StudyResult) -> Table:
     diverged = [f", {len(each.diverged)} diverged" * bool(each.diverged) for each in variants.values()]
     columns = {
         "Variant": list(variants),
-        f"{study.metric} [95%]": list(map(add, _estimates(study, study.metric), diverged)),
+        f"{study.metric} [95%]": list(map(add, _estimates(study, study.metric), diverged, strict=True)),
     }
     if (unseen := f"{UNSEEN}_{study.metric}") in study.scales and study.seen_share:
         columns["On unseen rows"] = _estimates(study, unseen)

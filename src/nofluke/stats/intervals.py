@@ -45,7 +45,7 @@ class Scale(BaseModel, frozen=True):
         """The margin, in the units of an effect."""
         return log1p(margin) if self.ratio else margin
 
-    def in_units_of(self, scores: ArrayLike) -> "Scale":
+    def in_units_of(self, scores: ArrayLike) -> Scale:
         """With its floor taken as a share of these scores, so that their units do not matter."""
         values = np.asarray(scores, dtype=float)
         positive = values[np.isfinite(values) & (values > 0)]
@@ -62,7 +62,7 @@ class Estimate(BaseModel):
     low: float | None = None
     high: float | None = None
 
-    def within(self, least: float, most: float) -> "Estimate":
+    def within(self, least: float, most: float) -> Estimate:
         """An accuracy's interval has no use for what lies above 1."""
         if self.low is None or self.high is None:
             return self

@@ -127,7 +127,7 @@ class StudyResult(BaseModel):
     tune_metric: str = ""  # that a search chose by, unless that is the main metric
     horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
     test_rows: TestRows | None = None  # what the intervals take a fixed test set for, unless they ignore it
-    tasks: dict[str, "StudyResult"] = {}  # of a suite, whose own replicates are these tasks
+    tasks: dict[str, StudyResult] = {}  # of a suite, whose own replicates are these tasks
 
     @property
     def dependence(self) -> Dependence:
@@ -180,7 +180,7 @@ class Results(BaseModel, arbitrary_types_allowed=True):
     study: StudyResult
     scores: ScoreTable
     curves: dict[str, dict[str, Curve]]  # variant, then "loss" or a column of the scores
-    tasks: dict[str, "Results"] = {}
+    tasks: dict[str, Results] = {}
 
 
 def rounded(value: Any) -> Any:

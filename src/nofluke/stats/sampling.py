@@ -19,7 +19,7 @@ class Dependence(NamedTuple):
     serial: bool = False  # whether they follow each other in time
 
     @classmethod
-    def of_splits(cls, test_share: float, serial: bool = False) -> "Dependence":
+    def of_splits(cls, test_share: float, serial: bool = False) -> Dependence:
         return cls(test_share / (1 - test_share), serial)
 
 
@@ -35,7 +35,7 @@ class SamplingError:
     freedom: float
 
     @classmethod
-    def of(cls, values: Array, dependence: Dependence) -> "SamplingError":
+    def of(cls, values: Array, dependence: Dependence) -> SamplingError:
         if dependence.serial and len(values) > _BLOCKS:  # neighbours are alike, but long stretches hardly so
             values = np.array([block.mean() for block in np.array_split(values, _BLOCKS)])
         count, deviations = len(values), (values - values.mean()) * bool(np.ptp(values))
@@ -43,7 +43,7 @@ class SamplingError:
         return cls(variance, float((deviations**3).mean()) / count**2, count - 1)
 
     @classmethod
-    def of_sum(cls, parts: list["SamplingError"]) -> "SamplingError":
+    def of_sum(cls, parts: list[SamplingError]) -> SamplingError:
         """With Welch and Satterthwaite's degrees of freedom."""
         if len(parts) == 1:
             return parts[0]

@@ -14,7 +14,7 @@ Encoding = dict[str, Any]  # for each column, a median or the commonest categori
 _CYCLES = (1, 7, 365.2425)  # in days
 
 
-def fit_encoding(train: "DataFrame", columns: dict[str, Column]) -> Encoding:
+def fit_encoding(train: DataFrame, columns: dict[str, Column]) -> Encoding:
     encoding: Encoding = {}
     for name, column in columns.items():
         if column.role in ("number", "date"):
@@ -26,18 +26,18 @@ def fit_encoding(train: "DataFrame", columns: dict[str, Column]) -> Encoding:
     return encoding
 
 
-def encode(rows: "DataFrame", columns: dict[str, Column], encoding: Encoding) -> Array:
+def encode(rows: DataFrame, columns: dict[str, Column], encoding: Encoding) -> Array:
     """The width depends on `columns` alone, so that all replicates have the same model."""
     features = [each for name in encoding for each in _features(rows[name], columns[name], encoding[name])]
     return np.stack(features, dtype=np.float64).T
 
 
-def caseless(text: "Series") -> "Series":
+def caseless(text: Series) -> Series:
     """In lower case, except for codes such as Aa and AA."""
     return text.where(text.str.len() <= 2, text.str.lower())
 
 
-def _features(cells: "Series", column: Column, learnt: Any) -> Iterator[Array]:
+def _features(cells: Series, column: Column, learnt: Any) -> Iterator[Array]:
     if column.role == "category":  # one that training never saw lights no input
         codes, distinct = cells.factorize(use_na_sentinel=False)
         places = {name: place for place, name in enumerate(learnt)}
@@ -61,14 +61,14 @@ def _features(cells: "Series", column: Column, learnt: Any) -> Iterator[Array]:
         yield from (np.sin(angles), np.cos(angles))
 
 
-def _numbers(cells: "Series") -> Array:
+def _numbers(cells: Series) -> Array:
     """Dates count in days."""
     if cells.dtype.kind == "M":
         return (cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
     return cells.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def _symbols(cells: "Series", column: Column) -> "Series":
+def _symbols(cells: Series, column: Column) -> Series:
     """Each category or word, indexed by its row's place. An empty cell is a category of its own."""
     text = cells.astype("string").fillna("").reset_index(drop=True)
     return caseless(text) if column.role == "category" else text.str.lower().str.findall(r"\w+").explode().dropna()

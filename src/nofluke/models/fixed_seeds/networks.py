@@ -23,7 +23,8 @@ def refuse_same_start(name: str, build: Callable[[], Any], code: list[Any]) -> N
     """Weights that it loads from a file or sets by a formula are meant to be the same."""
     with preserving_generators():
         first, second = _start(build, 2**30), _start(build, 2**30 + 1)
-    if len(first.weights) != len(second.weights) or not all(map(torch.equal, first.weights, second.weights)):
+    same_count = len(first.weights) == len(second.weights)
+    if not (same_count and all(map(torch.equal, first.weights, second.weights, strict=True))):
         return
     used, what = reachable(*code), f"{name} gives every replicate the same initial weights"
     lines = seeding_in(lines_of(used)).fixed

@@ -88,7 +88,7 @@ class Command(Program):
             raise UserError(f"{shown} failed with the status {status}. Its output ended with:{ending}")
         try:
             scores = json.loads(printed[-1])
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise UserError(
                 f'the last line that {shown} prints should be JSON, as in {{"loss": 0.3}}. It ended with:{ending}'
             ) from None

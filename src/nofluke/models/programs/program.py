@@ -95,7 +95,7 @@ def as_numbers(value: Any) -> Array | None:
         value = value.detach().cpu().double()
     try:
         numbers = np.array(np.nan if value is None else value)
-    except (ValueError, TypeError, RuntimeError):  # ragged, or of other objects
+    except ValueError, TypeError, RuntimeError:  # ragged, or of other objects
         return None
     if numbers.dtype.kind not in "biuf" or not numbers.size or numbers.squeeze().ndim > 1:
         return None

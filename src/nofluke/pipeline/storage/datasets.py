@@ -39,7 +39,7 @@ class DataRecord(BaseModel):
         metadata: TaskMetadata,
         replicates: Iterable[Splits],
         keep: Callable[[int, Splits], None],
-    ) -> "DataRecord":
+    ) -> DataRecord:
         """Look over each replicate's rows, and pass them on to `keep`."""
         if config.task == NO_DATA:
             for replicate, splits in enumerate(replicates):

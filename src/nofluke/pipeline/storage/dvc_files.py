@@ -52,7 +52,7 @@ def locked_stages() -> dict[str, Any] | None:
         stages = YAML(typ="safe").load(LOCK_FILE)["stages"]
         ours = {name: stage for name, stage in stages.items() if name.partition("@")[0] in _REPEATED and "@" in name}
         whole = all(stage["outs"][-1]["size"] >= 0 for name, stage in stages.items() if name in ours or name == "plan")
-    except (OSError, YAMLError, AttributeError, LookupError, TypeError):
+    except OSError, YAMLError, AttributeError, LookupError, TypeError:
         return None
     return ours if whole else None
 

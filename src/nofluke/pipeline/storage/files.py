@@ -71,7 +71,7 @@ def parse_versioned(text: str, source: str) -> dict[str, Any]:
     try:
         content = json.loads(text)
         version = content["format"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{source} is damaged: `nofluke run` makes it again") from None
     if version not in range(1, FORMAT + 1):
         raise UserError(f"{source} has format {version}, and this nofluke reads up to {FORMAT}: upgrade nofluke")

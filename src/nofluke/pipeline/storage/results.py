@@ -72,7 +72,7 @@ def _parse(text_of: Callable[[str], str], source: str) -> Results:
         return _results(study, scores[""], curves[""])
     except UserError:
         raise
-    except (OSError, LookupError, TypeError, ValueError):
+    except OSError, LookupError, TypeError, ValueError:
         raise UserError(f"files in {source} are missing or damaged: `nofluke run` writes them all") from None
 
 

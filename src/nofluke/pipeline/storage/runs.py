@@ -42,7 +42,7 @@ def is_run(folder: Path) -> bool:
     try:
         spec = upgraded_run(read_versioned(folder / "about.json"))["spec"]
         return run_folder(spec["study"], spec["name"]) == folder
-    except (UserError, LookupError, TypeError):
+    except UserError, LookupError, TypeError:
         return False
 
 

@@ -1,6 +1,7 @@
 """Write down which files a replicate opens.
 
 A command's own Python runs a copy of this file as its `sitecustomize`, so it needs only the standard library.
+That Python may be older than nofluke's.
 """
 
 from __future__ import annotations

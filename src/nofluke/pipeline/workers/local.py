@@ -29,7 +29,7 @@ Outcomes = list[Outcome | None]
 Report = Callable[[float], None]  # is told how many replicates' worth has been done
 
 _LONGEST_TURN = 1.0  # seconds, after which a worker hands its other items back, for any idle worker to take
-_reports: "SimpleQueue[tuple[int, float]] | None" = None  # in a worker, where it sends its progress
+_reports: SimpleQueue[tuple[int, float]] | None = None  # in a worker, where it sends its progress
 
 
 class Workers(ABC):

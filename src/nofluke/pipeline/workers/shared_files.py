@@ -15,13 +15,12 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from time import time_ns
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.workers import file_log
 from nofluke.pipeline.workers.file_log import CHANGED, EVENTS, LOG_VARIABLE, READ, WRITE, FileLog, changed_at
 
-Result = TypeVar("Result")
 _ATTEMPTS = 3
 _replicates_log: ContextVar[FileLog | None] = ContextVar("replicates_log", default=None)
 _items_log: list[FileLog] = []  # for the code of a work item that is no one replicate's, such as a thread
@@ -122,7 +121,7 @@ class Watch:
         return self._logs[seed][0]
 
 
-def with_own_files(new_watch: Callable[[], Watch], train: Callable[[Watch], Result], label: str) -> Result:
+def with_own_files[Result](new_watch: Callable[[], Watch], train: Callable[[Watch], Result], label: str) -> Result:
     """What `train` gives, unless its replicates share a file with others.
 
     Two workers that fill one cache look the same as two that save one checkpoint. Only the latter do so again.

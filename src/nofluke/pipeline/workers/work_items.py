@@ -54,7 +54,7 @@ class WorkItem:
         if len(self.splits) > 1:
             raise TrainApart
 
-    def one_by_one(self) -> list["WorkItem"]:
+    def one_by_one(self) -> list[WorkItem]:
         return [replace(self, splits={replicate: splits}) for replicate, splits in self.splits.items()]
 
 
