@@ -78,8 +78,8 @@ def test_curves_and_stored_weights_give_what_the_model_itself_does(model, compil
     expected = by_hand(start_of(own(model), job), job, 0)
     test = [replace(rows, inputs=rows.inputs.astype(np.float32)) for rows in job.validation]
 
-    def observe(step, places, predict):
-        seen[step, places[0]] = predict([test[place] for place in places])[0]
+    def observe(step, place, predict, model):
+        seen[step, place] = predict(test[place])
 
     fitted = own(model).fit(replace(job, observe=observe))
     restored = own(model).restore(job, fitted.weights)

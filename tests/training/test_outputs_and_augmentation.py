@@ -102,9 +102,10 @@ class CountsEveryCall(Base):
 def test_curves_never_steer_training(model, loss, compile):
     job, seen = small_job(loss=loss, compile=compile), {}
 
-    def observe(step, places, predict):
-        for place, predicted in zip(places, predict([job.validation[each] for each in places]), strict=True):
-            seen[step, place] = predicted
+    def observe(step, place, predict, model):
+        seen[step, place] = predict(job.validation[place])
+        with torch.no_grad():
+            next(model().parameters()).zero_()
 
     quiet = own(model).fit(job)
     watched = own(model).fit(replace(small_job(loss=loss, compile=compile, eval_every=5), observe=observe))

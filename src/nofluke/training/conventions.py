@@ -1,5 +1,6 @@
-"""Find out what a user's model returns and what a user's loss expects, by trying them on a spare model."""
+"""Find out from a spare model's values whether it gives probabilities, and check that a user's loss suits it."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,78 +9,91 @@ import torch
 from torch import Tensor
 
 from nofluke.data.rows import Rows
-from nofluke.data.seeds import seed_libraries
 from nofluke.training.batches import Batch
-from nofluke.training.losses import Form, UserLoss
-from nofluke.training.outputs import Outputs, Squash, final_squashes
+from nofluke.training.loss_checks import check_loss
+from nofluke.training.losses import UserLoss
+from nofluke.training.outputs import Squash, Squashes
 from nofluke.training.trainable import Trainable
 
 _ROWS = 37  # that are tried, which no other axis is likely to number
+_NOISE_SCALES = (0.3, -0.3, 3.0, -3.0, 100.0, -100.0)
+_ROUNDING = 0.02  # of probabilities in bfloat16, or of those that are kept away from 0
 
 
 class Conventions(NamedTuple):
-    squash: Squash | None = None
-    form: Form = "logits"
+    squashes: Squashes = Squashes()
+    flat_targets: bool = False  # whether a loss is given the scored targets in one list
 
 
 USUAL = Conventions()
 
 
 def varied_rows(rows: Rows) -> Rows:
-    """A few, from the lowest target to the highest."""
+    """A few rows, from the lowest target to the highest."""
     order = rows.targets.reshape(len(rows), -1)[:, 0].argsort()
     return rows.take(order[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS), dtype=int)])
 
 
-def conventions_of(spare: Trainable, rows: Batch) -> Conventions:
-    spare.model.train()
-    outputs = spare.outputs(rows)
-    one_output = spare.classes == 2 and outputs.raw.numel() == rows.targets.numel()
-    squashes = final_squashes(outputs.raw) if spare.classes else set()
-    if squashes and (one_output or spare.may_end_in_softmax):
-        spare.squash = "sigmoid" if one_output or squashes == {"sigmoid"} else "softmax"
+def conventions_of(spare: Trainable, rows: Batch, sets: Sequence[Rows]) -> Conventions:
+    """`sets` are all the rows that the loss will see, and `rows` a few of them."""
+    if spare.classes:
+        spare.model.eval()
+        predicting = _squash(spare, rows)
+        spare.model.train()
+        spare.squashes = Squashes(_squash(spare, rows), predicting)
     if not isinstance(spare.loss, UserLoss):
-        return Conventions(spare.squash)
-    # An untrained model may predict much the same for every row, which would hide how the loss pairs them.
-    made_up = torch.rand_like(outputs.raw)
-    if not spare.classes:
-        made_up = (made_up * rows.targets.abs().max() + rows.targets.reshape(made_up.shape)) / 2
-    varied = spare.shaped(outputs.whole(0 * outputs.raw + made_up), rows.targets)
-    form = spare.loss.form = _form(spare, spare.loss, varied, rows)
-    if one_output and _needs_probabilities(spare, outputs, rows):
-        return Conventions("sigmoid", form)
-    return Conventions(spare.squash, form)
+        return Conventions(spare.squashes)
+    spare.model.train()
+    spare.loss.flat_targets = _may_leave_targets_out(spare, rows, sets)
+    check_loss(spare, rows)
+    return Conventions(spare.squashes, spare.loss.flat_targets)
 
 
-def _needs_probabilities(spare: Trainable, outputs: Outputs, rows: Batch) -> bool:
-    """Whether the loss has a value only for outputs from 0 to 1, as `BCELoss` has, however the model makes them."""
+def _squash(spare: Trainable, rows: Batch) -> Squash | None:
+    """An untrained model's logits may lie between 0 and 1 by chance. Probabilities do whatever the weights."""
+    start, seen = [weight.detach().clone() for weight in spare.parameters()], list[Tensor]()
+    try:
+        for outputs in _outputs_with_noisy_weights(spare, rows, start):
+            if ((outputs < 0) | (outputs > 1 + _ROUNDING)).any():
+                return None
+            seen.append(outputs[outputs.isfinite().all(-1)])
+    finally:
+        _set_weights(spare, start)
+    values = torch.cat(seen)
+    if not len(values) or values.min() == values.max():
+        return None
+    add_up = values.shape[-1] > 1 and ((values.sum(-1) - 1).abs() < _ROUNDING).all()
+    return "softmax" if add_up else "sigmoid"
 
-    def has_value(output: float) -> bool:
-        with suppress(Exception):
-            shaped = spare.shaped(outputs.whole(0 * outputs.raw + output), rows.targets)
-            return bool(spare.loss(shaped, rows, spare.model).isfinite())
-        return False
 
-    return has_value(0.5) and not has_value(-1.0) and not has_value(2.0)
+def _outputs_with_noisy_weights(spare: Trainable, rows: Batch, start: list[Tensor]) -> Iterator[Tensor]:
+    """[targets, outputs] for each scale of noise."""
+
+    def outputs() -> Tensor:
+        values = spare.outputs(rows.take(slice(None))).raw.detach().float()
+        values = values.reshape(rows.targets.numel(), -1)
+        return values if rows.scored is None else values[rows.scored.flatten()]
+
+    yield outputs()
+    generator = torch.Generator().manual_seed(0)
+    noises = [torch.randn(weight.shape, generator=generator) for weight in start]
+    for scale in _NOISE_SCALES:
+        _set_weights(spare, [weight + scale * noise for weight, noise in zip(start, noises, strict=True)])
+        with suppress(Exception):  # the model may refuse such weights, as it may a negative variance
+            yield outputs()
 
 
-def _form(spare: Trainable, loss: UserLoss, outputs: Outputs, rows: Batch) -> Form:
-    """The first in which the loss runs and pairs each row with its own target.
+@torch.no_grad()
+def _set_weights(spare: Trainable, values: list[Tensor]) -> None:
+    for weight, value in zip(spare.parameters(), values, strict=True):
+        weight.copy_(value)
 
-    A loss that broadcasts `[rows]` against `[rows, 1]` gives the same value whatever the order of the targets.
-    """
 
-    def value(batch: Batch) -> Tensor:
-        seed_libraries(0)
-        return loss(outputs, batch, spare.model)
-
-    forms: list[Form] = ["returned", "reshaped"] if loss.targets_first else ["logits", "reshaped", "returned"]
-    flipped = rows._replace(targets=rows.targets.flip(0), scored=None if rows.scored is None else rows.scored.flip(0))
-    running = []
-    for form in forms:
-        loss.form = form
-        with suppress(Exception):  # a real fault shows itself again in training, at the user's own line
-            if not torch.isclose(value(rows), value(flipped), atol=0, equal_nan=True):
-                return form
-            running.append(form)
-    return [*running, *forms][0]
+def _may_leave_targets_out(spare: Trainable, rows: Batch, sets: Sequence[Rows]) -> bool:
+    if rows.mask is not None and rows.targets.shape[:2] == rows.mask.shape:
+        return True
+    if not all(own.scored(bool(spare.classes)).all() for own in sets):
+        return True
+    with suppress(Exception):  # a real fault shows itself again in training
+        return spare.augmented(rows.take(slice(None))).scored is not None
+    return False

@@ -48,6 +48,9 @@ class Estimator(Learner):
 
         return Fitted(predict, lambda: estimators[0])
 
+    def model_inputs(self, job: Job, rows: Rows) -> Array:
+        return _flat(rows.inputs).astype(np.float64, order="C")
+
     def _seeded(self, job: Job, seeds: Seeds) -> Any:
         """Every `random_state` left open, nested ones too, comes from the replicate's stream."""
         seed = seeds.integer("weights")

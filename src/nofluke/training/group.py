@@ -65,16 +65,20 @@ class Group:
         return trainable.predict(self._batch(rows, trainable.device))
 
     def _observe(self, trainer: Trainer, places: list[int], step: int, running: Array) -> None:
-        def predict(rows: Sequence[Rows]) -> list[Array]:
-            own, found = dict(zip(running.tolist(), rows, strict=True)), list[Tensor | None]([None] * len(places))
-            if isinstance(trainer, CompiledTrainer):  # which also computes those that have stopped
-                found = trainer.predict([self._batch(own.get(replicate, rows[0])) for replicate in range(len(places))])
-            for replicate in (each for each in own if found[each] is None):
-                found[replicate] = self._predict_plainly(trainer.copy(replicate), places[replicate], own[replicate])
-            return [np.asarray(found[replicate]) for replicate in own]
+        def predict(replicate: int, rows: Rows) -> Array:
+            found = None
+            if isinstance(trainer, CompiledTrainer):
+                found = trainer.predict([self._batch(rows)] * len(places))[replicate]
+            if found is None:
+                found = self._predict_plainly(trainer.copy(replicate), places[replicate], rows)
+            return np.asarray(found)
+
+        def model(replicate: int) -> object:
+            return trainer.copy(replicate).model.eval()
 
         with preserving_generators():
-            self._job.observe(step, [places[each] for each in running], predict)
+            for replicate in running.tolist():
+                self._job.observe(step, places[replicate], partial(predict, replicate), partial(model, replicate))
 
     def _member(self, place: int) -> Member:
         job, training = self._job, self._job.training

@@ -38,7 +38,7 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
 
 
 class KerasTrainable(Trainable):
-    may_end_in_softmax = has_serial_names = True
+    has_serial_names = True
 
     def __init__(self, model: Any, setup: Setup) -> None:
         if not isinstance(model, keras.Model):

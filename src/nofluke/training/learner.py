@@ -12,8 +12,8 @@ from nofluke.data.seeds import Seeds
 
 Weights = dict[str, Array]
 Predict = Callable[[Sequence[Rows]], list[Array]]  # numbers or class probabilities, for each replicate
-# Is told the step, the places in the job of some replicates, and how they predict just now.
-Observer = Callable[[int, list[int], Predict], None]
+# Is told the step, a replicate's place in the job, how it predicts just now, and a function that gives its model.
+Observer = Callable[[int, int, Callable[[Rows], Array], Callable[[], Any]], None]
 # A user's class or function is given those of these that it asks for by name.
 SHAPE_ARGUMENTS = ("inputs", "outputs", "input_shape", "vocabulary")
 COMPILED = "compiled"
@@ -33,7 +33,7 @@ class Job:
     train: list[Rows]
     validation: list[Rows] = field(default_factory=list)
     progress: Callable[[float], None] = lambda share: None
-    observe: Observer = lambda step, places, predict: None  # every `eval_every` steps
+    observe: Observer = lambda step, place, predict, model: None  # every `eval_every` steps
     may_split: bool = False  # whether `fit` may raise `TrainApart`
 
     @property
@@ -104,6 +104,10 @@ class Learner(Settings):
         Returns:
             A function that predicts for all of them, and the weights to store.
         """
+
+    def model_inputs(self, job: Job, rows: Rows) -> Any:
+        """A copy of the preprocessed rows' inputs, in the form that `Fitted.model` takes."""
+        return rows.raw_inputs.copy()
 
     def can_restore(self, weights: Weights) -> bool:
         """A learner that cannot is fitted again when it is loaded, so that loading runs no pickle."""

@@ -1,7 +1,8 @@
 """The losses. A built-in one takes predictions, targets, and a mask of the targets that count unless all do."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +15,9 @@ from nofluke.errors import UserError, unknown
 from nofluke.training.batches import Batch
 from nofluke.training.outputs import Outputs
 
-# How a user's loss is given the prediction: as the built-in losses are, as the model's own values in the targets' shape
-# and with real numbers for targets, or untouched.
-Form = Literal["logits", "reshaped", "returned"]
 _TARGETS = ("y_true", "target", "targets", "labels")
+_LOSSES_OF_LOGITS = (nn.CrossEntropyLoss.forward, nn.NLLLoss.forward, functional.cross_entropy, functional.nll_loss)
+_LOSSES_OF_ONE_LOGIT = (nn.BCEWithLogitsLoss.forward, functional.binary_cross_entropy_with_logits)
 
 
 def mse(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
@@ -67,9 +67,9 @@ class Loss:
 
 
 class UserLoss(Loss):
-    """`function(output, target)` gets the scored targets, or with a `mask` argument whole rows."""
+    """`function(output, target)` gets the model's own values in the shape of the targets."""
 
-    def __init__(self, source: Any, options: dict[str, Any], form: Form) -> None:
+    def __init__(self, source: Any, options: dict[str, Any], classes: bool, flat_targets: bool) -> None:
         if isinstance(source, type):
             option_names(source, options)
             source, options = source(**options), {}
@@ -82,40 +82,64 @@ class UserLoss(Loss):
         called = source.forward if isinstance(source, nn.Module) else source
         option_names(called, options, positional=2)
         self._options, self._asked = options, list(accepted(called, 2, mask=None, model=None, inputs=None))
-        self.form, self.selects_targets = form, "mask" not in self._asked
+        self._classes, self.flat_targets, self.selects_targets = classes, flat_targets, "mask" not in self._asked
         self.may_differentiate = bool({"model", "inputs"} & set(self._asked))
-        self.targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
+        self._targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
+        unbound = called.func if isinstance(called, partial) else getattr(called, "__func__", called)
+        self._takes_logits = classes and unbound in _LOSSES_OF_LOGITS
+        self._takes_one_logit = classes and unbound in _LOSSES_OF_ONE_LOGIT
 
     def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
-        targets, scored = batch.targets, batch.scored
-        one_output = self.form != "logits" and outputs.raw.numel() < outputs.prediction.numel()
-        if one_output and targets.is_floating_point():  # an augmentation has mixed two classes
-            targets = targets[..., 1]
-        selects = self.selects_targets and scored is not None and not scored.all()
+        logits = outputs.prediction
+        shape = logits.shape[:-1] if self._classes else logits.shape  # of the targets, unless they are mixed
 
         def selected(values: Tensor) -> Tensor:
-            return values[scored] if selects else values
+            if self.selects_targets and batch.scored is not None and not batch.scored.all():
+                return values[batch.scored]
+            is_flat = self._takes_logits or (self.flat_targets and self.selects_targets)
+            return values.flatten(0, len(shape) - 1) if is_flat else values
 
-        def shaped(values: Tensor) -> Tensor:
-            like = outputs.prediction if values.numel() == outputs.prediction.numel() else targets
-            return selected(values if self.form == "returned" else values.reshape(like.shape))
+        if self._takes_logits:
+            output, target = selected(logits), selected(batch.targets)
+        elif self._takes_one_logit and logits.shape[-1] == 2:
+            output, target = selected(logits[..., 1] - logits[..., 0]), selected(_second_class(batch, logits))
+        else:
+            one_output = outputs.raw.numel() < logits.numel()
 
-        prediction = selected(outputs.prediction) if self.form == "logits" else shaped(outputs.raw)
-        mask = torch.ones_like(targets, dtype=torch.bool) if scored is None else scored
-        offered = {"mask": mask, "model": model, "inputs": batch.inputs}
-        asked = {name: offered[name] for name in self._asked}
-        real_targets = targets.to(outputs.prediction.dtype) if self.form == "reshaped" else targets
-        pair = [outputs.whole(prediction, shaped), selected(real_targets)]
-        return self.function(*pair[:: -1 if self.targets_first else 1], **asked | self._options).mean()
+            def shaped(values: Tensor) -> Tensor:
+                return selected(values.reshape(shape if one_output else logits.shape))
+
+            output = outputs.whole(shaped(outputs.raw.to(logits.dtype)), shaped)
+            target = selected(_second_class(batch, logits) if one_output else batch.targets)
+        mask = logits.new_ones(shape, dtype=torch.bool) if batch.scored is None else batch.scored
+        return self._value(output, target, {"mask": mask, "model": model, "inputs": batch.inputs})
 
     def needs_only_predictions(self, outputs: Outputs) -> bool:
-        return outputs.place is None and self.form == "logits" and not self.may_differentiate
+        if self._takes_logits or self._takes_one_logit:
+            return True
+        is_unchanged = torch.equal(outputs.raw.flatten().to(outputs.prediction.dtype), outputs.prediction.flatten())
+        return outputs.place is None and is_unchanged and not self.may_differentiate
+
+    def _value(self, output: Any, target: Tensor, offered: dict[str, Any]) -> Tensor:
+        pair = (target, output) if self._targets_first else (output, target)
+        asked = {name: offered[name] for name in self._asked}
+        try:
+            return self.function(*pair, **asked | self._options).mean()
+        except (RuntimeError, IndexError, ValueError) as error:
+            given = f"an output of shape {list(output.shape)} and " if isinstance(output, Tensor) else ""
+            error.add_note(f"The loss was given {given}targets of shape {list(target.shape)}, as {target.dtype}.")
+            raise
 
 
-def loss_for(training: Training, classes: bool, form: Form = "logits") -> Loss:
+def _second_class(batch: Batch, logits: Tensor) -> Tensor:
+    """Its probability at each target, which is 0 or 1 unless an augmentation has mixed the two classes."""
+    return batch.targets[..., 1] if batch.targets.is_floating_point() else batch.targets.to(logits.dtype)
+
+
+def loss_for(training: Training, classes: bool, flat_targets: bool = False) -> Loss:
     name = training.loss_name(classes)
     if is_import_path(name):
-        return UserLoss(load_copy(name), resolved(training.loss_options), form)
+        return UserLoss(load_copy(name), resolved(training.loss_options), classes, flat_targets)
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])

@@ -1,6 +1,7 @@
 """The learner behind every model that is trained by its gradient."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from nofluke.config.imports import is_import_path
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
+from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
 from nofluke.training.augmentation import Augmentation
@@ -61,15 +63,16 @@ class Network(Learner):
         seed_libraries(seed)
         model = self.build(job)
         augmentation = Augmentation(training.augment, training, job.seeds[place]) if training.augment else None
-        loss = loss_for(training, bool(classes), conventions.form)
-        setup = Setup(example, loss, augmentation, training, classes, device, conventions.squash)
+        loss = loss_for(training, bool(classes), conventions.flat_targets)
+        setup = Setup(example, loss, augmentation, training, classes, device, conventions.squashes)
         return self.wrap(model, job, setup, seed)
 
     @torch.inference_mode(False)
     def conventions(self, job: Job) -> Conventions:
         if not job.metadata.classes and not is_import_path(job.training.loss or ""):
             return USUAL
-        return conventions_of(self.trainable(job, 0), Batch.of(varied_rows(job.train[0]), job.metadata, job.training))
+        rows = Batch.of(varied_rows(job.train[0]), job.metadata, job.training)
+        return conventions_of(self.trainable(job, 0), rows, [*job.train, *job.validation])
 
     def fit(self, job: Job) -> Fitted:
         if job.training.device == "cuda" and not torch.cuda.is_available():
@@ -80,11 +83,15 @@ class Network(Learner):
         group.trainables = {place: group.build(place, "cpu") for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
+    def model_inputs(self, job: Job, rows: Rows) -> Any:
+        return Batch.of(rows, job.metadata, job.training).inputs.clone()
+
     def can_restore(self, weights: Weights) -> bool:
         return True
 
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        group = self._group(job)
+        # Predicting needs no loss, so the checks of one must not keep a stored model from opening.
+        group = self._group(replace(job, training=job.training.model_copy(update={"loss": None, "loss_options": {}})))
         for place, stored in enumerate(weights):
             group.trainables[place] = group.build(place, "cpu")
             group.trainables[place].load(stored)

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -13,13 +12,15 @@ from nofluke.errors import UserError
 
 _NAMES = ("prediction", "predictions", "logits", "output", "outputs", "pred", "out", "reconstruction", "recon")
 Squash = Literal["sigmoid", "softmax"]
-# Steps of the backward pass whose forward steps may turn probabilities into probabilities.
-_KEEPS_PROBABILITIES = re.compile(
-    "(View|UnsafeView|Reshape|Squeeze|Unsqueeze|Select|Slice|Permute|Transpose|T|Clone|Alias|ToCopy|Expand|Index"
-    "|Cat|Stack|Mean|Max|Amax|MaxPool2DWithIndices|AvgPool2D|AdaptiveAvgPool2D"
-    "|Clamp|ClampMin|ClampMax|Maximum|Minimum|Add|Sum|Rsub|Mul|Div|Prod)(Alias)?Backward"
-)
-_EPSILON = 1e-7  # probabilities are kept this far from 0 and 1, as in Keras's losses
+_EPSILON = 1e-7  # a sigmoid is kept this far from 0 and 1, as in Keras's losses
+_TINY = 1e-30  # and a softmax this far from 0, which leaves its logarithm a finite gradient
+
+
+class Squashes(NamedTuple):
+    """How a model turns logits into probabilities in each of its modes, if it does."""
+
+    training: Squash | None = None
+    predicting: Squash | None = None
 
 
 class Outputs(NamedTuple):
@@ -60,28 +61,14 @@ def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtyp
         wanted = [*shape, classes] if classes else list(shape)
         raise UserError(f"the model {what} {list(found.shape)}, but the task needs {wanted}")
     found = found.to(dtype)
-    if squash:
+    if squash == "softmax":
+        found = found.clamp(min=_TINY).log()
+    if squash == "sigmoid":
         found = found.clamp(_EPSILON, 1 - _EPSILON)
-        found = found.log() - (1 - found).log() if squash == "sigmoid" else found.log()
+        found = found.log() - (1 - found).log()
     if classes == 2 and found.numel() == shape.numel():  # one logit, for the second class
         found = torch.stack([torch.zeros_like(found), found], dim=-1)
     return Outputs(found.reshape(*shape, classes) if classes else found.reshape(shape), returned, place)
-
-
-def final_squashes(outputs: Tensor) -> set[Squash]:
-    """What the outputs are made of, if they are probabilities, whatever reshaping, clamping or averaging followed."""
-    found, waiting, seen = set[Squash](), [outputs.grad_fn], set()
-    while waiting:
-        node = waiting.pop()
-        name = node.name() if node else ""
-        if name.startswith(("SigmoidBackward", "SoftmaxBackward")):
-            found.add("sigmoid" if name.startswith("Sigmoid") else "softmax")
-        elif not node or not _KEEPS_PROBABILITIES.match(name):
-            return set()
-        elif node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions if earlier]
-    return found if ((outputs >= 0) & (outputs <= 1 + 1e-6)).all() else set()
 
 
 def _items(returned: Any) -> dict[Any, Any]:

@@ -33,7 +33,7 @@ def on_any_doubt() -> Iterator[None]:
     """A real fault in the model will show itself again in the plain loop, at the user's own line."""
     try:
         yield
-    except (CannotCompile, UserError, MemoryError):
+    except CannotCompile, UserError, MemoryError:
         raise
     except Exception as error:
         raise CannotCompile(f"recording it failed with: {str(error).strip().partition(chr(10))[0][:120]}") from error

@@ -18,7 +18,7 @@ from nofluke.training.learner import Weights
 from nofluke.training.losses import Loss
 from nofluke.training.module_state import load_module_state, module_state
 from nofluke.training.optimizers import make_optimizer
-from nofluke.training.outputs import Outputs, Squash, outputs_of
+from nofluke.training.outputs import Outputs, Squashes, outputs_of
 from nofluke.training.schedules import has_scheduler
 from nofluke.training.user_optimizers import make_user_optimizer, needs_closure, step_with_tensors
 
@@ -38,11 +38,10 @@ class Setup(NamedTuple):
     training: Training
     classes: int
     device: str
-    squash: Squash | None  # what the model ends in, if it gives probabilities
+    squashes: Squashes
 
 
 class Trainable(ABC):
-    may_end_in_softmax = False  # PyTorch's own cross-entropy would take such outputs for logits
     has_serial_names = False  # whether two models from one seed still differ in their Python values
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
     base_rates: tuple[float, ...]  # of each parameter group, before any schedule
@@ -50,7 +49,7 @@ class Trainable(ABC):
     def __init__(self, model: Any, setup: Setup) -> None:
         self.model, self.loss, self.augmentation = model, setup.loss, setup.augmentation
         self.training, self.classes, self.device = setup.training, setup.classes, setup.device
-        self.squash = setup.squash
+        self.squashes = setup.squashes
         if not self.parameters():
             raise UserError("the model has no parameters to train")
 
@@ -115,7 +114,8 @@ class Trainable(ABC):
     def shaped(self, returned: Any, targets: Tensor) -> Outputs:
         mixed = self.classes and targets.is_floating_point()  # by an augmentation, into probabilities
         shape = targets.shape[: -1 if mixed else None]
-        return outputs_of(returned, shape, self.classes, real_dtype(self.training), self.squash)
+        squash = self.squashes.training if self.model.training else self.squashes.predicting
+        return outputs_of(returned, shape, self.classes, real_dtype(self.training), squash)
 
     def _parts(self, rows: Batch, size: int) -> Iterator[Batch]:
         size = max(size, self.training.batch_size)

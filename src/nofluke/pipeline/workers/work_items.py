@@ -13,7 +13,7 @@ import safetensors.numpy
 from nofluke.compiler.group import Group
 from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Predictions, Summary
-from nofluke.data.rows import VALIDATION, Array, Splits, TaskMetadata
+from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
 from nofluke.errors import TrainApart
 from nofluke.hashing import short_hash
@@ -30,7 +30,7 @@ from nofluke.pipeline.workers.shared_files import Ledger, Watch, with_own_files
 from nofluke.pipeline.workers.turns import taking_turns
 from nofluke.plan.catalog import build_learner, build_scorer
 from nofluke.plan.specs import TrainSpec, Trial
-from nofluke.training.learner import Fitted, Predict
+from nofluke.training.learner import Fitted
 
 
 @dataclass(frozen=True)
@@ -182,15 +182,21 @@ class Curves:
         self._points: list[dict[int, dict[str, float]]] = [defaultdict(dict) for _ in item.splits]
 
     def record(
-        self, model: PreprocessedModel, sets: Sequence[str], step: int, places: list[int], predict: Predict
+        self,
+        trained: PreprocessedModel,
+        sets: Sequence[str],
+        step: int,
+        place: int,
+        predict: Callable[[Rows], Array],
+        model: Callable[[], Any],
     ) -> None:
         assert self._scorer
-        metadata = model.job.metadata
+        metadata = trained.job.metadata
         for name in (each for each in sets if each not in metadata.rollouts):
-            for place, predicted in zip(places, model.predict_set(predict, name, places), strict=True):
-                rows = model.splits[place][name]
-                scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)))
-                self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
+            (predicted,) = trained.predict_set(lambda rows: [predict(rows[0])], name, [place])
+            rows = trained.splits[place][name]
+            scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)))
+            self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
 
     def arrays(self, place: int) -> dict[str, Array]:
         """With `refit`, the validation rows' scores come from the first training, which has fewer steps."""
