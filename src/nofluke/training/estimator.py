@@ -48,7 +48,7 @@ class Estimator(Learner):
 
         return Fitted(predict, lambda: estimators[0])
 
-    def model_inputs(self, job: Job, rows: Rows) -> Array:
+    def model_inputs(self, job: Job, rows: Rows, model: Any) -> Array:
         return _flat(rows.inputs).astype(np.float64, order="C")
 
     def _seeded(self, job: Job, seeds: Seeds) -> Any:

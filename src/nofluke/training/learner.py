@@ -105,8 +105,8 @@ class Learner(Settings):
             A function that predicts for all of them, and the weights to store.
         """
 
-    def model_inputs(self, job: Job, rows: Rows) -> Any:
-        """A copy of the preprocessed rows' inputs, in the form that `Fitted.model` takes."""
+    def model_inputs(self, job: Job, rows: Rows, model: Any) -> Any:
+        """A copy of the preprocessed rows' inputs, in the form that this model from `Fitted.model` takes."""
         return rows.raw_inputs.copy()
 
     def can_restore(self, weights: Weights) -> bool:

@@ -83,8 +83,8 @@ class Network(Learner):
         group.trainables = {place: group.build(place, "cpu") for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
-    def model_inputs(self, job: Job, rows: Rows) -> Any:
-        return Batch.of(rows, job.metadata, job.training).inputs.clone()
+    def model_inputs(self, job: Job, rows: Rows, model: Any) -> Any:
+        return Batch.of(rows, job.metadata, job.training).inputs.to(next(model.parameters()).device, copy=True)
 
     def can_restore(self, weights: Weights) -> bool:
         return True
