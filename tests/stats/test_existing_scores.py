@@ -145,6 +145,6 @@ def test_an_mlflow_experiment_grouped_by_a_param(project):
     assert json.loads(judge("--json", stderr=-3))[0]["p_adjusted"] == pytest.approx(PAIRED)
     assert "unknown param 'sede'" in judge("--seed-column", "sede", status=2)
     client.log_metric(run, "accuracy", np.inf, step=1)
-    assert "delete them: run_9 (finished)" in judge(status=2)
+    assert "delete them: run_9 (finished)" in judge("--step", "last", status=2)
     client.set_terminated(run, "KILLED")
-    assert "delete them: run_9 (killed)" in judge(status=2)
+    assert "did not finish: run_9 (killed)" in judge(status=2)

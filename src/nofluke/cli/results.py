@@ -37,8 +37,19 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
         click.echo(table.encode(), nl=False)  # UTF-8, as in a file, so that no label is lost
 
 
+def _step(context: click.Context, option: click.Parameter, given: str | None) -> str | int | None:
+    if given not in (None, "last", "mean") and not given.isdecimal():
+        raise click.BadParameter(f"{given!r} is not last, mean or a step's number")
+    return int(given) if given and given.isdecimal() else given
+
+
+def _names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """A name that has a comma of its own needs a flag of its own."""
+    return [name.strip() for name in (given[0].split(",") if len(given) == 1 else given)]
+
+
 @click.command()
-@click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--metric", required=True, help="The column of scores, or their name in a wide table.")
 @click.option("--reference", required=True, help="The variant that the others are compared with.")
 @click.option("--higher-is-better/--lower-is-better", default=None, help="Required.")
@@ -50,10 +61,16 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
     help="What each seed changed.  [default: resplit for folds, or else fixed]",
 )
 @click.option("--test-share", type=float, help="Of the rows, for --design resplit.")
+@click.option("--variants", multiple=True, metavar="A,B", callback=_names, help="Compare only these.  [default: all]")
 @click.option("--variant-column", metavar="NAME", help="[default: variant]")
 @click.option("--seed-column", metavar="NAME", help="Or an MLflow param.  [default: seed or replicate]")
 @click.option("--task-column", metavar="NAME", help="Judge across the data sets that this column names.")
-@click.option("--experiment", metavar="NAME", help="Read this MLflow experiment, in place of a file.")
+@click.option("--step-column", metavar="NAME", help="[default: step, epoch or the like]")
+@click.option("--step", metavar="last|mean|N", callback=_step, help="Which counts, where a run has several scores.")
+@click.option("--unfinished", type=click.Choice(["skip", "score"]), help="For pruned, crashed or running runs.")
+@click.option(
+    "--experiment", metavar="NAME", help="Read this MLflow experiment. FILE may be its store, such as mlruns."
+)
 @click.option("--group-by", metavar="PARAM", help="The param that names each of its runs' variant.")
 @decimal_option
 @click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each comparison.")
@@ -61,23 +78,28 @@ def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_
     """Give verdicts on scores that you already have, in FILE or in MLflow."""
     if options["higher_is_better"] is None:
         raise click.UsageError("say which way is better: --higher-is-better or --lower-is-better")
-    if bool(file) == bool(experiment) or bool(experiment) != bool(group_by):
+    if not (file or experiment) or bool(experiment) != bool(group_by):
         raise click.UsageError("give either FILE, or --experiment with --group-by")
+    if file and not experiment and (file.is_dir() or file.suffix == ".db"):
+        raise click.UsageError(f"{file} is no table. If it is an MLflow store, give --experiment and --group-by")
     from nofluke.report import tables, terminal, words
     from nofluke.stats.existing import verdict
     from nofluke.stats.results import VERDICT_COLUMNS
 
     scores: Any = file
+    read: list[str] = []
     if experiment and group_by:
-        from nofluke.tracking.scores import experiment_scores
+        from nofluke.tracking.scores import experiment_scores, runs_of
 
         options["variant_column"] = group_by
-        needed = filter(None, [group_by, options["seed_column"], options["task_column"]])
-        scores = experiment_scores(experiment, options["metric"], needed)
+        params = list(filter(None, [group_by, options["seed_column"], options["task_column"]]))
+        chosen = [options["reference"], *options["variants"]] if options["variants"] else []
+        runs = runs_of(experiment, options["metric"], file)
+        scores, read = experiment_scores(runs, params, chosen, options.pop("step"), options["unfinished"])
     found = verdict(scores, **options)
     design = found[0].design
     notes = [
-        *(f"{note[0].upper()}{note[1:]}." for note in found[0].table_notes),
+        *(f"{note[0].upper()}{note[1:]}." for note in [*read, *found[0].table_notes]),
         *(f"{each.variant} against {each.against}: {each.note}." for each in found if each.note),
         *words.limits(design, min(each.replicates for each in found)),
     ]

@@ -1,5 +1,6 @@
 """Verdicts on scores that people already have."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,10 @@ from nofluke.errors import UserError, unknown
 from nofluke.stats.intervals import Scale, compare
 from nofluke.stats.results import Comparison
 from nofluke.stats.sampling import INDEPENDENT, Dependence
-from nofluke.stats.score_tables import Columns, ExistingScores, read_scores
+from nofluke.stats.score_tables.columns import Names
+from nofluke.stats.score_tables.reading import ExistingScores, read_scores
+from nofluke.stats.score_tables.steps import Step
+from nofluke.stats.score_tables.unfinished import Unfinished
 
 
 class ExistingComparison(Comparison):
@@ -32,9 +36,13 @@ def verdict(
     scale: Literal["difference", "ratio"] = "difference",
     design: Literal["fixed", "fresh", "resplit"] | None = None,
     test_share: float | None = None,
+    variants: Sequence[str] = (),
     variant_column: str | None = None,
     seed_column: str | None = None,
     task_column: str | None = None,
+    step_column: str | None = None,
+    step: Step | None = None,
+    unfinished: Unfinished | None = None,
     decimal: Literal[".", ","] | None = None,
 ) -> list[ExistingComparison]:
     """Compare every variant with the reference, as one Bonferroni-corrected family.
@@ -52,9 +60,13 @@ def verdict(
         design: With "fixed" a verdict holds for that data alone. "fresh" says that each seed drew new
             data, and "resplit" that each split one table anew. It is "resplit" for folds, and otherwise "fixed".
         test_share: The share of the table that "resplit" kept for testing. For k folds it is 1/k.
-        variant_column: Unless it is "variant".
+        variants: The only ones to compare. In a wide table, they are the columns that hold scores.
+        variant_column: Unless it is "variant", or the only one that has the reference among its values.
         seed_column: Unless it is "seed", "replicate", "run", "fold" or "split".
         task_column: Where the scores come from several data sets, the column that names them. Each then counts once.
+        step_column: Where a run has a row for each step, and that column has no name such as "step" or "epoch".
+        step: Which of a run's steps gives its score: "last", "mean" or a step's number.
+        unfinished: Whether to "skip" or to "score" the runs that were pruned, crashed or are still going.
         decimal: The decimal mark, if the file leaves it open.
 
     >>> table = {"seed": [0, 1, 2], "old": [0.80, 0.82, 0.81], "new": [0.85, 0.88, 0.865]}
@@ -65,13 +77,15 @@ def verdict(
         raise unknown("scale", scale, ["difference", "ratio"])
     if not 0 <= margin < np.inf:
         raise UserError(f"the margin should be a number from 0 up, not {margin}")
-    if isinstance(scores, dict):  # its columns may differ in length
-        scores = pd.DataFrame({name: pd.Series(list(column)) for name, column in scores.items()})
-    cells = read_cells(Path(scores)) if isinstance(scores, str | Path) else as_cells(scores)
+    if unfinished not in (None, "skip", "score"):
+        raise unknown("choice for unfinished runs", unfinished, ["skip", "score"])
+    if isinstance(step, str) and step not in ("last", "mean"):
+        raise unknown("step", step, ["last", "mean", "a step's number"])
+    variants = variants.split(",") if isinstance(variants, str) else list(map(str, variants))
+    names = Names(metric, reference, variants, variant_column, seed_column, task_column, step_column)
+    cells = _cells(scores)
     with located(str(scores) if isinstance(scores, str | Path) else "scores"):
-        table = read_scores(
-            cells, Columns(metric, reference, variant_column, seed_column, task_column), Locale(decimal)
-        )
+        table = read_scores(cells, names, Locale(decimal), step, unfinished)
     rule = Scale(higher_is_better=higher_is_better, ratio=scale == "ratio").in_units_of(table.rows["score"])
     found_design, dependence = ("tasks", INDEPENDENT) if task_column else _design(table, design, test_share)
     by_variant = _by_task(table.rows, rule) if task_column else _by_seed(table.rows)
@@ -90,6 +104,15 @@ def verdict(
         about = {"variant": name, "against": reference, "metric": metric, "family": "reference", "note": note}
         comparisons.append(ExistingComparison(**dict(effect), **about, design=found_design, table_notes=table.notes))
     return comparisons
+
+
+def _cells(scores: str | Path | pd.DataFrame | dict[str, Any]) -> pd.DataFrame:
+    if isinstance(scores, str | Path):
+        return read_cells(Path(scores))
+    if isinstance(scores, dict):  # its columns may differ in length
+        return as_cells(pd.DataFrame({name: pd.Series(list(column)) for name, column in scores.items()}))
+    names_rows = scores.index.names == [None] and pd.api.types.is_string_dtype(scores.index)
+    return as_cells(scores.rename_axis("index") if names_rows else scores)
 
 
 def _design(table: ExistingScores, given: Design | None, test_share: float | None) -> tuple[Design, Dependence]:

@@ -65,12 +65,12 @@ def connect() -> Iterator[MlflowClient]:
 
 
 @contextmanager
-def reporting_failure(action: str, advice: str = "") -> Iterator[None]:
+def reporting_failure(action: str, advice: str = "", uri: str | None = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         cause = f"no answer in {_PATIENCE} s" if isinstance(error, TimeoutError) else str(error)
-        message = f"could not {action} MLflow at {tracking_uri()}: {cause}\n{advice}"
+        message = f"could not {action} MLflow at {uri or tracking_uri()}: {cause}\n{advice}"
         raise TrackingError(without_password(message).strip()) from None
 
 

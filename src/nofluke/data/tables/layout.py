@@ -51,12 +51,14 @@ def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = No
     table = table.fillna("").apply(tidy)
     names = dict(enumerate(header))
     table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
+    has_index = bool(header) and not names.get(table.columns[0])  # pandas and R save theirs with no name
     table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
     if table.columns.has_duplicates:
         raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}: rename one")
     if header:  # files that were joined end to end repeat it
         repeats = table[table.iloc[:, 0] == table.columns[0]].eq(table.columns.tolist()).all(axis=1)
         table = table.drop(repeats.index[repeats]) if repeats.any() else table
+    table.attrs["index"] = table.columns[0] if has_index else None
     return table
 
 
@@ -131,12 +133,23 @@ def _is_header_below(lines: list[Line], width: int) -> bool:
 
 def _is_header(rows: list[list[str]]) -> bool:
     first = [cell.strip() for cell in rows[0]]
-    if _has_names(rows) or (len(first) > 2 and first == [str(n) for n in range(len(first))] and first not in rows[1:]):
+    if _has_names(rows) or _numbers_columns(first, rows[1:]):
         return True
     if any(map(_DATUM.fullmatch, first)):
         return _has_numbered_names(rows)
     # All is text, and names do not come again among their own values.
     return not any(cell and cell in column for cell, column in zip(first, zip(*rows[1:], strict=False), strict=False))
+
+
+def _numbers_columns(first: list[str], rows: list[list[str]]) -> bool:
+    """As pandas does by default, or as seeds do above their scores, after a word such as `model`."""
+    if len(first) > 2 and first == [str(n) for n in range(len(first))]:
+        return first not in rows
+    below = [cell for row in rows for cell in row[1:]]
+    are_seeds = (
+        len(set(first)) == len(first) > 2 and all(map(str.isdecimal, first[1:])) and not _DATUM.fullmatch(first[0])
+    )
+    return are_seeds and sum(bool(re.search(r"\d[.,]\d", cell)) for cell in below) > 0.75 * len(below)
 
 
 def _has_names(rows: list[list[str]]) -> bool:

@@ -1,0 +1,1 @@
+"""Read each variant's scores from a table, as people export them."""
