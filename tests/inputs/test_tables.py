@@ -14,8 +14,8 @@ from nofluke.data import splits
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.rows import Rows, TaskMetadata, attach, hold_out
 from nofluke.data.seeds import Seeds
+from nofluke.data.splits import join_groups
 from nofluke.data.table_task import TableTask
-from nofluke.data.tables.repeats import join_groups
 from nofluke.data.tables.totals import without_totals
 from nofluke.data.tables.values import Locale
 from nofluke.data.task import sample_replicate
@@ -33,7 +33,8 @@ def test_each_column_gets_its_role(tmp_path):
         **{"price": "target", "order_id": "identifier", "code": "identifier", "size": "number", "cents": "number"},
         **{"colour": "category", "day": "date", "planet": "constant", "review": "text", "noise": "dropped"},
     }
-    [warning] = contents.notes
+    left_out, warning = contents.notes
+    assert "identifiers of the rows: order_id, code" in left_out
     assert "cents alone gives price away" in warning
 
 

@@ -73,6 +73,17 @@ class Result:
         return _frame(records.effects(self._results))
 
     @property
+    def columns(self) -> DataFrame:
+        """For a table, a row for each of its inputs: the `column`, its `role` and its `treatment`."""
+        from nofluke.data.tables.columns import treatment
+
+        data, _ = self._memory.studies.get(self._results.study.name, (None, None))
+        if data is None or not data.metadata.columns:
+            raise UserError("only a study of one table has columns. A suite has them for each of `result.tasks`")
+        rows = [[name, own.role, treatment(data.table[name], own)] for name, own in data.metadata.columns.items()]
+        return _frame(records.Records(["column", "role", "treatment"], rows))
+
+    @property
     def tasks(self) -> dict[str, Result]:
         """For a suite, the result on each task."""
         return {name: Result(each, self._memory, self._objects) for name, each in self._results.tasks.items()}
@@ -139,7 +150,7 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
         data: A task's function, `(X, y)`, a DataFrame with `target`, or a dict of a study's `data` keys.
             A study of `run` functions or commands has none.
         workers: The number of processes. By default there is one for each core.
-        **study: `target`, the column of a DataFrame to predict, and any other key of a study: `training`,
+        **study: The data's `target`, `time`, `group`, `columns` or `positive`, and any key of a study: `training`,
             `replicates`, `seed`, `tune`, `metrics`, `compare`, `claims`, `suite` or `question`.
 
     Example:

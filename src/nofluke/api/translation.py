@@ -10,25 +10,28 @@ import numpy as np
 from nofluke.config.objects import Objects, register
 from nofluke.config.params import Params, Study, SuiteTask, Variant
 from nofluke.config.settings import located
+from nofluke.data.arrays_task import ARRAY_KEYS
 from nofluke.errors import UserError
 from nofluke.plan.catalog import MODELS, TASKS
 
 STUDY = "comparison"
+_DATA_KEYS = ("target", "time", "group", "columns", "positive")  # which may also be given beside `data`
 
 
 def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
     """Each object that YAML could not hold is added to `objects`, and stands in the params by its name there."""
     if not isinstance(variants, Mapping) or not variants:
         raise UserError('give the variants as a dict of names and models, such as {"mine": MyModel, "line": "linear"}')
-    translate, target = _Translation(objects), study.pop("target", None)
+    beside = {key: value for key in _DATA_KEYS if (value := study.pop(key, None)) is not None}
+    translate = _Translation(objects, beside)
     if isinstance(study.get("suite"), Mapping):
-        study["suite"] = {name: translate.suite_task(each, target) for name, each in study["suite"].items()}
+        study["suite"] = {name: translate.suite_task(each) for name, each in study["suite"].items()}
     with located(""):
-        own = Study.model_validate(translate.study(study, target))
-    if target is not None and not any(
-        "target" in data for data in (own.data, *(each.data for each in own.suite.values()))
-    ):
-        raise UserError("`target` names a column of a DataFrame, and the data is no DataFrame")
+        own = Study.model_validate(translate.study(study))
+    for key in beside:
+        if not any(key in data for data in (own.data, *(task.data for task in own.suite.values()))):
+            takers = "a DataFrame" if key in ("target", "columns") else "a DataFrame or arrays"
+            raise UserError(f"`{key}` is a setting of {takers}, and the data is no DataFrame")
     named = {}
     for name, given in variants.items():
         with located(f"variants.{name}"):
@@ -38,17 +41,17 @@ def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
 
 
 class _Translation:
-    def __init__(self, objects: Objects) -> None:
-        self._objects = objects
+    def __init__(self, objects: Objects, data_keys: dict[str, Any]) -> None:
+        self._objects, self._data_keys = objects, data_keys
 
-    def study(self, keys: Mapping[str, Any], target: Any) -> dict[str, Any]:
+    def study(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         found = self.plain({key: each for key, each in keys.items() if key != "data"})
-        return found if keys.get("data") is None else found | {"data": self._data(keys["data"], target)}
+        return found if keys.get("data") is None else found | {"data": self._data(keys["data"])}
 
-    def suite_task(self, given: Any, target: Any) -> dict[str, Any]:
+    def suite_task(self, given: Any) -> dict[str, Any]:
         """A task may be given by its data alone."""
         is_study = isinstance(given, Mapping) and "task" not in given and given.keys() & SuiteTask.model_fields
-        return self.study(given if is_study else {"data": given}, target)
+        return self.study(given if is_study else {"data": given})
 
     def variant(self, given: Any) -> dict[str, Any]:
         keys = dict(given) if isinstance(given, Mapping) else {"model": given}
@@ -70,7 +73,8 @@ class _Translation:
         is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
         return value if is_plain else register(value, self._objects)
 
-    def _data(self, data: Any, target: Any) -> dict[str, Any]:
+    def _data(self, data: Any) -> dict[str, Any]:
+        target = self._data_keys.get("target")
         if isinstance(data, tuple | list) and len(data) == 2 and not hasattr(data[0], "columns"):
             data = {"task": "arrays", "inputs": data[0], "targets": data[1]}
         elif isinstance(data, tuple | list) and len(data) == 2:
@@ -82,14 +86,21 @@ class _Translation:
         if not isinstance(data, Mapping):
             raise UserError("data: give a task, (X, y), a DataFrame with `target`, or a dict with a `task`")
         data = {key: value for key, value in data.items() if value is not None}
-        if target is not None and data.get("task", "table") == "table":
-            data["target"] = target
+        name = data.get("task", "table")
+        settings = TASKS[name].model_fields if isinstance(name, str) and name in TASKS else {}
+        beside = self._data_keys | ({} if target is None else {"target": target})
+        data |= {key: value for key, value in beside.items() if key in settings}
+        if name == "series" and getattr(data.get("file"), "ndim", None) == 1:
+            data["file"] = _as_frame(data["file"], data.get("target"))
+            data["target"] = data["file"].columns[0]
+        if name == "table" and hasattr(data.get("file"), "columns"):
+            data = _with_named_columns(data)
+        if name == "table" and isinstance(data.get("columns"), Mapping):
+            data["columns"] = {str(column): role for column, role in data["columns"].items()}
         if data.get("task") == "table" and "target" not in data:
             raise UserError('say which column to predict, as in target="price"')
         if data.get("task") == "arrays" and not data.get("file"):
-            held = [
-                key for key in data if key.endswith(("inputs", "targets", "mask")) and not isinstance(data[key], str)
-            ]
+            held = [key for key in ARRAY_KEYS if key in data and not isinstance(data[key], str)]
             data |= {key: register(data[key], self._objects) for key in held}
         return self.plain(data, keep_tuples=not (isinstance(data.get("task"), str) and data["task"] in TASKS))
 
@@ -106,6 +117,26 @@ def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:
     if name in inputs.columns:
         raise UserError(f"X has a column {name!r}, which is also the target's name. Drop it from X, or rename it")
     return inputs.assign(**{str(name): np.ravel(targets)}), str(name)
+
+
+def _as_frame(series: Any, name: Any) -> Any:
+    """From a pandas Series, or an array of one dimension."""
+    import pandas as pd
+
+    series = pd.Series(series)
+    return series.to_frame(str(name or series.name or "value"))
+
+
+def _with_named_columns(data: dict[str, Any]) -> dict[str, Any]:
+    """A table's `time` or `group` may be given as a value for each row. That becomes a column, and is no input."""
+    for key in ("time", "group"):
+        if key in data and np.ndim(data[key]) == 1:
+            frame, name = data["file"], f"({key})"
+            if len(data[key]) != len(frame):
+                raise UserError(f"`{key}` has {len(data[key])} values, but the table has {len(frame)} rows")
+            values = getattr(data[key], "array", data[key])  # by position, and not by an index
+            data = data | {"file": frame.assign(**{name: values}), key: name, "drop": [*data.get("drop", []), name]}
+    return data
 
 
 def _cloning(estimator: Any) -> Callable[..., Any]:

@@ -9,14 +9,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from nofluke.config.imports import is_import_path, load
-from nofluke.config.settings import Share
-from nofluke.data import splits
+from nofluke.config.settings import Share, Whole
+from nofluke.data import shifted_copies, splits
+from nofluke.data.classes import Classes, Label
 from nofluke.data.given_rows import Symbols, as_array, as_reals, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, check_size, counts_like_classes
-from nofluke.data.task import Task, default_metrics
+from nofluke.data.task import Task, default_metrics, optional
 from nofluke.errors import UserError, unknown
 
+ARRAY_KEYS = [f"{rows}{key}" for rows in ("", "test_") for key in ("inputs", "targets", "mask", "group", "time")]
 _FEWEST_GROUPS = 50  # below which identical inputs are the task's nature, and no copies of a record
 
 
@@ -38,13 +40,23 @@ class ArraysTask(Task):
     classes: Symbols | Literal[0] | None = None  # 0 for numbers. Unless it is given, the targets decide
     vocabulary: Symbols | None = None
     test_share: Annotated[Share, Field(gt=0)] = 0.2
+    positive: Label | None = optional()
+    group: str | None = optional()
+    time: str | None = optional()
+    test_group: str | None = optional()
+    test_time: str | None = optional()
+    gap: Annotated[Whole, Field(ge=0)] | None = optional()  # in times. Unless it is given, as far as rows overlap
+    independent_rows: bool = optional(False)  # even if some are shifted copies of others
 
     @model_validator(mode="after")
     def _sets_are_whole(self) -> Self:
         if bool(self.test_inputs) != bool(self.test_targets):
             raise UserError("give both `test_inputs` and `test_targets`, or neither")
-        if bool(self.test_mask) != bool(self.mask and self.test_inputs):
-            raise UserError("a test set of its own has a `test_mask` if, and only if, there is a `mask`")
+        for key in ("mask", "group", "time"):
+            if bool(self._names(f"test_{key}")) != bool(self._names(key) and self.test_inputs):
+                raise UserError(f"a test set of its own has a `test_{key}` if, and only if, there is a `{key}`")
+        if self.gap is not None and not self.time:
+            raise UserError("a `gap` lies between earlier and later rows, so give their `time`")
         if not self.file and not all(map(is_import_path, self._names("inputs", "targets"))):
             raise UserError("give the `file` that holds the arrays")
         return self
@@ -53,7 +65,7 @@ class ArraysTask(Task):
         return [self.file] if self.file else []
 
     def imports(self) -> list[str]:
-        return [] if self.file else self._names("inputs", "targets", "mask", "test_inputs", "test_targets", "test_mask")
+        return [] if self.file else self._names(*ARRAY_KEYS)
 
     def is_classification(self) -> bool:
         return bool(self._labels if self.classes is None else self.classes)
@@ -61,23 +73,31 @@ class ArraysTask(Task):
     def standard_metrics(self) -> list[str]:
         return default_metrics(self.is_classification())
 
+    def preferred_metrics(self) -> list[str]:
+        return self._classes.preferred_metrics() if self.is_classification() else []
+
+    def notes(self) -> list[str]:
+        notes = self._classes.notes() if self._classes.are_skewed or self.positive is not None else []
+        if self.time and self._gap:
+            notes.append(f"The rows of the last {self._gap} times before the test rows are not trained on.")
+        return notes
+
     def metadata(self) -> TaskMetadata:
-        design: Any = "fixed" if self.test_inputs else "resplit"
-        return TaskMetadata(design=design, labels=self._labels, vocabulary=self.vocabulary)
+        design: Any = "fixed" if self.test_inputs else "rolling" if self.time else "resplit"
+        positive = self._classes.positive
+        return TaskMetadata(design=design, labels=self._labels, vocabulary=self.vocabulary, positive=positive)
 
     def table(self) -> Array:
         return self._loaded.inputs
 
     def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
-        rows, numbers = self._loaded.rows, np.arange(len(self._loaded.rows))
+        rows = self._loaded.rows
         if self.test_inputs:
-            train, test = np.split(numbers, [self._training_rows])
-            return {"train": rows.take(train), "test": rows.take(test)}
-        groups = np.unique(rows.inputs, return_inverse=True)[1]
-        groups = groups if groups.max() >= _FEWEST_GROUPS else numbers
-        strata = rows.targets if self._labels and rows.targets.ndim == 1 else np.zeros(len(rows))
-        split = splits.at_random(splits.shuffled(groups, strata, rng), self.test_share)
-        return {"train": rows.take(split.train, split.blocks), "test": rows.take(split.test)}
+            return self._given_split(rng)
+        if self.time:
+            return splits.rolling(self._times, self._groups, replicate, replicates, self._gap).of(rows)
+        strata = self._classes.strata(rows.targets)
+        return splits.at_random(splits.shuffled(self._inseparable, strata, rng), self.test_share).of(rows)
 
     def new_rows(self, file: Path) -> tuple[Array, Array | None]:
         """The inputs and any mask of another file, in which they have the same names."""
@@ -85,6 +105,97 @@ class ArraysTask(Task):
         inputs = other._array(self.inputs)
         inputs = inputs.astype(np.int64) if self.vocabulary else as_reals(inputs)
         return inputs, other._array(self.mask).astype(bool) if self.mask else None
+
+    def _given_split(self, rng: np.random.Generator) -> Splits:
+        rows, in_test = self._loaded.rows, self._in_test
+        if self.time:
+            moments = np.unique(self._times, return_inverse=True)[1]
+            train = np.flatnonzero(moments < moments[in_test].min() - self._gap)
+            if len(train) < 2:
+                raise UserError(f"too few rows are left to train on, before a gap of {self._gap} times")
+            split = splits.Split(train, np.flatnonzero(in_test), moments[train], self._gap)
+            return split.of(rows, self._groups[in_test] if self.group else splits.stretches(self._times[in_test]))
+        if self.group:
+            ranks = splits.shuffled(self._groups, np.zeros(len(rows)), rng)
+            return splits.around(in_test, ranks).of(rows, self._groups[in_test])
+        order = np.arange(in_test.sum())
+        are_windows = not self.independent_rows and shifted_copies.overlap(self._loaded.inputs[in_test], order)
+        return {
+            "train": rows.take(~in_test),
+            "test": rows.take(in_test, splits.stretches(order) if are_windows else None),
+        }
+
+    @cached_property
+    def _in_test(self) -> Array:
+        """True at the rows of a test set of its own, which is known to be apart from the training rows."""
+        in_test = np.arange(len(self._targets)) >= self._training_rows
+        if np.isin(self._groups[in_test], self._groups[~in_test]).any():
+            raise UserError("a `group` has rows in both the training set and the test set")
+        if self.time and self._times[in_test].min() <= self._times[~in_test].max():
+            raise UserError("by their `time`, some test rows do not come after all the training rows")
+        if not self.independent_rows:
+            shifted_copies.refuse_interleaved_sets(self._loaded.inputs, in_test)
+        return in_test
+
+    @cached_property
+    def _inseparable(self) -> Array:
+        """Numbers the sets of rows that a random split keeps on one side."""
+        copies = np.unique(self._loaded.rows.inputs, return_inverse=True)[1]
+        groups = copies if copies.max() >= _FEWEST_GROUPS else np.arange(len(copies))
+        groups = splits.join_groups(groups, self._groups) if self.group else groups
+        if not self.independent_rows:
+            shifted_copies.refuse_random_split(
+                self._loaded.inputs,
+                groups,
+                "Give each row's `time`, which is np.arange(len(X)) if they are in order, or the `group` that names "
+                "each row's series. If they are no series, say `independent_rows: true`.",
+            )
+        return groups
+
+    @cached_property
+    def _groups(self) -> Array:
+        return (
+            np.unique(self._per_row("group"), return_inverse=True)[1] if self.group else np.arange(len(self._targets))
+        )
+
+    @cached_property
+    def _times(self) -> Array:
+        times = self._per_row("time")
+        if times.dtype.kind not in "iufMm":
+            raise UserError(f"`time` holds text such as {str(times[0])!r}. Give numbers, or dates as datetime64")
+        return times
+
+    @cached_property
+    def _gap(self) -> int:
+        """Enough that no training row shares a step of its inputs, or of its targets, with a test row."""
+        if self.gap is not None:
+            return self.gap
+        rows = np.arange(len(self._targets))
+        overlaps = [shifted_copies.overlap(part, rows) for part in (self._loaded.inputs, self._loaded.rows.targets)]
+        inputs, targets = (found.reach if found else 0 for found in overlaps)
+        return max(inputs, targets or max(self._targets.shape[1:], default=1) - 1)
+
+    def _per_row(self, key: str) -> Array:
+        values = self._joined(key)
+        if values.size != len(values):
+            raise UserError(f"`{key}` has the shape {values.shape}, and should have one value for each row")
+        if values.dtype.kind in "fMm" and np.isnan(values).any():
+            raise UserError(f"row {np.isnan(values).argmax()} has no `{key}`")
+        return values.ravel()
+
+    @cached_property
+    def _classes(self) -> Classes:
+        """Of the training rows, where there is a test set of its own."""
+        targets, mask = self._numbered_targets, self._joined("mask").astype(bool) if self.mask else None
+        return Classes.of(self._labels, Rows(targets, targets, mask).take(slice(self._training_rows)), self.positive)
+
+    @cached_property
+    def _numbered_targets(self) -> Array:
+        """With each class as its index."""
+        targets = self._targets
+        if self._labels and (self.classes is None or targets.dtype.kind == "U"):
+            targets = np.searchsorted(self._labels, targets)
+        return targets[:, 0] if self._labels and targets.shape[1:] == (1,) else targets
 
     @cached_property
     def _labels(self) -> list[Any]:
@@ -106,14 +217,9 @@ class ArraysTask(Task):
 
     @cached_property
     def _loaded(self) -> _Loaded:
-        parts = [self._joined("inputs"), self._targets, *([self._joined("mask")] if self.mask else [])]
-        labels = self._labels
-        if labels and (self.classes is None or parts[1].dtype.kind == "U"):
-            parts[1] = np.searchsorted(labels, parts[1])
-        if labels and parts[1].shape[1:] == (1,):
-            parts[1] = parts[1][:, 0]
+        parts = [self._joined("inputs"), self._numbered_targets, *([self._joined("mask")] if self.mask else [])]
         check_size(parts[0].size + parts[1].size)
-        rows = checked_rows(parts, f"{self.file or 'the data'} has", len(labels), self.vocabulary)
+        rows = checked_rows(parts, f"{self.file or 'the data'} has", len(self._labels), self.vocabulary)
         _, firsts, alike = np.unique(row_keys(rows), return_index=True, return_inverse=True)
         return _Loaded(rows.inputs, Rows(firsts[alike], rows.targets, rows.mask))
 

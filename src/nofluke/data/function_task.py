@@ -1,5 +1,6 @@
 """A user's own task: a function that draws as many rows as it is asked for, or that returns a whole finite set."""
 
+from abc import abstractmethod
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -10,11 +11,13 @@ from nofluke.config.imports import load, named_files, option_names, parameters_o
 from nofluke.config.objects import resolved
 from nofluke.config.settings import RowCount, Share
 from nofluke.data import splits
+from nofluke.data.classes import Classes
 from nofluke.data.given_rows import Symbols, as_array, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import seed_libraries
-from nofluke.data.task import Task, default_metrics
+from nofluke.data.shifted_copies import refuse_random_split
+from nofluke.data.task import Task, default_metrics, optional
 from nofluke.errors import UserError
 
 SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -62,6 +65,20 @@ class _UserTask(Task):
     def standard_metrics(self) -> list[str]:
         return default_metrics(bool(self.classes))
 
+    def preferred_metrics(self) -> list[str]:
+        return self._classes.preferred_metrics() if self.classes else []
+
+    def notes(self) -> list[str]:
+        return self._classes.notes() if self.classes and self._classes.are_skewed else []
+
+    @abstractmethod
+    def _typical_rows(self) -> Rows: ...
+
+    @cached_property
+    def _classes(self) -> Classes:
+        """The function numbers the classes itself, so of two, 1 is the positive one."""
+        return Classes.of(list(range(self.classes or 0)), self._typical_rows(), 1 if self.classes == 2 else None)
+
     @cached_property
     def _asks_for_split(self) -> bool:
         """An argument such as `split=0.8` is an option of the function's own."""
@@ -92,6 +109,10 @@ class FunctionTask(_UserTask):
         names = ["train", "test", *self.tests]
         return {name: self._draw(name, stream) for name, stream in zip(names, rng.spawn(len(names)), strict=True)}
 
+    def _typical_rows(self) -> Rows:
+        seed_libraries(0)
+        return self._draw("train", np.random.default_rng(0))
+
     def _draw(self, name: str, rng: np.random.Generator) -> Rows:
         count = self.train_rows if name == "train" else self.test_rows
         names = [each.name for each in parameters_of(load(self.function))]
@@ -108,6 +129,7 @@ class FiniteTask(_UserTask):
     """`function(**options)` returns the whole set. With a `split` argument, it returns each set by itself."""
 
     test_share: Annotated[Share, Field(gt=0)] = 0.2
+    independent_rows: bool = optional(False)  # even if some are shifted copies of others
 
     @model_validator(mode="before")
     @classmethod
@@ -127,7 +149,10 @@ class FiniteTask(_UserTask):
             return self._sets
         whole = self._sets["train"]
         split = splits.at_random(splits.shuffled(self._copies, np.zeros(len(whole)), rng), self.test_share)
-        return self._sets | {"train": whole.take(split.train, split.blocks), "test": whole.take(split.test)}
+        return self._sets | split.of(whole)
+
+    def _typical_rows(self) -> Rows:
+        return self._sets["train"]
 
     @cached_property
     def _sets(self) -> Splits:
@@ -141,4 +166,11 @@ class FiniteTask(_UserTask):
 
     @cached_property
     def _copies(self) -> Array:
+        if not self.independent_rows:
+            refuse_random_split(
+                self._sets["train"].inputs,
+                None,
+                "Give the function a `split` argument and split them in time, or use the `series` task. "
+                "If they are no series, say `independent_rows: true`.",
+            )
         return np.unique(row_keys(self._sets["train"]), return_inverse=True)[1]

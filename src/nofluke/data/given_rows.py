@@ -18,6 +18,8 @@ def as_array(values: Any) -> Array:
     if hasattr(values, "toarray"):
         check_size(prod(values.shape))
         return values.toarray()
+    if getattr(getattr(values, "dtype", None), "tz", None):  # NumPy has no time zones
+        return np.asarray(values, dtype="datetime64[us]")
     array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if array.dtype.kind != "O":
         return array

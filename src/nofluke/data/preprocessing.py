@@ -23,7 +23,8 @@ class Preprocessing:
     @classmethod
     def fit(cls, recipe: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> Preprocessing:
         state: dict[str, Array] = {}
-        preparation, default = cls(recipe, metadata, state, seeds), "standard" if metadata.columns else "raw"
+        preparation = cls(recipe, metadata, state, seeds)
+        default = "standard" if metadata.columns or metadata.standardised else "raw"
         if metadata.columns:
             encoding = json.dumps(fit_encoding(train.raw_inputs, metadata.columns))
             state["columns"] = np.frombuffer(encoding.encode(), dtype=np.uint8)
@@ -43,7 +44,7 @@ class Preprocessing:
         if self.recipe.features:
             features = load(self.recipe.features)
             seed_libraries(self.seeds.integer("features"))
-            inputs = np.asarray(features(inputs))
+            inputs = np.asarray(features(inputs.copy()))  # which it may change in place
         if "input_mean" in self.state:
             inputs = inputs - self.state["input_mean"]
             inputs /= self.state["input_scale"]

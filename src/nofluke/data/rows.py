@@ -27,8 +27,11 @@ class Rows:
     inputs: Array  # [rows, ...], or the rows' numbers in a table or array that the replicates share
     targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
     mask: Array | None = None  # [rows, positions], false on padding
-    blocks: Array | None = None  # [rows]: validation takes whole blocks, the highest first
+    # [rows]: those with one number belong together, by group or in time. Validation takes whole blocks of the
+    # training rows, the highest first. Fixed test rows have blocks only where they are not independent.
+    blocks: Array | None = None
     table: DataFrame | None = None
+    reach: Array | None = None  # [rows]: in time, the last block that a training row overlaps
 
     @classmethod
     def of(cls, inputs: Array | DataFrame, targets: Array, mask: Array | None = None) -> Rows:
@@ -97,6 +100,8 @@ class TaskMetadata(Settings):
     rollouts: list[str] = []  # test sets on which predictions are fed back as inputs
     target: str = "target"
     columns: dict[str, Column] = {}  # a table's inputs
+    positive: int | None = None  # the index of the class that ranking metrics are about
+    standardised: bool = False  # whether inputs and targets are scaled by default, as a table's always are
 
     @property
     def classes(self) -> int:
@@ -131,7 +136,10 @@ def hold_out(rows: Rows, share: float, seeds: Seeds) -> tuple[Rows, Rows]:
     ordered = np.sort(blocks)
     first_held = ordered[-max(1, round(share * len(rows)))]
     held = blocks >= first_held if first_held > ordered[0] else blocks > first_held
-    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+    learnt = ~held if rows.reach is None else rows.reach < blocks[held].min()
+    if rows.reach is not None and not learnt.any():
+        raise UserError("every training row overlaps the validation rows in time, so the series is too short")
+    return rows.take(np.flatnonzero(learnt)), rows.take(np.flatnonzero(held))
 
 
 def check_size(values: int, replicates: int = 1) -> None:

@@ -1,19 +1,43 @@
 """Split one set of rows. Each function gives the test rows, the training rows, and the latter's blocks."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nofluke.data.rows import Array
+from nofluke.data.rows import Array, Rows, Splits
 from nofluke.errors import UserError
+
+_STRETCHES = 10  # of a fixed test set in time: long enough to be nearly independent, and enough to show a spread
 
 
 class Split(NamedTuple):
     train: Array
     test: Array
     blocks: Array  # for each training row; validation takes the highest
+    gap: int = 0  # how many of the following blocks a training row overlaps
+
+    def of(self, rows: Rows, test_blocks: Array | None = None) -> Splits:
+        train = replace(rows.take(self.train, self.blocks), reach=self.blocks + self.gap if self.gap else None)
+        return {"train": train, "test": rows.take(self.test, test_blocks)}
+
+
+def join_groups(*keys: Array) -> Array:
+    """Number the sets of rows that are linked by sharing a value of any key, in order of first appearance."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows = len(keys[0])
+    firsts = [
+        first[inverse] for _, first, inverse in (np.unique(key, return_index=True, return_inverse=True) for key in keys)
+    ]
+    links = coo_array(
+        (np.ones(rows * len(keys)), (np.tile(np.arange(rows), len(keys)), np.concatenate(firsts))),
+        (rows, rows),
+    )
+    return connected_components(links, directed=False)[1]
 
 
 def shuffled(groups: Array, strata: Array, rng: np.random.Generator) -> Array:
@@ -38,17 +62,28 @@ def around(in_test: Array, ranks: Array) -> Split:
     return Split(np.flatnonzero(~in_test), np.flatnonzero(in_test), ranks[~in_test])
 
 
-def rolling(times: Array, groups: Array, replicate: int, replicates: int) -> Split:
-    """The later half of the times is cut into a window for each replicate, which learns from all before it."""
+def rolling(times: Array, groups: Array, replicate: int, replicates: int, gap: int = 0) -> Split:
+    """The later half of the times is cut into a window for each replicate, which learns from all before it.
+
+    The last `gap` times before the window are on neither side.
+    """
     distinct, moment = np.unique(times, return_inverse=True)
     if len(distinct) < 2 * max(replicates, 2):
         raise UserError(f"{len(distinct)} different times are too few for {replicates} origins: lower `replicates`")
     window = np.array_split(np.arange(len(distinct) // 2, len(distinct)), replicates)[replicate]
     in_test = (window[0] <= moment) & (moment <= window[-1])
-    train = np.flatnonzero((moment < window[0]) & ~np.isin(groups, groups[in_test]))
+    if window[0] - gap < 2:
+        raise UserError(f"{len(distinct)} different times leave none to train on, before a gap of {gap}")
+    train = np.flatnonzero((moment < window[0] - gap) & ~np.isin(groups, groups[in_test]))
     if len(np.unique(moment[train])) < 2:
         raise UserError("every group goes on past an origin, so no rows are left to train on: use time or group alone")
-    return Split(train[moment[train].argsort(kind="stable")], np.flatnonzero(in_test), np.sort(moment[train]))
+    return Split(train[moment[train].argsort(kind="stable")], np.flatnonzero(in_test), np.sort(moment[train]), gap)
+
+
+def stretches(times: Array) -> Array:
+    """For each row, the number of the stretch of time that it lies in."""
+    distinct, moment = np.unique(times, return_inverse=True)
+    return moment * min(_STRETCHES, len(distinct)) // len(distinct)
 
 
 def read_splits(path: Path, rows: int) -> list[list[int]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nofluke.config.objects import current_objects
-from nofluke.data.rows import Rows, Splits, TaskMetadata
+from nofluke.data.rows import Splits, TaskMetadata
 from nofluke.data.tables.settings import TableSettings
 from nofluke.data.task import Task
 
@@ -36,7 +36,7 @@ class TableTask(TableSettings, Task):
         if self.file in current_objects():
             frame = current_objects()[self.file]
             # As in scikit-learn, the index is no input.
-            wanted = set(frame.index.names) & {self.target, self.group, self.time, *self.drop} - {None}
+            wanted = set(frame.index.names) & {self.target, self.group, self.time, *self.drop, *self.columns} - {None}
             unnamed = frame.rename_axis([name if name in wanted else None for name in frame.index.names])
             return ParsedTable(self, as_cells(unnamed))
         identity = self._identity()
@@ -61,6 +61,9 @@ class TableTask(TableSettings, Task):
             return ["accuracy", "balanced_accuracy", "log_loss", "roc_auc", "average_precision"]
         return ["rmse", "mae", "r2"]
 
+    def preferred_metrics(self) -> list[str]:
+        return self.parsed.classes.preferred_metrics() if self.is_classification() else []
+
     def metadata(self) -> TaskMetadata:
         return self.parsed.metadata
 
@@ -68,11 +71,7 @@ class TableTask(TableSettings, Task):
         return self.parsed.inputs
 
     def sample(self, rng: np.random.Generator, replicate: int, replicates: int) -> Splits:
-        split, targets = self.parsed.split(rng, replicate, replicates), self.parsed.targets
-        return {
-            "train": Rows(split.train, targets[split.train], blocks=split.blocks),
-            "test": Rows(split.test, targets[split.test]),
-        }
+        return self.parsed.draw(rng, replicate, replicates)
 
     def _identity(self) -> object:
         contents = [Path(name).is_file() and hashlib.sha256(Path(name).read_bytes()).digest() for name in self.files()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from nofluke.config.settings import Settings
 from nofluke.data.probabilities import Predictions
@@ -27,6 +28,11 @@ class Metric:
     constant: Literal["mean", "median"] = "mean"  # the best constant prediction
     needs: Literal["summary", "each class", "all"] = "all"  # of probabilities that are too many to keep
     bounds: tuple[float, float] = (-np.inf, np.inf)  # of any score, and so of an interval for their mean
+
+
+def optional(default: Any = None) -> Any:
+    """A setting that is stored only where it is given, so that data from before it existed is still current."""
+    return Field(default, exclude_if=lambda given: given == default)
 
 
 def default_metrics(classes: bool) -> list[str]:
@@ -64,6 +70,10 @@ class Task(Settings):
     def standard_metrics(self) -> list[str]:
         """Names from `nofluke.stats.metrics`."""
 
+    def preferred_metrics(self) -> list[str]:
+        """Where its rows call for another main metric than the first standard one: that, and others to add."""
+        return []
+
     def settled(self) -> Self:
         """With what it would find out from its rows filled in, so that later stages need not read them."""
         return self
@@ -89,6 +99,10 @@ class Task(Settings):
     def baselines(self) -> dict[str, Baseline]:
         """Further baselines, or a `random_guess` of its own."""
         return {}
+
+    def required_baselines(self) -> list[str]:
+        """Those of its own baselines that a variant also has to beat, to beat guessing."""
+        return []
 
     def table(self) -> Any:
         """A DataFrame or an array that all replicates share. `sample` then gives row numbers as inputs."""

@@ -57,6 +57,7 @@ class _Evaluation:
         self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
         self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
+        self.scorer.set_positive_class(about.metadata.positive)
         self.built_in: dict[str, Baseline] = {}
         evaluator = None
         if spec.task == NO_DATA:

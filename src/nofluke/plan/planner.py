@@ -110,6 +110,7 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
         )
     with located(f"{where}.data"):
         task, config = resolve_task(study.data, study)
+        study = _with_preferred_metrics(study, task)
         task_code = [type(task).__module__, *task.imports()]
         code = sources.fingerprint([*task_code, "nofluke.pipeline.stages.data"], [*task.files(), *study.files])
     data = DataSpec(name=name, data_config=config, code=code)
@@ -173,6 +174,15 @@ def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) 
     return study.model_copy(update={"metrics": metrics, "compare": study.compare.model_copy(update={"metric": main})})
 
 
+def _with_preferred_metrics(study: Study, task: Task) -> Study:
+    """Unless the study names its main metric, the rows may choose it, as rare classes do."""
+    if study.compare.metric or not (preferred := task.preferred_metrics()):
+        return study
+    metrics: dict[str, Any] = {name: {} for name in preferred} | study.metrics
+    compare = study.compare.model_copy(update={"metric": preferred[0]})
+    return study.model_copy(update={"metrics": metrics, "compare": compare})
+
+
 def _built_in_baselines(study: Study, task: Task) -> list[str]:
     return list(dict.fromkeys([*BASELINES, *task.baselines()])) if study.data else []
 
@@ -180,7 +190,8 @@ def _built_in_baselines(study: Study, task: Task) -> list[str]:
 def _baselines(where: str, study: Study, entries: dict[str, Entry], task: Task) -> list[str]:
     """What a variant has to beat, to beat guessing."""
     named, built_in = study.compare.baselines, _built_in_baselines(study, task)
-    baselines = [name for name in BASELINES if name in built_in] if named is None else list(dict.fromkeys(named))
+    standard = [name for name in (*BASELINES, *task.required_baselines()) if name in built_in]
+    baselines = standard if named is None else list(dict.fromkeys(named))
     compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
     for name in baselines:
         _require(f"{where}.compare.baselines", "variant", name, compared + built_in)

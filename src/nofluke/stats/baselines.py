@@ -21,13 +21,21 @@ def _random_guess(classes: int, train: Rows, rows: Rows, rng: np.random.Generato
     pool = _pool(classes, train, rows)
     drawn = pool[rng.integers(len(pool), size=rows.targets.shape[: rows.targets.ndim - pool.ndim + 1])]
     if not is_summarised(rows.targets, classes):
-        return _one_hot(drawn, classes) if classes else drawn
+        return _with_ties_broken(_one_hot(drawn, classes), rng.spawn(1)[0]) if classes else drawn
     parts = slices(drawn, classes)
     return Summary.of(drawn, drawn == rows.targets, classes, lambda: (_one_hot(drawn[each], classes) for each in parts))
 
 
 def _one_hot(chosen: Array, classes: int) -> Array:
     return (chosen[..., None] == np.arange(classes)).astype(np.float32)
+
+
+def _with_ties_broken(probabilities: Array, rng: np.random.Generator) -> Array:
+    """Any ranking has a higher average precision than none has, so a model has to beat a random one.
+
+    The change is too small for any other metric to see.
+    """
+    return np.abs(probabilities - 1e-15 * rng.random(probabilities.shape))
 
 
 def _constant(classes: int, main: Metric | None, train: Rows, rows: Rows, rng: np.random.Generator) -> Predictions:

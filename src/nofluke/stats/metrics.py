@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from nofluke.config.imports import accepted, load, option_names, user_code
+from nofluke.config.imports import accepted, bound_arguments, load, option_names, user_code
 from nofluke.config.objects import resolved
 from nofluke.config.settings import Positive, Settings, located
 from nofluke.data.probabilities import Predictions, Summary, by_class, is_finite, likeliest, of_target
@@ -39,14 +39,16 @@ def log_loss(predicted: Predictions, target: Array) -> float:
     return float(-np.log(of_target(predicted, target).clip(min=1e-15)).mean())
 
 
-def _ranking(name: str, predicted: Predictions, target: Array) -> float:
-    """For the second of two classes, or else averaged over the classes present, each against the rest."""
+def _ranking(name: str, predicted: Predictions, target: Array, positive: int | None = None) -> float:
+    """For the positive class, which of two is by default the second. Otherwise the mean over the classes present."""
     from sklearn import metrics
 
     present = np.unique(target)
-    if len(present) < 2:
+    if positive is None and not isinstance(predicted, Summary) and predicted.shape[-1] == 2:
+        positive = 1
+    if len(present) < 2 or (positive is not None and positive not in present):
         return np.nan
-    classes = present[1:] if not isinstance(predicted, Summary) and predicted.shape[-1] == 2 else present
+    classes = present if positive is None else np.array([positive])
     columns = zip(classes, by_class(predicted, classes), strict=True)
     return float(np.mean([getattr(metrics, name)(target.ravel() == each, column) for each, column in columns]))
 
@@ -117,6 +119,13 @@ class Scorer:
             recorded = [column for column, (rows, _) in self.columns.items() if rows not in without_curves]
             if missing := goal.keys() - set(recorded):
                 raise UserError(f"{name}.steps_until: {unknown('metric', min(missing), recorded)}")
+
+    def set_positive_class(self, positive: int | None) -> None:
+        """Give that class's index to each metric that asks for `positive`, unless the study sets it there."""
+        for name, metric in self.metrics.items():
+            asks = accepted(metric.score, positive=positive) and "positive" not in bound_arguments(metric.score)
+            if asks and positive is not None:
+                self.metrics[name] = replace(metric, score=partial(metric.score, positive=positive))
 
     def test_columns(self) -> list[str]:
         return [*(column for column, (rows, _) in self.columns.items() if rows != "train"), *self.goals]

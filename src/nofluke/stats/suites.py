@@ -71,7 +71,7 @@ def across_tasks(
 def task_scores(tasks: dict[str, Results]) -> ScoreTable:
     """Each variant's mean on each task, which for a ratio is a geometric one, and its rank there."""
     studies = [each.study for each in tasks.values()]
-    shared = {*BASELINES, *studies[0].baselines}  # a task's own baselines are not every task's
+    shared = {*BASELINES, *set.intersection(*(set(study.baselines) for study in studies))}  # not one task's own
     names = [name for name, each in studies[0].variants.items() if name in shared or not each.baseline]
     scores: ScoreTable = {name: {} for name in names}
     for column in _shared_scales(studies):

@@ -30,6 +30,8 @@ def read_cells(path: Path) -> pd.DataFrame:
         raise UserError(f"{path} is a {suffix} file, which nofluke does not read as a table. It reads {_FORMATS}.")
     if suffix in _TYPED_FORMATS:
         table = as_cells(_TYPED_FORMATS[suffix](path))
+        if _TYPED_FORMATS[suffix] is _json_lines:  # which often quotes its numbers
+            table.attrs["codes"] = []
         check_limit(path, "columns", table.shape[1], MOST_COLUMNS)
         return table
     if suffix in _WORKBOOKS:
@@ -38,26 +40,45 @@ def read_cells(path: Path) -> pd.DataFrame:
         lines, delimiter, middle = delimited(path)
     check_limit(path, "columns", min((len(cells) for _, cells in lines[-3:]), default=0), MOST_COLUMNS)
     table = find_table(path, lines, middle)
+    attrs = table.attrs
     table = table.apply(_with_typed_numbers, args=[typed_cells]) if typed_cells else table
     blank = [number for number, cells in lines if len(cells) > 1 and not any(cells)]
-    table.attrs |= {"delimiter": delimiter, "blank": [n for n in blank if table.index[0] < n < table.index[-1]][:10]}
+    blank = [number for number in blank if table.index[0] < number < table.index[-1]]
+    table.attrs = attrs | {"delimiter": delimiter, "blank": blank[:10]}
     return table
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
-    """A typed table, as `read_cells` would give it."""
+    """A typed table, as `read_cells` would give it. Its `attrs` name the columns whose type makes them labels."""
     named = [name for name in table.index.names if name is not None and name not in table.columns]
     table = (table.reset_index(named) if named else table).reset_index(drop=True).infer_objects()
     names = tidy(pd.Series(list(map(str, table.columns)), dtype="string")).tolist()
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"there are two columns named {twice[0]!r}: rename one")
     cells = pd.DataFrame({name: _as_cell_column(each) for name, (_, each) in zip(names, table.items(), strict=True)})
-    return cells.set_axis(cells.index + 1)
+    cells = cells.set_axis(cells.index + 1)
+    categories = [
+        name for name, dtype in zip(names, table.dtypes, strict=True) if isinstance(dtype, pd.CategoricalDtype)
+    ]
+    cells.attrs = {"categories": categories, "codes": [name for name in names if _are_digits(cells[name])]}
+    return cells
+
+
+def _are_digits(column: pd.Series) -> bool:
+    """Any reader would have made numbers of these, so they were kept as text on purpose, as postcodes are."""
+    cells = column[column != ""] if column.dtype.kind == "O" else column[:0]
+    return bool(len(cells) and cells.str.fullmatch(r"[-+]?(\d*\.)?\d+").all())
 
 
 def _as_cell_column(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind == "f":
+        return column.astype("string").fillna("").str.removesuffix(".0")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "decimal":
+        return column.astype(float)
     if column.dtype == object:
         column = column.map(lambda cell: cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell)
     return column if column.dtype.kind in "iufM" else tidy(column.astype("string").fillna(""))
@@ -88,7 +109,10 @@ def _parquet(path: Path) -> pd.DataFrame:
         about = pyarrow.parquet.read_metadata(path)
         check_limit(path, "columns", about.num_columns, MOST_COLUMNS)
         check_limit(path, "cells", about.num_rows * about.num_columns, MOST_CELLS)
-        return pd.read_parquet(path)
+        table, schema = pd.read_parquet(path), about.schema.to_arrow_schema().pandas_metadata or {"columns": []}
+        # Arrow brings only text back as categories.
+        declared = {column["name"] for column in schema["columns"] if column["pandas_type"] == "categorical"}
+        return table.astype({name: "category" for name in table if name in declared})
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from None
 
@@ -110,7 +134,8 @@ def _arff(path: Path) -> pd.DataFrame:
         found = arff.loads(text)
     except arff.ArffException as error:
         raise UserError(f"{path} cannot be read as ARFF: {error}") from None
-    return pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
+    table = pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
+    return table.astype({name: "category" for name, kind in found["attributes"] if isinstance(kind, list)})
 
 
 _TYPED_FORMATS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json_lines, ".ndjson": _json_lines, ".arff": _arff}

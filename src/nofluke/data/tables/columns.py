@@ -6,43 +6,94 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from nofluke.data.rows import Column
+from nofluke.data.rows import Array, Column
+from nofluke.data.tables.dates import DATE_OR_VERSION
+from nofluke.data.tables.settings import Role
+from nofluke.errors import UserError
 
 MOST_SLOTS = 32  # categories or words of one column
 USED = ("number", "date", "category", "text")
-_KEY_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|uuid)$|^(#|(s[lr]?\.? ?)?n[or]\.?|row)$)|[a-z]I[dD]$")
+_KEY_NAME = re.compile(r"(?i:(^|[ _.-])(id|index|key|uuid)$|^(#|(s[lr]?\.? ?)?n[or]\.?|row|unnamed: 0.*)$)|[a-z]I[dD]$")
+_YEARS = (1700, 2100)
+_MEASUREMENT = r"[-+(]?\d\S*( \d\S*)*"  # such as 1h 20m, or 5'11
 _LEAKS = 0.99
 
 
-def saved_indexes(names: pd.Index) -> list[str]:
-    """pandas and R save their index with no name, and pandas reads it back as `Unnamed: 0`."""
-    has_header = not names.str.fullmatch(r"column_\d+").all()
-    return [name for name in names if has_header and re.fullmatch(r"column_1|Unnamed: 0(\.\d+)*", name)]
-
-
-def role_of(cells: pd.Series, is_index: bool = False) -> Column:
-    values, gaps = cells.dropna(), bool(cells.isna().any())
-    distinct = values.nunique()
+def role_of(cells: pd.Series, declared: Role | None, targets: Array, is_index: bool = False) -> Column:
+    """What was declared, or else what the values show. Where they leave it open, the user is asked."""
+    distinct, gaps = cells.nunique(), bool(cells.isna().any())
     if distinct + gaps <= 1:
         return Column(role="constant")
-    if cells.dtype.kind == "M":
-        return Column(role="date", gaps=gaps)
-    if cells.dtype.kind in "if":
-        return Column(role="identifier") if _numbers_rows(values, is_index) else Column(role="number", gaps=gaps)
-    if distinct > MOST_SLOTS and values.str.contains(" ").mean() > 0.5:
-        return Column(role="text", slots=MOST_SLOTS, gaps=gaps)
-    if distinct > max(MOST_SLOTS, 0.95 * len(values)):
-        return Column(role="identifier")
-    return Column(role="category", slots=min(distinct + gaps, MOST_SLOTS), gaps=gaps)
+    role = declared or _shown_role(cells.dropna(), targets[cells.notna()], is_index)
+    slots = {"category": min(distinct + gaps, MOST_SLOTS), "text": MOST_SLOTS}.get(role, 0)
+    return Column(role=role, slots=slots, gaps=gaps and role != "identifier")
 
 
-def _numbers_rows(values: pd.Series, is_index: bool) -> bool:
-    if (values % 1).any():
-        return False
-    steps = np.diff(values)
-    unlike_years = values.iloc[0] in (0, 1) or len(values) > 500
-    counts = unlike_years and steps.min() > 0 and np.mean(steps == 1) >= 0.75  # some rows may have gone
-    return bool(is_index or counts or (values.is_unique and _KEY_NAME.search(str(values.name))))
+def _shown_role(values: pd.Series, targets: Array, is_index: bool) -> Role:
+    if values.dtype.kind == "M":
+        return "date"
+    if values.dtype.kind not in "if":
+        return _role_of_text(values)
+    if (values % 1).any() or not (values.is_unique or is_index):
+        return "number"
+    return "identifier" if is_index or _KEY_NAME.search(str(values.name)) else _role_of_whole_numbers(values, targets)
+
+
+def _role_of_whole_numbers(values: pd.Series, targets: Array) -> Role:
+    """They never repeat, so they may number the rows. A measurement such as a dose may count up just as well."""
+    counts = len(values) > 1 and np.mean(np.diff(np.sort(values)) == 1) >= 0.75  # some rows may have gone
+    in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    by_value = targets[values.to_numpy().argsort()]
+    if in_order and _are_sorted(by_value):
+        if counts and not values.between(*_YEARS).all():
+            return "identifier"
+        if targets.dtype.kind == "i":
+            reason = "only rises or falls, and the rows are sorted by class, so it gives the target away"
+            raise _doubt(values, reason, "identifier", "number")
+    if not counts or values.between(*_YEARS).all():
+        return "number"
+    if _follow_their_order(by_value):
+        raise _doubt(values, "counts up as row numbers do, but the target depends on it", "number", "identifier")
+    return "identifier"
+
+
+def _are_sorted(targets: Array) -> bool:
+    steps = np.diff(targets)
+    if targets.dtype.kind == "i":  # one class after another
+        return np.count_nonzero(steps) == len(np.unique(targets)) - 1
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _follow_their_order(targets: Array) -> bool:
+    """Whether they have a trend, or neighbours are alike, by more than chance gives once in a thousand tables."""
+    ranks = pd.Series(targets).rank()
+    correlations = [ranks.corr(pd.Series(ranks.index)), ranks.autocorr()]
+    return bool(np.abs(correlations).max() * np.sqrt(len(ranks)) > 3.5)
+
+
+def _role_of_text(values: pd.Series) -> Role:
+    distinct = values.drop_duplicates()
+    if distinct.str.fullmatch(DATE_OR_VERSION).all():
+        raise _doubt(values, "could hold dates or versions", "category", "date")
+    if len(distinct) <= MOST_SLOTS:
+        return "category"
+    are_unique = len(distinct) > 0.95 * len(values)
+    if distinct.str.fullmatch(r"[-+]?\d*\.\d+|[-+]?\d+").all() and distinct.str.contains(".", regex=False).any():
+        raise _doubt(values, "is stored as text, but could hold quantities", "number", "category")
+    is_key = _KEY_NAME.search(str(values.name)) or distinct.str.fullmatch(r"\d{16,}").any()
+    if are_unique and not is_key and distinct.str.fullmatch(_MEASUREMENT).all():
+        raise _doubt(values, "could name the rows, or hold quantities that have to be plain numbers", "identifier")
+    if values.str.contains(" ").mean() > 0.5:
+        return "text"
+    return "identifier" if are_unique else "category"
+
+
+def _doubt(values: pd.Series, reason: str, *roles: Role) -> UserError:
+    name, example = values.name, str(values.iloc[0]).removesuffix(".0")
+    return UserError(
+        f"the column {name!r}, with values such as {example!r}, {reason}. Give it the role {' or '.join(roles)}, "
+        f"as in `--column {name}={roles[0]}` or `columns: {{{name}: {roles[0]}}}`."
+    )
 
 
 def treatment(cells: pd.Series, column: Column) -> str:

@@ -10,6 +10,7 @@ from nofluke.data.tables.layout import cell_error
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{2,4})\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DOTTED_MONTH = r"(0[1-9]|1[0-2])\.(19|20)\d\d"
+DATE_OR_VERSION = r"[1-9]\d?\.[1-9]\d?\.\d\d"
 _DATE = (
     rf"(\w+, )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})"
     rf"|(\d\d?\w*[ -])?{_MONTH}[ -](\d\d?\w*,? )?\d{{2,4}})([ t,].*)?"
@@ -22,6 +23,16 @@ def are_months(column: pd.Series) -> bool:
         return False
     cells = column[column.str.contains(r"\d")]
     return bool(cells.str.fullmatch(_DOTTED_MONTH).all() and cells.str.startswith("0").any())
+
+
+def look_like_dates(column: pd.Series) -> bool:
+    return column.dtype.kind == "M" or bool(column[:20].astype("string").str.fullmatch(_DATE, case=False).all())
+
+
+def may_be_versions(text: pd.Series) -> bool:
+    """A leading zero or a year in full would show that 1.4.13 is a date."""
+    cells = text.dropna()
+    return bool(len(cells) and cells.str.fullmatch(r"(0|[1-9]\d?)(\.(0|[1-9]\d?))\.\d\d?").all())
 
 
 def dates(text: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> tuple[pd.Series, DateOrder | None]:

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from nofluke.data.rows import Array
 
@@ -44,19 +42,6 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
         own_keys = np.arange(rows, dtype=records.dtype)
         return Copies(rows - distinct, np.where(np.isin(targets, classes), records, own_keys))
     return Copies(rows - distinct, None)
-
-
-def join_groups(*keys: Array) -> Array:
-    """Number the sets of rows that are linked by sharing a value of any key, in order of first appearance."""
-    rows = len(keys[0])
-    firsts = [
-        first[inverse] for _, first, inverse in (np.unique(key, return_index=True, return_inverse=True) for key in keys)
-    ]
-    links = coo_array(
-        (np.ones(rows * len(keys)), (np.tile(np.arange(rows), len(keys)), np.concatenate(firsts))),
-        (rows, rows),
-    )
-    return connected_components(links, directed=False)[1]
 
 
 def _oversampled_classes(inputs: pd.DataFrame, keys: Array, classes: Array, rng: np.random.Generator) -> list[int]:

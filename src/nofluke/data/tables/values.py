@@ -8,13 +8,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nofluke.data.rows import DateOrder
-from nofluke.data.tables.dates import are_months, dates, naive
+from nofluke.data.rows import Array, DateOrder
+from nofluke.data.tables.dates import are_months, dates, may_be_versions, naive
 from nofluke.data.tables.encoding import caseless
 from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, cell_error
 from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, sign_of, unit_of
+from nofluke.errors import UserError
 
-_REMEDY = "Fix or empty that cell, or drop the column."
+_REMEDY = "Fix or empty that cell, or give the column another role, such as category, with --column or `columns`."
+_CLOCK = r"(\d+ days?,? |-)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _MOSTLY = 0.9  # of a column, above which the rest is taken for mistakes
 _MANY = 20  # distinct values, beside which a word or two is no category
 _SHORT_ANSWERS = ("no", "ja", "si", "sí", "ok", "y", "n", "m", "f")
@@ -63,6 +65,10 @@ def read_columns(
         columns |= plain
         readings |= {name: Reading(decimal=".") for name, each in plain.items() if (each % 1).any()}
     texts = {name: _text(table[name], readings[name]) for name, column in columns.items() if column is None}
+    for name in [name for name in texts if readings[name].kind in (None, "number")]:
+        if (seconds := _seconds(texts[name])) is not None:
+            columns[name] = seconds
+            del texts[name]
     spelt = {}
     for name in (name for name in texts if readings[name].kind in (None, "number")):
         unit = readings[name].unit
@@ -76,13 +82,29 @@ def read_columns(
         if name in spelt and (found := _as_numbers(text, numbers(spelt[name], decimal or "."), reading)) is not None:
             columns[name], readings[name] = found, replace(reading, decimal=decimal)
             continue
-        if reading.kind in (None, "date"):
+        if reading.kind == "date" or (reading.kind is None and not may_be_versions(text)):
             found, order = dates(text, locale.dates, reading.dates)
             if _is_all(found, text, "a date", insist=reading.kind == "date"):
                 columns[name], readings[name] = found, Reading(dates=order)
                 continue
         columns[name], readings[name] = text if reading.kind else _one_spelling(text), Reading()
     return pd.DataFrame(columns), readings
+
+
+def time_reading(cells: pd.Series) -> Reading:
+    """For a column that is known to hold times, which may be dates or numbers."""
+    return Reading("date" if may_be_versions(cells.astype("string")) else None)
+
+
+def as_times(column: pd.Series) -> Array:
+    """From a column that has been read."""
+    if column.dtype.kind == "O" and column.notna().all() and column.str.fullmatch(r"\d{16,19}").all():
+        return np.array(column.tolist(), dtype=np.uint64)  # nanoseconds
+    if column.dtype.kind not in "fM":
+        raise UserError(f"the time column {column.name!r} holds text such as {column.iloc[0]!r}, not dates or numbers")
+    if column.isna().any():
+        raise UserError(f"line {column.isna().idxmax()} has no {column.name!r}, so it has no place in time")
+    return column.to_numpy()
 
 
 def spelling_key(text: pd.Series) -> pd.Series:
@@ -129,6 +151,19 @@ def _text(column: pd.Series, reading: Reading) -> pd.Series:
     if truth.any():
         text = text.mask(truth, lower.map({"true": "1", "false": "0"}) if reading.kind == "number" else lower)
     return text.mask(missing & ~text.isin(words))
+
+
+def _seconds(text: pd.Series) -> pd.Series | None:
+    """From durations or times of day. 59:30 is hours and minutes, and is refused beside 1:02:03."""
+    cells = text.dropna()
+    if not len(cells) or not cells[:20].str.fullmatch(_CLOCK).all() or not cells.str.fullmatch(_CLOCK).all():
+        return None
+    short = cells.str.count(":") == 1
+    if short.any() and not short.all():
+        raise cell_error(text, short.idxmax(), "could be hours and minutes, or minutes and seconds. Write all three.")
+    parts = cells.str.extract(r"(?:(\d+) days?,? )?(\d+):(\d+)(?::(.*))?").fillna("0").astype(float)
+    seconds = parts @ np.array([86400, 3600, 60, 1])
+    return seconds.mask(cells.str.startswith("-"), -seconds).reindex(text.index)
 
 
 def _words_among(text: pd.Series, missing: pd.Series) -> tuple[str, ...]:

@@ -179,6 +179,8 @@ class Curves:
     def __init__(self, item: WorkItem) -> None:
         scoring = item.spec.scoring
         self._scorer = scoring and build_scorer(item.trial.data_config or scoring.data_config, scoring.metrics)
+        if self._scorer:
+            self._scorer.set_positive_class(item.metadata.positive)
         self._points: list[dict[int, dict[str, float]]] = [defaultdict(dict) for _ in item.splits]
 
     def record(
