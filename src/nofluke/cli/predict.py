@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import asdict
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from nofluke.config.imports import user_code
 from nofluke.config.settings import located
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.rows import Array, attach
+from nofluke.data.series_task import SeriesTask
 from nofluke.data.tables.cells import read_cells
 from nofluke.data.tables.new_rows import read_new_rows
 from nofluke.data.tables.totals import without_totals
@@ -24,6 +26,8 @@ from nofluke.pipeline.trained import TrainedVariant
 def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> str:
     """CSV with a row for each of the file's, from one replicate or else the average of those that did not diverge."""
     trained, mask = TrainedVariant(variant), None
+    if isinstance(trained.task, SeriesTask):
+        return _as_csv(_forecast(variant, trained, trained.task, file, replicate, locale))
     if isinstance(trained.task, ArraysTask) and file.suffix.lower() == ".npz":
         inputs, mask = trained.task.new_rows(file)
     else:
@@ -32,13 +36,37 @@ def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> 
             print(f"Empty rows get no prediction, as at line {', '.join(map(str, blank))}.", file=sys.stderr)
         with located(file.name):
             inputs = _inputs(trained, cells, locale)
+    return _as_csv(pd.DataFrame(_columns(trained, _average(variant, trained, replicate, inputs, mask))))
+
+
+def _forecast(
+    variant: str, trained: TrainedVariant, task: SeriesTask, file: Path, replicate: int | None, locale: Locale
+) -> pd.DataFrame:
+    """The steps after the end of each series in the file."""
+    spelling = {key: value for key, value in asdict(locale).items() if value}
+    timeline = task.model_copy(update={"file": str(file), **spelling}).timeline()
+    for note in timeline.notes:
+        print(note, file=sys.stderr)
+    latest = timeline.latest(task.history).astype(trained.dataset.table.dtype)
+    forecast = _average(variant, trained, replicate, latest, None)
+    table = pd.DataFrame(forecast.reshape(-1, len(task.target)), columns=task.target)
+    table.insert(0, "steps_ahead", np.tile(np.arange(1, task.horizon + 1), len(latest)))
+    if task.group:
+        table.insert(0, task.group, np.repeat(timeline.names, task.horizon))
+    return table
+
+
+def _average(variant: str, trained: TrainedVariant, replicate: int | None, inputs: Any, mask: Array | None) -> Array:
     chosen = [k for k in range(trained.study.replicates) if k not in trained.result.diverged]
     if replicate is None and not chosen:
         raise UserError(f"{variant} diverged in every replicate")
     chosen = chosen if replicate is None else [replicate]
     with user_code("predicting"):
         average = sum(trained.replicate(k).predict(inputs, mask).astype(np.float64) for k in chosen) / len(chosen)
-    table = pd.DataFrame(_columns(trained, np.asarray(average)))
+    return np.asarray(average)
+
+
+def _as_csv(table: pd.DataFrame) -> str:
     table = table.rename(columns=_as_text).apply(
         lambda column: column if column.dtype.kind in "iuf" else column.map(_as_text)
     )

@@ -7,6 +7,7 @@ from nofluke.config.recipe import DataConfig
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.function_task import FiniteTask, FunctionTask
 from nofluke.data.no_data import NO_DATA, NoData
+from nofluke.data.series_task import SeriesTask
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.models.gaussian_process import GaussianProcess
@@ -32,6 +33,7 @@ TASKS: dict[str, type[Task]] = {
     "roots": Roots,
     "table": TableTask,
     "arrays": ArraysTask,
+    "series": SeriesTask,
 }
 # These stand for a task that is named by its import path, or for having none.
 _USER_TASKS: dict[str, type[Task]] = {"function": FunctionTask, "finite_function": FiniteTask, NO_DATA: NoData}

@@ -6,7 +6,12 @@ from typing import Any
 from nofluke.config.objects import PREFIX
 from nofluke.stats.results import StudyResult
 
-_BASELINES = {"random_guess": "a random answer", "constant": "one answer for every row"}
+_BASELINES = {
+    "random_guess": "a random answer",
+    "constant": "one answer for every row",
+    "last_value": "the last value, carried on",
+    "seasonal": "the last season, repeated",
+}
 _MOST_SHOWN = 4
 
 
