@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from platformdirs import user_cache_path
 
@@ -26,7 +26,15 @@ def keep_freed_memory() -> None:
 def collect_garbage_rarely() -> None:
     """Walking PyTorch's and MLflow's objects, on import and again at exit, would be half of a short command."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """Only Python keeps stderr, since a library built with nanobind, such as Triton, would list the rest as leaks."""
+    gc.freeze()
+    with suppress(OSError):  # stderr is closed
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace", closefd=False)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def configure_keras() -> None:
