@@ -17,6 +17,7 @@ from torch import nn
 
 import nofluke
 from nofluke import UserError
+from nofluke.models.fixed_seeds.source_lines import lines_of, seeding_in
 
 X = np.random.default_rng(0).normal(size=(100, 3)).astype(np.float32)
 Y = X.sum(1)
@@ -183,6 +184,16 @@ def test_a_fixed_seed_is_found_in_a_function_that_was_typed_in():
     exec("def run(seed):\n    return {'mse': np.random.default_rng(1).random()}", typed)
     with pytest.raises(UserError, match="line 2: default_rng"):
         ran(mine={"run": typed["run"]})
+
+
+def test_a_typed_function_may_fix_one_seed_if_it_hands_its_own_over():
+    typed = {"__name__": "__main__", "np": np}
+    source = """def run(seed, offset=3):
+    rows = np.random.default_rng(1).random(5)
+    return {'mse': rows.mean() + np.random.default_rng([offset, seed]).random()}"""
+    exec(source, typed)
+    assert seeding_in(lines_of([typed["run"]]), own_seed="seed").suspects == []
+    assert distinct_scores(ran(mine={"run": typed["run"]})) == 3
 
 
 def test_a_scripts_fixed_seed_is_named(tmp_path, monkeypatch):

@@ -103,12 +103,19 @@ def lines_of(objects: list[Any]) -> Iterator[Line]:
 def _outline(code: CodeType, number: int) -> str:
     """The seeding calls of a line that was typed in, of which Python keeps no text."""
     steps = [step for step in dis.get_instructions(code) if step.positions and step.positions.lineno == number]
-    variables = [step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
-    value = "seed" if "seed" in variables else "..."
-    calls = [f"{step.argval}({value})" for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")]
+    value = "seed" if any("seed" in _variables_read(step) for step in steps) else "..."
+    calls = [f"{step.argval}({value})" for step in steps if step.opname in ("LOAD_ATTR", "LOAD_GLOBAL")]
     constants = [code.co_consts[step.arg or 0] for step in steps if step.opcode in dis.hasconst]
     calls += [f"Call({name}={value})" for names in constants if isinstance(names, tuple) for name in names]
     return " ".join(filter(_SEEDING.search, calls))
+
+
+def _variables_read(step: dis.Instruction) -> tuple[str, ...]:
+    """One instruction may load two variables, or store one and load another."""
+    if "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
+        return ()
+    names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+    return names[1:] if step.opname.startswith("STORE") else names
 
 
 def reachable(*roots: Any) -> list[Any]:
