@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -72,8 +73,9 @@ def _users_file(source: str) -> Path:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Annotations stay text, since they may name what only a type checker imports."""
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(inspect.signature(function, annotation_format=Format.STRING).parameters.values())
     except ValueError:  # it is compiled, as a traced module's `forward` is
         return [inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)]
 
@@ -105,7 +107,7 @@ def named_files(options: Any) -> list[str]:
         return [
             file for each in (options.values() if isinstance(options, dict) else options) for file in named_files(each)
         ]
-    return [options] if isinstance(options, str) and os.path.isfile(options) else []  # noqa: PTH113
+    return [options] if isinstance(options, str) and Path(options).is_file() else []
 
 
 def user_modules() -> dict[str, Path]:
@@ -150,7 +152,7 @@ def load_copy(path: str) -> Any:
 
 
 def _is_typed_in(filename: str) -> bool:
-    return filename.startswith(("<stdin>", "<python-input", "<ipython-input"))
+    return filename.startswith(("<stdin", "<python-input", "<ipython-input"))
 
 
 def is_users(filename: str) -> bool:

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -38,7 +39,8 @@ def start_pool(count: int, context: Any, initializer: Callable[..., object], *ar
     start = (os.getpid(), initializer, arguments)
     pool = loky.ProcessPoolExecutor(count, context=context, initializer=_start, initargs=start, env=_ONE_THREAD)
     # Its first task starts them. Forked from a thread that has used OpenMP, they would wait for that thread's team.
-    with ThreadPoolExecutor(1) as fresh_thread:
+    with ThreadPoolExecutor(1) as fresh_thread, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
         fresh_thread.submit(pool.submit, os.getpid).result()
     return pool
 

@@ -27,6 +27,7 @@ INERT_FILES = {
     "pipeline/storage/ownership.py",
     "pipeline/storage/timings.py",
     "pipeline/workers/file_log.py",
+    "pipeline/workers/pickling.py",
     "pipeline/workers/progress.py",
     "pipeline/workers/shared_files.py",
     "pipeline/workers/turns.py",

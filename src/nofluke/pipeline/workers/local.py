@@ -15,12 +15,13 @@ from typing import Any
 import loky
 from tqdm import tqdm
 
-from nofluke.config.objects import CURRENT, Objects, current_objects
+from nofluke.config.objects import CURRENT, current_objects
 from nofluke.environment import keep_freed_memory, one_thread
 from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.observation import observed
 from nofluke.pipeline.processes import process_context, start_pool
 from nofluke.pipeline.staleness import require_unchanged
+from nofluke.pipeline.workers.pickling import Parcel
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem, train_item
 from nofluke.plan.catalog import build_learner
 
@@ -87,8 +88,7 @@ class LocalWorkers(Workers):
         context, self._work = process_context(), work
         self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
-        objects = loky.wrap_non_picklable_objects(current_objects(), keep_wrapper=False)
-        self._pool = start_pool(self.count, context, _start_worker, self._reports, objects)
+        self._pool = start_pool(self.count, context, _start_worker, self._reports, Parcel(current_objects()))
 
     def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
         return self._pool.submit(self._work, items, _ProgressSender(ticket))
@@ -105,12 +105,12 @@ class LocalWorkers(Workers):
         self._pool.shutdown(kill_workers=True)
 
 
-def _start_worker(reports: Any, objects: Objects) -> None:
+def _start_worker(reports: Any, parcel: Parcel) -> None:
     global _reports
     _reports = reports
     keep_freed_memory()
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
-    CURRENT.set(dict(objects.items()))
+    CURRENT.set(parcel.objects)
 
 
 def _report_share(report: Report, done: int, replicates: int, share: float) -> None:
