@@ -1,5 +1,6 @@
 """What the learners for users' own classes and functions share."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, Self
 
@@ -40,11 +41,15 @@ class UserDefined(Learner):
 
     def build(self, job: Job) -> Any:
         own = load(self.source)
-        shapes = accepted(
-            own,
-            inputs=job.input_shape[-1],
-            outputs=job.metadata.classes or prod(job.output_shape[-1:]),
-            input_shape=job.input_shape,
-            vocabulary=job.metadata.vocabulary,
-        )
-        return own(**shapes | resolved(self.arguments))
+        return own(**shape_arguments(own, job) | resolved(self.arguments))
+
+
+def shape_arguments(source: Callable[..., Any], job: Job) -> dict[str, Any]:
+    """The shapes that a user's class or function asks for."""
+    return accepted(
+        source,
+        inputs=job.input_shape[-1],
+        outputs=job.metadata.classes or prod(job.output_shape[-1:]),
+        input_shape=job.input_shape,
+        vocabulary=job.metadata.vocabulary,
+    )

@@ -77,7 +77,12 @@ class _Replicate:
             function, seed = load(self._learner.source), self._seeds.integer("weights")
             seed_libraries(seed)  # code that forgets to use its seed is still repeatable
             masks = accepted(function, train_mask=self._train.mask, test_mask=rows.mask)
-            returned = function(self._training_rows(), _inputs(rows), seed, **masks | resolved(self._learner.arguments))
+            options = masks | resolved(self._learner.arguments)
+            try:
+                returned = function(self._training_rows(), _inputs(rows), seed, **options)
+            except TypeError as error:  # it may have been meant to build a model, from options that were not given
+                error.add_note("The function was called as fit_predict(train, test_inputs, seed).")
+                raise
             if not callable(returned):
                 return returned
             self._predict = returned

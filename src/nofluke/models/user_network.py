@@ -8,6 +8,7 @@ from torch import nn
 from nofluke.data.seeds import preserving_generators
 from nofluke.errors import UserError
 from nofluke.models.fixed_seeds.networks import refuse_same_start
+from nofluke.models.kinds import refuse_own_training_step
 from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.keras_network import AnyNetwork, is_keras
@@ -18,18 +19,22 @@ class UserNetwork(UserDefined, AnyNetwork):
     _untrained: Any = None  # one more model, which shows what all of them share
 
     def fit(self, job: Job) -> Fitted:
+        refuse_own_training_step(self._untrained_model(job))  # a sweep's later options may build another class
         if not self.same_start and job.seeds[0].replicate == 0:
             refuse_same_start(self.source, partial(UserDefined.build, self, job), self.code())
         return super().fit(job)
 
     def build(self, job: Job) -> Any:
-        if self._untrained is None:
-            with preserving_generators():
-                self._untrained = super().build(job)
-        model = super().build(job)
+        untrained, model = self._untrained_model(job), super().build(job)
         if is_keras(model):
-            refuse_shared_layers(model, self._untrained)
+            refuse_shared_layers(model, untrained)
             return model
         if not isinstance(model, nn.Module):
             raise UserError(f"{self.source} gave a {type(model).__name__}, not a torch or Keras model")
-        return with_own_copies(model, self._untrained)
+        return with_own_copies(model, untrained)
+
+    def _untrained_model(self, job: Job) -> Any:
+        if self._untrained is None:
+            with preserving_generators():
+                self._untrained = super().build(job)
+        return self._untrained

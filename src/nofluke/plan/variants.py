@@ -1,14 +1,12 @@
 """Resolve a variant into the recipes that its stage trains."""
 
-import inspect
 import json
 from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
 
-from nofluke.config.imports import accepted, is_import_path, load, named_files, option_names, user_code
-from nofluke.config.objects import resolved
+from nofluke.config.imports import accepted, is_import_path, load, named_files
 from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
@@ -18,12 +16,13 @@ from nofluke.data.rows import check_size
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.errors import UserError, unknown
+from nofluke.models.kinds import example_job, kind_of
 from nofluke.models.programs.program import Program
 from nofluke.plan.catalog import MODELS, TASKS, build_learner, task_class
 from nofluke.plan.sources import Sources
 from nofluke.plan.specs import Scoring, TrainSpec, Trial
 from nofluke.stats.metrics import Scorer
-from nofluke.training.learner import SHAPE_ARGUMENTS, Learner
+from nofluke.training.learner import Learner
 
 MOST_TRIALS = 200
 _BLOCKS = ("training", "options", "prepare", "data")
@@ -54,7 +53,9 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
             f"{where}: a `model` needs rows, so its study needs `data`. "
             "A function that brings its own data and returns scores goes under `run`."
         )
-    catalog_name, learner = _learner(variant, variant.options, where)
+    with located(f"{where}.{variant.kinds[0]}"):
+        catalog_name = _catalog_name(variant, study, task)
+    learner = _learner(catalog_name, variant, variant.options, where)
     variant = _with_training_as_options(variant, study, learner)
     with located(f"{where}.training"):
         training = Training.model_validate(merge_training(study.training, variant.training))
@@ -76,7 +77,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
     trials, imports, files = [], [type(learner).__module__, "nofluke.pipeline.stages.train"], [*variant.files]
     for values in product(*grid.values()):
         setting = dict(zip(grid, values, strict=True))
-        trial, used, read = _trial(setting, variant, study, task, f"{where}.{kind}" if setting else where)
+        trial, used, read = _trial(catalog_name, setting, variant, study, task, f"{where}.{kind}" if setting else where)
         trials.append(trial)
         imports += used
         files += read
@@ -175,7 +176,7 @@ def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) ->
 
 
 def _trial(
-    setting: Block, variant: Variant, study: Study, task: Task, where: str
+    catalog_name: str, setting: Block, variant: Variant, study: Study, task: Task, where: str
 ) -> tuple[Trial, list[str], list[str]]:
     """One recipe, with the import paths and the files that it uses."""
     changed: dict[str, Block] = {block: {} for block in _BLOCKS}
@@ -183,7 +184,7 @@ def _trial(
         block, name, *option = key.split(".", 2)
         changed[block][name] = changed[block].get(name, {}) | {option[0]: value} if option else value
 
-    _, learner = _learner(variant, variant.options | changed["options"], where)
+    learner = _learner(catalog_name, variant, variant.options | changed["options"], where)
     with located(f"{where}.prepare"):
         prepare = Prepare.model_validate(variant.prepare | changed["prepare"])
         if learner.takes_raw_rows and prepare != Prepare():
@@ -226,25 +227,39 @@ def _trial(
     return trial, imports, files
 
 
-def _learner(variant: Variant, options: Block, where: str) -> tuple[str, Learner]:
+def _catalog_name(variant: Variant, study: Study, task: Task) -> str:
+    if variant.run is not None:
+        load(variant.run)
+        return "run"
+    if variant.command:
+        return "command"
     model = variant.model or ""
-    with located(f"{where}.{variant.kinds[0]}"):
-        if variant.run is not None:
-            load(variant.run)
-            catalog_name, options = "run", {"source": variant.run, "arguments": options}
-        elif variant.command:
-            catalog_name, options = "command", {"command": list(map(str, variant.command)), "arguments": options}
-        elif is_import_path(model):
-            catalog_name, options = _kind(load(model), options), {"source": model, "arguments": options}
-        elif model in MODELS:
-            catalog_name = model
-        else:
-            raise unknown("model", model, [*MODELS, "file.py:Name"])
+    if is_import_path(model):
+        source = load(model)
+        example = partial(example_job, task, variant.prepare, study.seed, study.replicates)
+        return kind_of(source, _first_options(source, variant, study), example)
+    if model not in MODELS:
+        raise unknown("model", model, [*MODELS, "file.py:Name"])
+    return model
+
+
+def _first_options(source: Any, variant: Variant, study: Study) -> Block:
+    """The variant's options, and the first value of any other that a sweep or a search gives its model."""
+    grid = variant.sweep or study.tune | variant.tune
+    first = {key.removeprefix("options."): values[0] for key, values in grid.items()}
+    return (accepted(source, **first) if callable(source) else {}) | variant.options
+
+
+def _learner(catalog_name: str, variant: Variant, options: Block, where: str) -> Learner:
+    if variant.command:
+        options = {"command": list(map(str, variant.command)), "arguments": options}
+    elif catalog_name not in MODELS:
+        options = {"source": variant.run or variant.model, "arguments": options}
     with located(f"{where}.options"):
         _check_storable(options)
         learner = build_learner(catalog_name, options)
         learner.option_names()  # which refuses those that it does not have
-        return catalog_name, learner
+        return learner
 
 
 def _check_storable(options: Block | list[Block]) -> None:
@@ -254,28 +269,3 @@ def _check_storable(options: Block | list[Block]) -> None:
             "only text keys and plain, finite values can be passed on. "
             "For others, name a function of your own that supplies them."
         )
-
-
-def _kind(own: Any, options: Block) -> str:
-    """What sort of model a user's class or function gives."""
-    if isinstance(own, type):
-        made = own
-    elif not inspect.isroutine(own) and not isinstance(own, partial):
-        raise UserError(
-            "name a class or a function, not an instance, so that each replicate has a fresh one. "
-            "In Python, `lambda: nn.Sequential(...)` will do."
-        )
-    elif getattr(own, "__name__", "") == "fit_predict":
-        return "user_function"
-    elif set(arguments := option_names(own, options)) & set(SHAPE_ARGUMENTS):
-        return "user_network"
-    elif arguments[2:3] == ["seed"]:
-        return "user_function"
-    else:
-        with user_code("building the model"):
-            made = type(own(**resolved(options)))
-    if {base.__module__.partition(".")[0] for base in made.__mro__} & {"torch", "keras"}:
-        return "user_network"
-    if hasattr(made, "fit") and hasattr(made, "predict"):
-        return "user_estimator"
-    raise UserError(f"{made.__name__} is no torch.nn.Module, Keras model or scikit-learn estimator")
