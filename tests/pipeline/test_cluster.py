@@ -6,7 +6,7 @@ import signal
 from contextlib import ExitStack
 
 import pytest
-from projects import Project, running, wait_for
+from projects import ROOT, Project, running, wait_for
 
 from nofluke.data.seeds import Seeds
 
@@ -84,7 +84,7 @@ def test_a_worker_with_other_versions_is_refused(project, cluster, tmp_path):
     address, add_worker = cluster
     (tmp_path / "numpy-99.0.dist-info").mkdir()
     (tmp_path / "numpy-99.0.dist-info/METADATA").write_text("Name: numpy\nVersion: 99.0\n")
-    add_worker(PYTHONPATH=str(tmp_path))
+    add_worker(PYTHONPATH=os.pathsep.join([str(tmp_path), str(ROOT / "src")]))
     project.set("variants.scaled.training.lr", 0.5)
     assert "differs from this machine in: numpy (99.0, not" in project.nofluke(
         "run", status=2, env={"NOFLUKE_SCHEDULER": address}
