@@ -1,6 +1,7 @@
 # The logic lives in the `nofluke` command; these targets set up an environment and call it.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+REQUIRE_VERSION := -c 'import sys; sys.exit("nofluke needs Python 3.14 or later" if sys.version_info < (3, 14) else 0)'
 # DVC finds the stage commands on the PATH.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -10,12 +11,13 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
 
-# An environment holds absolute paths, so one that has moved is made again.
+# An environment holds absolute paths, so one that has moved is made again, as is one of an older Python.
 setup: ## Make .venv, with the pinned versions
 	@if ! { pwd -P; cat requirements.txt pyproject.toml; } | cmp -s - .venv/installed; then \
 	  echo "Installing into .venv, which takes a few minutes the first time"; \
-	  $(PYTHON) -c 'import sys; sys.exit("nofluke needs Python 3.14 or later" if sys.version_info < (3, 14) else 0)' && \
-	  { [ "$$(head -n 1 .venv/installed 2>/dev/null)" = "$$(pwd -P)" ] || $(PYTHON) -m venv --clear .venv; } && \
+	  $(PYTHON) $(REQUIRE_VERSION) && \
+	  { [ "$$(head -n 1 .venv/installed 2>/dev/null)" = "$$(pwd -P)" ] && \
+	    $(BIN)/python $(REQUIRE_VERSION) 2>/dev/null || $(PYTHON) -m venv --clear .venv; } && \
 	  $(BIN)/python -m pip install --quiet --constraint requirements.txt --editable '.[dev]' && \
 	  $(BIN)/nofluke stage setup && \
 	  { pwd -P; cat requirements.txt pyproject.toml; } > .venv/installed; \
