@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from nofluke.config.imports import is_import_path, load
 from nofluke.config.settings import Share, Whole
 from nofluke.data import shifted_copies, splits
-from nofluke.data.classes import Classes, Label
+from nofluke.data.classes import Classes, Label, LossKind, from_one_hot, implied_by_losses
 from nofluke.data.given_rows import Symbols, as_array, as_reals, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, check_size, counts_like_classes
@@ -40,6 +40,7 @@ class ArraysTask(Task):
     classes: Symbols | Literal[0] | None = None  # 0 for numbers. Unless it is given, the targets decide
     vocabulary: Symbols | None = None
     test_share: Annotated[Share, Field(gt=0)] = 0.2
+    one_hot_targets: bool = optional(False)
     positive: Label | None = optional()
     group: str | None = optional()
     time: str | None = optional()
@@ -76,6 +77,15 @@ class ArraysTask(Task):
     def preferred_metrics(self) -> list[str]:
         return self._classes.preferred_metrics() if self.is_classification() else []
 
+    def implied_settings(self, losses: set[LossKind]) -> dict[str, Any]:
+        if self.one_hot_targets:
+            return {} if self.classes else {"classes": self._joined("targets").shape[-1]}
+        targets = self._targets
+        if targets.size == len(targets) and counts_like_classes(np.unique(targets)):
+            return {}  # they are classes under any loss
+        classes = 2 if self.classes is None and targets.dtype.kind == "b" and "classes" not in losses else self.classes
+        return implied_by_losses(targets, classes, losses)
+
     def notes(self) -> list[str]:
         notes = self._classes.notes() if self._classes.are_skewed or self.positive is not None else []
         if self.time and self._gap:
@@ -85,7 +95,13 @@ class ArraysTask(Task):
     def metadata(self) -> TaskMetadata:
         design: Any = "fixed" if self.test_inputs else "rolling" if self.time else "resplit"
         positive = self._classes.positive
-        return TaskMetadata(design=design, labels=self._labels, vocabulary=self.vocabulary, positive=positive)
+        return TaskMetadata(
+            design=design,
+            labels=self._labels,
+            vocabulary=self.vocabulary,
+            positive=positive,
+            one_hot_targets=self.one_hot_targets,
+        )
 
     def table(self) -> Array:
         return self._loaded.inputs
@@ -225,7 +241,7 @@ class ArraysTask(Task):
 
     @cached_property
     def _targets(self) -> Array:
-        return self._joined("targets")
+        return from_one_hot(self._joined("targets")) if self.one_hot_targets else self._joined("targets")
 
     @cached_property
     def _training_rows(self) -> int:

@@ -1,7 +1,7 @@
-"""Which class counts as positive, and which metrics can see classes that are rare."""
+"""Whether targets are classes, which of them counts as positive, and which metrics can see rare ones."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from nofluke.data.rows import Array, Rows
 from nofluke.errors import UserError, unknown
 
 Label = str | bool | int | float
+# What a loss is made for: one of several classes, labels that are each 0 or 1, numbers, or whatever its author meant.
+LossKind = Literal["classes", "labels", "logits of labels", "quantities", "unknown"]
+FOR_CLASSES: set[LossKind] = {"classes", "labels", "logits of labels"}
 _DOMINANT = 0.8  # the share of one class from which accuracy mostly counts that class
 
 
@@ -66,6 +69,46 @@ class Classes:
                 f"so the default metric is {self.preferred_metrics()[0]}."
             )
         return notes
+
+
+def implied_by_losses(targets: Array, classes: int | None, losses: set[LossKind]) -> dict[str, Any]:
+    """The settings of the targets that these losses call for. `classes` is what the study gives, if anything."""
+    if classes == 0 or targets.dtype.kind not in "biuf" or not np.isfinite(targets).all():
+        return {}
+    width = targets.shape[-1]
+    if is_one_hot(targets) and classes in (None, width) and ("classes" in losses or (classes or 0) > 2):
+        return {"classes": width, "one_hot_targets": True}
+    if classes:
+        return {}
+    are_binary = bool(np.isin(targets, (0, 1)).all())
+    if are_binary and losses & FOR_CLASSES:
+        return {"classes": 2}
+    if are_binary and "unknown" in losses:
+        raise UserError(
+            "the targets are all 0 or 1, and a loss of your own does not show what they are. Give `classes: 2` for "
+            "labels, `one_hot_targets: true` for one class of several, or `classes: 0` for quantities."
+        )
+    if "classes" in losses and not (targets.astype(np.float64) % 1).any():
+        return {"classes": max(2, int(targets.max()) + 1)}
+    if losses & {"classes", "logits of labels"}:
+        raise UserError(
+            "the loss is for classes, but the targets are not, so the model's logits would be scored as predictions of "
+            "them. Give each target's class, or say `classes: 0` and judge by a metric of your own."
+        )
+    return {}
+
+
+def is_one_hot(targets: Array) -> bool:
+    """Along the last axis. In a sequence, padding may have no class."""
+    if targets.ndim < 2 or targets.shape[-1] < 2 or not np.isin(targets, (0, 1)).all():
+        return False
+    return bool(np.isin(targets.sum(-1), (1,) if targets.ndim == 2 else (0, 1)).all())
+
+
+def from_one_hot(targets: Array) -> Array:
+    if not is_one_hot(targets):
+        raise UserError(f"one-hot targets have a single 1 on their last axis. These, of shape {targets.shape}, do not")
+    return np.where(targets.any(-1), targets.argmax(-1), -1)
 
 
 def _index_of(named: Label, labels: list[Any]) -> int:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
@@ -11,7 +11,7 @@ from nofluke.config.imports import load, named_files, option_names, parameters_o
 from nofluke.config.objects import resolved
 from nofluke.config.settings import RowCount, Share
 from nofluke.data import splits
-from nofluke.data.classes import Classes
+from nofluke.data.classes import FOR_CLASSES, Classes, LossKind, from_one_hot, implied_by_losses
 from nofluke.data.given_rows import Symbols, as_array, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
@@ -38,7 +38,8 @@ class _UserTask(Task):
     model_config = ConfigDict(extra="allow")
 
     function: str
-    classes: Symbols | None = None
+    classes: Symbols | Literal[0] | None = None
+    one_hot_targets: bool = optional(False)
     vocabulary: Symbols | None = None
     tests: dict[SetName, dict[str, Any]] = {}
 
@@ -57,7 +58,9 @@ class _UserTask(Task):
         return named_files([self.model_extra, self.tests])
 
     def metadata(self) -> TaskMetadata:
-        return TaskMetadata(labels=list(range(self.classes or 0)), vocabulary=self.vocabulary)
+        return TaskMetadata(
+            labels=list(range(self.classes or 0)), vocabulary=self.vocabulary, one_hot_targets=self.one_hot_targets
+        )
 
     def test_sets(self) -> dict[str, dict[str, Any]]:
         return self.tests
@@ -68,16 +71,28 @@ class _UserTask(Task):
     def preferred_metrics(self) -> list[str]:
         return self._classes.preferred_metrics() if self.classes else []
 
+    def implied_settings(self, losses: set[LossKind]) -> dict[str, Any]:
+        if self.one_hot_targets:
+            as_given = self.model_copy(update={"one_hot_targets": False})
+            return {} if self.classes else {"classes": as_given._typical_rows.targets.shape[-1]}
+        if self.classes or losses & {*FOR_CLASSES, "unknown"}:
+            return implied_by_losses(self._typical_rows.targets, self.classes, losses)
+        return {}
+
     def notes(self) -> list[str]:
         return self._classes.notes() if self.classes and self._classes.are_skewed else []
 
     @abstractmethod
-    def _typical_rows(self) -> Rows: ...
+    def _draw_typical_rows(self) -> Rows: ...
+
+    @cached_property
+    def _typical_rows(self) -> Rows:
+        return self._draw_typical_rows()
 
     @cached_property
     def _classes(self) -> Classes:
         """The function numbers the classes itself, so of two, 1 is the positive one."""
-        return Classes.of(list(range(self.classes or 0)), self._typical_rows(), 1 if self.classes == 2 else None)
+        return Classes.of(list(range(self.classes or 0)), self._typical_rows, 1 if self.classes == 2 else None)
 
     @cached_property
     def _asks_for_split(self) -> bool:
@@ -93,6 +108,7 @@ class _UserTask(Task):
             if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
                 raise UserError(f"{self.function} must return (inputs, targets) or (inputs, targets, mask)")
             parts = [as_array(part) for part in returned]
+        parts[1] = from_one_hot(parts[1]) if self.one_hot_targets else parts[1]
         return checked_rows(parts, f"{self.function} returned", self.classes, self.vocabulary)
 
 
@@ -109,7 +125,7 @@ class FunctionTask(_UserTask):
         names = ["train", "test", *self.tests]
         return {name: self._draw(name, stream) for name, stream in zip(names, rng.spawn(len(names)), strict=True)}
 
-    def _typical_rows(self) -> Rows:
+    def _draw_typical_rows(self) -> Rows:
         seed_libraries(0)
         return self._draw("train", np.random.default_rng(0))
 
@@ -151,7 +167,7 @@ class FiniteTask(_UserTask):
         split = splits.at_random(splits.shuffled(self._copies, np.zeros(len(whole)), rng), self.test_share)
         return self._sets | split.of(whole)
 
-    def _typical_rows(self) -> Rows:
+    def _draw_typical_rows(self) -> Rows:
         return self._sets["train"]
 
     @cached_property

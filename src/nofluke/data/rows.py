@@ -101,6 +101,7 @@ class TaskMetadata(Settings):
     target: str = "target"
     columns: dict[str, Column] = {}  # a table's inputs
     positive: int | None = None  # the index of the class that ranking metrics are about
+    one_hot_targets: bool = False  # whether the user gave the classes so, and a loss of theirs expects them so
     standardised: bool = False  # whether inputs and targets are scaled by default, as a table's always are
 
     @property

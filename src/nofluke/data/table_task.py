@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nofluke.config.objects import current_objects
+from nofluke.data.classes import LossKind
 from nofluke.data.rows import Splits, TaskMetadata
 from nofluke.data.tables.settings import TableSettings
 from nofluke.data.task import Task
@@ -43,6 +44,9 @@ class TableTask(TableSettings, Task):
         if not (_last and _last[0][0] == identity and self._agrees_with(_last[0][1])):
             _last[:] = [(identity, ParsedTable(self, read_cells(Path(self.file)) if cells is None else cells))]
         return _last[0][1]
+
+    def implied_settings(self, losses: set[LossKind]) -> dict[str, Any]:
+        return {"kind": "classification"} if "classes" in losses else {}
 
     def settled(self) -> Self:
         return self.model_copy(update={"kind": "classification" if self.is_classification() else "regression"})

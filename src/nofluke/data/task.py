@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from nofluke.config.settings import Settings
+from nofluke.data.classes import LossKind
 from nofluke.data.probabilities import Predictions
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata, attach, check_size
 from nofluke.data.seeds import Seeds, seed_libraries
@@ -73,6 +74,10 @@ class Task(Settings):
     def preferred_metrics(self) -> list[str]:
         """Where its rows call for another main metric than the first standard one: that, and others to add."""
         return []
+
+    def implied_settings(self, losses: set[LossKind]) -> dict[str, Any]:
+        """The keys of its `data` block that say what the targets are, as far as these losses settle that."""
+        return {}
 
     def settled(self) -> Self:
         """With what it would find out from its rows filled in, so that later stages need not read them."""

@@ -15,6 +15,7 @@ from nofluke.errors import UserError, unknown
 from nofluke.plan.catalog import build_task
 from nofluke.plan.code import Code
 from nofluke.plan.entries import entries_of
+from nofluke.plan.losses import loss_kinds
 from nofluke.plan.sources import Sources
 from nofluke.plan.specs import (
     AnyDataSpec,
@@ -110,6 +111,9 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
         )
     with located(f"{where}.data"):
         task, config = resolve_task(study.data, study)
+        if implied := task.implied_settings(loss_kinds(study, variants.values())):
+            study = study.model_copy(update={"data": implied | study.data})
+            task, config = resolve_task(study.data, study)
         study = _with_preferred_metrics(study, task)
         task_code = [type(task).__module__, *task.imports()]
         code = sources.fingerprint([*task_code, "nofluke.pipeline.stages.data"], [*task.files(), *study.files])

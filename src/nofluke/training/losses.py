@@ -69,7 +69,7 @@ class Loss:
 class UserLoss(Loss):
     """`function(output, target)` gets the model's own values in the shape of the targets."""
 
-    def __init__(self, source: Any, options: dict[str, Any], classes: bool, flat_targets: bool) -> None:
+    def __init__(self, source: Any, options: dict[str, Any], classes: bool, flat_targets: bool, one_hot: bool) -> None:
         if isinstance(source, type):
             option_names(source, options)
             source, options = source(**options), {}
@@ -83,6 +83,7 @@ class UserLoss(Loss):
         option_names(called, options, positional=2)
         self._options, self._asked = options, list(accepted(called, 2, mask=None, model=None, inputs=None))
         self._classes, self.flat_targets, self.selects_targets = classes, flat_targets, "mask" not in self._asked
+        self._one_hot = one_hot
         self.may_differentiate = bool({"model", "inputs"} & set(self._asked))
         self._targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
         unbound = called.func if isinstance(called, partial) else getattr(called, "__func__", called)
@@ -110,7 +111,8 @@ class UserLoss(Loss):
                 return selected(values.reshape(shape if one_output else logits.shape))
 
             output = outputs.whole(shaped(outputs.raw.to(logits.dtype)), shaped)
-            target = selected(_second_class(batch, logits) if one_output else batch.targets)
+            targets = _probabilities(batch, logits) if self._one_hot else batch.targets
+            target = selected(_second_class(batch, logits) if one_output else targets)
         mask = logits.new_ones(shape, dtype=torch.bool) if batch.scored is None else batch.scored
         return self._value(output, target, {"mask": mask, "model": model, "inputs": batch.inputs})
 
@@ -131,15 +133,22 @@ class UserLoss(Loss):
             raise
 
 
+def _probabilities(batch: Batch, logits: Tensor) -> Tensor:
+    """Of each class at each target: one-hot, unless an augmentation has mixed them."""
+    if batch.targets.is_floating_point():
+        return batch.targets
+    return (batch.targets[..., None] == torch.arange(logits.shape[-1], device=logits.device)).to(logits.dtype)
+
+
 def _second_class(batch: Batch, logits: Tensor) -> Tensor:
     """Its probability at each target, which is 0 or 1 unless an augmentation has mixed the two classes."""
     return batch.targets[..., 1] if batch.targets.is_floating_point() else batch.targets.to(logits.dtype)
 
 
-def loss_for(training: Training, classes: bool, flat_targets: bool = False) -> Loss:
+def loss_for(training: Training, classes: bool, flat_targets: bool = False, one_hot: bool = False) -> Loss:
     name = training.loss_name(classes)
     if is_import_path(name):
-        return UserLoss(load_copy(name), resolved(training.loss_options), classes, flat_targets)
+        return UserLoss(load_copy(name), resolved(training.loss_options), classes, flat_targets, one_hot)
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])

@@ -63,7 +63,7 @@ class Network(Learner):
         seed_libraries(seed)
         model = self.build(job)
         augmentation = Augmentation(training.augment, training, job.seeds[place]) if training.augment else None
-        loss = loss_for(training, bool(classes), conventions.flat_targets)
+        loss = loss_for(training, bool(classes), conventions.flat_targets, job.metadata.one_hot_targets)
         setup = Setup(example, loss, augmentation, training, classes, device, conventions.squashes)
         return self.wrap(model, job, setup, seed)
 
