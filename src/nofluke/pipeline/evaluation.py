@@ -197,14 +197,23 @@ class _Evaluation:
 
     def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
         scales = {column: scale for column, scale in self.scales.items() if column not in self.scorer.goals}
-        mended = with_stand_ins(scores, list(self.built_in) or self.baselines, scales)
+        # A built-in baseline has no model, and so cannot show what a failure costs on a metric that needs one.
+        of_models = {column: scale for column, scale in scales.items() if self._needs_model(column)}
+        others = {column: scale for column, scale in scales.items() if column not in of_models}
+        mended = with_stand_ins(scores, list(self.built_in) or self.baselines, others)
+        trained_baselines = [name for name in self.baselines if name not in self.built_in]
+        for name, own in with_stand_ins(scores, trained_baselines, of_models).items():
+            mended[name] = {column: (mended[name] | own).get(column, values) for column, values in scores[name].items()}
         for name, own in scores.items():
             for column, values in own.items():
                 if column not in scales:  # a goal, or a reported score with no direction and so no worst value
                     mended[name][column] = np.where(np.isinf(values), np.nan, values)
-                elif not self.built_in:  # it stays open where the variant did not report it
+                elif not self.built_in or column in of_models:  # it stays open where there is no such score
                     mended[name][column][np.isnan(values)] = np.nan
         return mended
+
+    def _needs_model(self, column: str) -> bool:
+        return self.scorer.needs_model(self.scorer.columns[column][1])
 
     def _run_name(self, name: str) -> str:
         return name if name in self.built_in else self.spec.variants[name].sweep or name

@@ -51,7 +51,8 @@ def _of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], co
             sets = evaluator.replicate(replicate).predicted(source)
             for name, column in columns.items():
                 if column.rows in sets and replicate < column.replicates:
-                    question = name, _digest(sets[column.rows]) or repr((key, replicate)).encode()
+                    digest = None if evaluator.scorer.needs_model(column.metric) else _digest(sets[column.rows])
+                    question = name, digest or repr((key, replicate)).encode()
                     if question not in known:
                         known[question] = column.left_out(sets[column.rows], groups[column.rows])
                     found[key][name].append(known[question])

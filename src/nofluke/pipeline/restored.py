@@ -1,6 +1,7 @@
 """One trained replicate, built again from its stored weights."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from nofluke.data.rows import Array, Rows, attach
 from nofluke.data.task import sample_with_rows
 from nofluke.environment import one_thread
 from nofluke.errors import UserError
+from nofluke.pipeline.origins import ModelCopy
 from nofluke.pipeline.preprocessed import PreprocessedModel
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.runs import Run
@@ -20,7 +22,8 @@ from nofluke.stats.results import VariantResult
 
 
 class TrainedReplicate:
-    def __init__(self, run: Run, data: Dataset, trial: int, replicate: int) -> None:
+    def __init__(self, run: Run, data: Dataset, trial: int, replicate: int, before_refit: bool = False) -> None:
+        """`before_refit` gives the model that the validation rows judged. It is not stored, so it is trained again."""
         spec = run.about.spec
         recipe, metadata, splits = spec.trials[trial], data.metadata, attach(data.splits(replicate), data.table)
         with user_code(f"loading {spec.label}"):
@@ -28,9 +31,15 @@ class TrainedReplicate:
                 task = build_task(recipe.data_config)
                 splits = sample_with_rows(task, spec.seed, replicate, spec.replicates)
                 metadata = task.metadata()
-            stored = [run.arrays(trial, replicate, "preparation")]
-            self._model = PreprocessedModel(spec, recipe, metadata, {replicate: splits}, recipe.final_hold_out, stored)
-            self.fitted = self._model.restore([run.arrays(trial, replicate, "weights")])
+            held = recipe.hold_out if before_refit else recipe.final_hold_out
+            stored = [] if before_refit else [run.arrays(trial, replicate, "preparation")]
+            self._model = PreprocessedModel(spec, recipe, metadata, {replicate: splits}, held, stored)
+            if before_refit:
+                self.fitted = self._model.fit()
+                self._weights = self.fitted.weights[0] if self.fitted.weights else {}
+            else:
+                self._weights = run.arrays(trial, replicate, "weights")
+                self.fitted = self._model.restore([self._weights])
         self.metadata, self._example = metadata, splits["train"]
         self._stored = partial(run.arrays, trial, replicate)
 
@@ -52,6 +61,15 @@ class TrainedReplicate:
 
     def prepare(self, inputs: Any) -> Array:
         return self._model.preprocessing[0].inputs(self._as_in_training(inputs))
+
+    def rows(self, name: str) -> Rows:
+        return self._model.splits[0][name]
+
+    def model_copy(self) -> ModelCopy:
+        """From its weights where it has them, since a Keras model may not survive `deepcopy`."""
+        if self._model.learner.can_restore(self._weights):
+            return ModelCopy(self._model.restore([self._weights]).model(), self._model)
+        return ModelCopy(deepcopy(self.fitted.model()), self._model)
 
     def probabilities(self, name: str) -> Iterator[Array]:
         """For one of its own sets of rows, some rows at a time."""

@@ -1,6 +1,6 @@
 """Score stored predictions and the baselines, replicate by replicate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from nofluke.data.overlap import seen_in_training
 from nofluke.data.probabilities import Predictions, Summary, is_finite
-from nofluke.data.rows import UNSEEN, VALIDATION, Array, Splits, hold_out
+from nofluke.data.rows import UNSEEN, VALIDATION, Array, Rows, Splits, attach, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.task import Baseline
+from nofluke.pipeline.origins import Origin
 from nofluke.pipeline.restored import TrainedReplicate
 from nofluke.pipeline.storage.datasets import Dataset
 from nofluke.pipeline.storage.runs import Run
@@ -27,6 +28,7 @@ class PredictedSet(NamedTuple):
     predicted: Predictions
     targets: Array
     scored: Array
+    origin: Origin
 
     @property
     def is_finite(self) -> bool:
@@ -35,7 +37,8 @@ class PredictedSet(NamedTuple):
     def take(self, chosen: Array) -> PredictedSet:
         numbers = np.flatnonzero(chosen)  # which pick rows faster than a mask does
         predicted = self.predicted[chosen] if isinstance(self.predicted, Summary) else self.predicted.take(numbers, 0)
-        return PredictedSet(predicted, self.targets.take(numbers, 0), self.scored.take(numbers, 0))
+        targets, scored = self.targets.take(numbers, 0), self.scored.take(numbers, 0)
+        return PredictedSet(predicted, targets, scored, self.origin.take(numbers))
 
 
 class ReplicateRows:
@@ -52,26 +55,40 @@ class ReplicateRows:
         if isinstance(source, tuple):
             run, index = source
             predictions, trial = stored_predictions(run, self._data, index, replicate), run.about.spec.trials[index]
+            restored = cache(partial(TrainedReplicate, run, self._data, index, replicate))
+            origins = {name: self._origin(trial, name, restored) for name in predictions}
             if trial.data_config:
                 targets, scored = (run.arrays(index, replicate, kind) for kind in ("targets", "scored"))
                 truth, unseen = {name: (targets[name], scored[name]) for name in targets}, None
             else:
-                truth = truth | self._held_out(trial)
+                truth = truth | self._truth_of(self._held_out(trial))
         else:
             rng = self._seeds.rng("guess")
             predictions = {name: source(self.splits["train"], self.splits[name], rng) for name in sorted(self.splits)}
-        sets = {name: PredictedSet(predicted, *truth[name]) for name, predicted in predictions.items()}
+            origins = {name: Origin(partial(self._raw_rows, name)) for name in predictions}
+        sets = {name: PredictedSet(predicted, *truth[name], origins[name]) for name, predicted in predictions.items()}
         return sets if unseen is None else sets | {UNSEEN: sets["test"].take(unseen)}
 
     def _truth_of(self, splits: Splits) -> Truth:
         classes = bool(self._data.metadata.classes)
         return {name: (rows.targets, rows.scored(classes)) for name, rows in splits.items()}
 
-    def _held_out(self, trial: Trial) -> Truth:
-        if not trial.hold_out:
+    def _origin(self, trial: Trial, name: str, restored: Callable[[bool], TrainedReplicate]) -> Origin:
+        before_refit = trial.refit and name == VALIDATION
+
+        def rows() -> Rows:
+            return restored(before_refit).rows(name) if trial.data_config else self._raw_rows(name, trial)
+
+        return Origin(rows, lambda: restored(before_refit).model_copy())
+
+    def _raw_rows(self, name: str, trial: Trial | None = None) -> Rows:
+        return attach({name: (self.splits | self._held_out(trial))[name]}, self._data.table)[name]
+
+    def _held_out(self, trial: Trial | None) -> Splits:
+        if not trial or not trial.hold_out:
             return {}
         train, validation = hold_out(self.splits["train"], trial.hold_out, self._seeds)
-        return self._truth_of({VALIDATION: validation} | ({"train": train} if trial.final_hold_out else {}))
+        return {VALIDATION: validation} | ({"train": train} if trial.final_hold_out else {})
 
 
 class Evaluator:
@@ -95,7 +112,7 @@ class Evaluator:
         return trial_scores
 
     def _add(self, own: Scores, replicate: int, sets: dict[str, PredictedSet]) -> None:
-        scores = {name: self.scorer.scores(name, *predicted) for name, predicted in sets.items()}
+        scores = {name: self.scorer.scores(name, *rows, only=self._wanted(name)) for name, rows in sets.items()}
         for column, (rows, metric) in self.scorer.columns.items():
             if metric in scores.get(rows, {}):
                 own.scores[column].append(_rounded(scores[rows][metric]))
@@ -104,6 +121,14 @@ class Evaluator:
         finite = VALIDATION not in sets or sets[VALIDATION].is_finite
         if not finite or any(np.isinf(column[-1]) for column in own.scores.values()):
             own.diverged.append(replicate)
+
+    def _wanted(self, name: str) -> list[str]:
+        """Validation rows serve the tuning alone."""
+        return [
+            metric
+            for column, (rows, metric) in self.scorer.columns.items()
+            if rows == name or (name == VALIDATION and column == self.main)
+        ]
 
 
 def stored_predictions(run: Run, data: Dataset, trial: int, replicate: int) -> dict[str, Predictions]:

@@ -60,7 +60,7 @@ def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str
             "worse": f"{names} {be} worse than {against}.",
             "equivalent": f"{names} {be} equivalent to {against} within {margin(group[0])}.",
             "inconclusive": f"{names} against {against}: inconclusive. {_advice(group, design)}".strip(),
-            "no_verdict": f"{names} against {against}: no verdict, which takes at least two replicates.",
+            "no_verdict": f"{names} against {against}: no verdict, which takes at least two replicates with scores.",
         }[verdict]
 
 

@@ -1,9 +1,9 @@
 """The standard metrics, and the set of scores that a study keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -90,6 +90,13 @@ class Goal(Settings):
     steps_until: Annotated[dict[str, float], Field(min_length=1)]
 
 
+class Origin(Protocol):
+    """Where some predictions came from."""
+
+    def call(self, metric: Callable[..., Any], asked: Collection[str]) -> Any:
+        """Call it with the `model`, the `inputs` or both."""
+
+
 class Scorer:
     """Scores every metric of a study on each of its sets of rows."""
 
@@ -106,6 +113,7 @@ class Scorer:
                 else:
                     self.metrics[name] = self._configured(name, MetricSettings.model_validate(given), standard)
         self._masked = {name for name, each in self.metrics.items() if accepted(each.score, mask=None)}
+        self._asked = {name: _asked_of_origin(metric) for name, metric in self.metrics.items()}
         # The test set's scores go by the metric's name alone.
         self.columns = {
             name if rows == "test" else f"{rows}_{name}": (rows, name)
@@ -133,22 +141,35 @@ class Scorer:
     def metric(self, column: str) -> Metric:
         return self.metrics[self.columns[column][1]]
 
+    def needs_model(self, name: str) -> bool:
+        return "model" in self._asked.get(name, ())
+
     def bounds(self, column: str) -> tuple[float, float]:
         if column in self.columns:
             return self.metric(column).bounds
         return (0 if column in self.goals else -np.inf), np.inf
 
-    def scores(self, rows: str, predicted: Predictions, target: Array, scored: Array) -> dict[str, float]:
+    def scores(
+        self,
+        rows: str,
+        predicted: Predictions,
+        target: Array,
+        scored: Array,
+        origin: Origin | None = None,
+        only: Collection[str] | None = None,
+    ) -> dict[str, float]:
         """Each metric's on one set: infinite where the predictions are not finite, and NaN where it is undefined."""
-        names = list(self.metrics)
+        names = [name for name in self.metrics if only is None or name in only]
         if rows == "train" and isinstance(predicted, Summary) and predicted.is_huge:
             names = [name for name in names if self.metrics[name].needs == "summary"]
         if not len(predicted) or not is_finite(predicted, scored):
             return dict.fromkeys(names, np.inf if len(predicted) else np.nan)
-        values = {name: self.score(name, predicted, target, scored) for name in names}
+        values = {name: self.score(name, predicted, target, scored, origin) for name in names}
         return {name: np.inf if np.isinf(value) else value for name, value in values.items()}
 
-    def score(self, name: str, predicted: Predictions, target: Array, scored: Array) -> float:
+    def score(
+        self, name: str, predicted: Predictions, target: Array, scored: Array, origin: Origin | None = None
+    ) -> float:
         """A metric sees only the scored targets, unless it asks for a `mask` of them."""
         metric, mask = self.metrics[name], {"mask": scored} if name in self._masked else {}
         if not mask and not scored.all():
@@ -158,7 +179,9 @@ class Scorer:
         predicted = predicted if isinstance(predicted, Summary) else predicted.astype(np.float64)
         target = target.astype(np.float64) if target.dtype.kind == "f" else target
         with user_code(f"the metric {name}"), np.errstate(all="ignore"):
-            return float(metric.score(predicted, target, **mask))
+            score = partial(metric.score, predicted, target, **mask)
+            value = origin.call(score, self._asked[name]) if origin and self._asked[name] else score()
+            return float(value.detach() if hasattr(value, "detach") else value)
 
     def _configured(self, name: str, given: MetricSettings, standard: dict[str, Metric]) -> Metric:
         known = standard | self.metrics
@@ -175,6 +198,10 @@ class Scorer:
         option_names(metric.score, options, positional=2)
         declared = given.model_dump(include={"higher_is_better", "scale", "floor"}, exclude_none=True)
         return replace(metric, score=partial(metric.score, **resolved(options)), **declared)
+
+
+def _asked_of_origin(metric: Metric) -> set[str]:
+    return accepted(metric.score, 2, model=None, inputs=None).keys() - bound_arguments(metric.score).keys()
 
 
 def is_reserved(name: str) -> bool:

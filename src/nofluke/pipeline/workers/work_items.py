@@ -23,6 +23,7 @@ from nofluke.models.programs.program import Program, ProgramJob
 from nofluke.models.user_defined import UserDefined
 from nofluke.models.user_estimator import UserEstimator
 from nofluke.models.user_function import UserFunction
+from nofluke.pipeline.origins import ModelCopy, Origin
 from nofluke.pipeline.preprocessed import PreprocessedModel
 from nofluke.pipeline.storage.files import encode_arrays
 from nofluke.pipeline.storage.runs import key
@@ -197,7 +198,8 @@ class Curves:
         for name in (each for each in sets if each not in metadata.rollouts):
             (predicted,) = trained.predict_set(lambda rows: [predict(rows[0])], name, [place])
             rows = trained.splits[place][name]
-            scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)))
+            origin = Origin(partial(rows.take, slice(None)), lambda: ModelCopy(model(), trained, place))
+            scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)), origin)
             self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
 
     def arrays(self, place: int) -> dict[str, Array]:
