@@ -8,6 +8,7 @@ import sys
 import time
 from functools import partial
 from importlib import import_module
+from itertools import batched
 from pathlib import Path
 
 import safetensors.numpy
@@ -44,12 +45,11 @@ def main(side: str, order: Path) -> None:
         require_unchanged(spec.code)  # which parses the sources; a worker is handed their hashes when it starts
 
         def train(trial, replicates):
-            numbers, stored = list(replicates), {}
-            for first in range(0, len(numbers), trial.group):
-                group = {k: replicates[k] for k in numbers[first : first + trial.group]}
-                for outcome in outcomes(WorkItem(spec, 0, metadata, group)):
+            stored = {}
+            for group in batched(replicates.items(), trial.group, strict=False):
+                for outcome in outcomes(WorkItem(spec, 0, metadata, dict(group))):
                     stored |= safetensors.numpy.load(outcome.arrays)
-            return [stored[key(0, k, "predictions", "test")] for k in numbers]
+            return [stored[key(0, k, "predictions", "test")] for k in replicates]
     else:
         train = getattr(import_module("benchmarks.in_jax" if side == "jax" else "benchmarks.plain"), kind)
         train = partial(train, metadata=metadata) if kind.startswith("own") else train
