@@ -123,7 +123,7 @@ def test_format_2_keeps_its_suite_ablation_and_tuning(every_feature):
 
 def test_a_whole_project_in_format_1_is_a_base_and_keeps_its_mlflow_runs(tmp_path):
     with tarfile.open(ROOT / "tests/data/format_1_project.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(tmp_path)
     project = Project(tmp_path)
     project.call("git", "init")
     project.commit()

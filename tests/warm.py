@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import warnings
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -59,6 +60,7 @@ def _serve(listener):
     for name in _LIBRARIES.split():
         import_module(name)
     import_module("gc").freeze()
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded", module="__main__")  # that thread only waits
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as client:

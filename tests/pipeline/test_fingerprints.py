@@ -107,10 +107,11 @@ train.LocalWorkers = lambda count: Here()
 ran = {}
 for study in plan.write_plan(read_params()).values():
     for spec in (study.data, *study.train, study.evaluate):
-        with cProfile.Profile(builtins=False) as profile:
+        with cProfile.Profile() as profile:
             run_stage(spec)
         # A module's own body runs once in a process, for whichever stage imports it first.
-        files = {each.code.co_filename for each in profile.getstats() if each.code.co_flags & 1}
+        called = [each.code for each in profile.getstats() if not isinstance(each.code, str)]  # not built in
+        files = {code.co_filename for code in called if code.co_flags & 1}
         ran[spec.address] = [sorted(files), list(spec.code.package)]
 json.dump(ran, open("ran.json", "w"))
 """
@@ -259,6 +260,8 @@ def test_plain_dvc_sees_a_new_file_in_a_listed_folder_and_in_one_that_is_linked_
 def test_a_file_is_named_even_if_it_is_beside_our_runs_or_dated_ahead_or_written_back(project):
     (project / "runs/pretrained.txt").write_text("1")
     os.utime(project / "runs/pretrained.txt", (2**32, 2**32))
-    touches = "    for mode in 'rw': open('runs/pretrained.txt', mode)\n"
+    touches = "    for mode in 'r': open('runs/pretrained.txt', mode)\n"
     project.replace("nearest.py", "    return", f"{touches}    return")
     assert "nearest reads runs/pretrained.txt" in project.nofluke("run", "line", "--workers", "1", status=2)
+    project.replace("nearest.py", "in 'r':", "in 'rw':")
+    assert "nearest loads runs/pretrained.txt" in project.nofluke("run", "line", "--workers", "1", status=2)
