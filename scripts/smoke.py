@@ -24,7 +24,7 @@ def shrink(settings: dict, sizes: dict[str, int]) -> None:
 
 
 def tiny_params() -> dict:
-    """The shipped studies and examples, and a table."""
+    """The shipped studies and examples, a table and a series."""
     params = YAML(typ="safe").load(ROOT / "params.yaml")
     for example in sorted(ROOT.glob("examples/*/params.yaml")):
         for block, entries in YAML(typ="safe").load(example).items():
@@ -33,6 +33,8 @@ def tiny_params() -> dict:
     params["studies"]["table"] = {"data": table}
     params["variants"]["trees"] = {"study": "table", "model": "trees"}
     params["variants"]["table_mlp"] = {"study": "table", "model": "table_mlp", "training": {"steps": 2}}
+    params["studies"]["series"] = {"data": {"task": "series", "file": table["file"], "target": "y", "history": 4}}
+    params["variants"]["series_linear"] = {"study": "series", "model": "linear"}
 
     for study in params["studies"].values():
         study["replicates"] = 2
