@@ -10,6 +10,7 @@ from nofluke.errors import UserError
 
 _PROBES = 200  # rows that are looked for among all the others
 _MOST_STEPS = 64  # of a row's start, by which it is recognised
+_STEPS_FOR_RISES = 24  # from which a row's rises and falls may tell it from all the others
 _FEWEST_MATCHES = 10
 _MOST_COMPARED = 500  # rows, and values of each, when neighbours are compared
 _MOST_PROBED_VALUES = 2**21
@@ -28,7 +29,9 @@ class Overlap(NamedTuple):
 def refuse_random_split(inputs: Array, groups: Array | None, advice: str) -> None:
     """Copies within one group do no harm, since a group stays on one side."""
     groups = np.arange(len(inputs)) if groups is None else groups
-    if overlap(inputs, groups) or _follow_each_other(inputs, groups):
+    neighbours = inputs[:_MOST_COMPARED]
+    are_apart = np.mean(groups[1:] == groups[:-1]) <= 0.5
+    if overlap(inputs, groups) or (are_apart and (_columns_lag(neighbours) or _rises_move_along(neighbours))):
         raise UserError(
             "the rows are shifted copies of each other, as the windows or lags of a series are. Split at random, "
             f"a model would be tested on what it was trained on. {advice}"
@@ -52,12 +55,16 @@ def overlap(inputs: Array, groups: Array, probes: Array | None = None, backwards
     probes = np.random.default_rng(0).permutation(probes)[:count]
     for axis in range(1, inputs.ndim):
         windows = np.moveaxis(inputs, axis, 1)[:, :: -1 if backwards else 1]
-        if windows.shape[1] >= 3 and (stride := _stride(windows, groups, probes)):
-            return Overlap(windows.shape[1], stride)
+        steps = windows.shape[1]
+        stride = _stride(windows, groups, probes, least_share=0.05) if steps >= 3 else 0
+        if not stride and steps >= _STEPS_FOR_RISES:
+            stride = _stride(_rises(windows), groups, probes, least_share=0.5)
+        if stride:
+            return Overlap(steps, stride)
     return None
 
 
-def _stride(windows: Array, groups: Array, probes: Array) -> int:
+def _stride(windows: Array, groups: Array, probes: Array, least_share: float) -> int:
     """The least shift at which far more probes meet another row's start than do unshifted, which measures chance."""
     steps = windows.shape[1]
     length = min(_MOST_STEPS, max(2, steps // 2))
@@ -69,11 +76,17 @@ def _stride(windows: Array, groups: Array, probes: Array) -> int:
     places = np.searchsorted(keys, shifted).clip(max=len(keys) - 1)
     holders = np.where(keys[places] == shifted, counts[places], 0)
     # A start that many rows have, such as a blank margin, shows nothing.
-    matches = ((holders == 1) & (groups[rows[places]] != groups[probes, None])).sum(axis=0)
-    by_chance = (holders[:, 0] == 2).sum()
-    if matches.max() < max(_FEWEST_MATCHES, len(probes) / 20, 4 * by_chance):
+    are_met = (holders == 1) & (groups[rows[places]] != groups[probes, None])
+    matches = np.array([len(np.unique(own[met])) for own, met in zip(places.T, are_met.T, strict=True)])
+    by_chance = len(probes) * counts[counts == 2].sum() / len(starts)
+    if matches.max() < max(least_share * len(probes), _FEWEST_MATCHES + 5 * by_chance):
         return 0
     return int(np.argmax(matches >= matches.max() / 2))
+
+
+def _rises(windows: Array) -> Array:
+    """What is left of a series whose windows were each scaled by themselves."""
+    return windows[:, 1:] > windows[:, :-1]
 
 
 def _step_keys(windows: Array) -> Array:
@@ -88,14 +101,29 @@ def _weights(count: int, seed: int) -> Array:
     return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
 
 
-def _follow_each_other(inputs: Array, groups: Array) -> bool:
-    """Whether a column rises and falls as another did a row before. It sees lags among other columns, scaled or not."""
-    values = inputs[:_MOST_COMPARED].reshape(min(len(inputs), _MOST_COMPARED), -1)[:, :_MOST_COMPARED]
-    if np.mean(groups[1:] == groups[:-1]) > 0.5:
+def _rises_move_along(inputs: Array) -> bool:
+    """Whether each row rises and falls as the row before it did, a step earlier."""
+    if not _vary(inputs.reshape(len(inputs), -1)[:, :_MOST_COMPARED]).any():
         return False
-    # Columns of a few values, such as a flag for each day of the week, follow each other by design.
-    varied = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) > 31
-    rises = np.float32(values[1:, varied] > values[:-1, varied])
+    for axis in (axis for axis in range(1, inputs.ndim) if inputs.shape[axis] >= 4):
+        rises = _rises(np.moveaxis(inputs, axis, 1))
+        moved, unmoved = rises[1:, :-1] != rises[:-1, 1:], rises[1:, 1:] != rises[:-1, 1:]
+        if unmoved.mean() > 0.1 and moved.mean() < unmoved.mean() / 20:
+            return True
+    return False
+
+
+def _vary(columns: Array) -> Array:
+    """Columns of a few values, such as a flag for each day of the week, follow each other by design."""
+    ordered = np.sort(columns, axis=0)
+    return (ordered[1:] > ordered[:-1]).sum(axis=0) > 31
+
+
+def _columns_lag(inputs: Array) -> bool:
+    """Whether a column rises and falls as another did a row before. It sees lags among other columns, scaled or not."""
+    values = inputs.reshape(len(inputs), -1)[:, :_MOST_COMPARED]
+    values = values[:, _vary(values)]
+    rises = np.float32(values[1:] > values[:-1])
 
     def disagreements(first: Array, second: Array) -> Array:
         return first.T @ (1 - second) + (1 - first).T @ second
