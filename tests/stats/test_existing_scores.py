@@ -148,3 +148,108 @@ def test_an_mlflow_experiment_grouped_by_a_param(project):
     assert "delete them: run_9 (finished)" in judge("--step", "last", status=2)
     client.set_terminated(run, "KILLED")
     assert "did not finish: run_9 (killed)" in judge(status=2)
+
+
+def logged_folds(client):
+    """Each run logs five folds as steps. The last alone would favour the worse variant."""
+    experiment = client.create_experiment("folds")
+    for row in LONG.itertuples():
+        run = client.create_run(experiment).info.run_id
+        client.log_param(run, "net", row.variant)
+        client.log_param(run, "seed", row.seed)
+        for step, change in enumerate([0.1, 0.1, 0.1, 0.1, -0.4] if row.variant == "new" else [0] * 5):
+            client.log_metric(run, "accuracy", row.accuracy + change, step=step)
+        client.set_terminated(run)
+
+
+def test_an_mlruns_folder_is_read_and_asked_which_step_counts(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+        logged_folds(MlflowClient((tmp_path / "mlruns").as_uri()))
+    here, before = Project(tmp_path), sorted(tmp_path.rglob("*"))
+    command = ["verdict", "--experiment", "folds", "--group-by", "net", *FLAGS, "--json"]
+    assert "--step last" in here.nofluke(*command, status=2)
+    for step, effect in [("mean", 0.04), ("last", -0.36), (0, 0.14)]:
+        [row] = json.loads(here.nofluke(*command, "mlruns", "--step", step, stderr=-3))
+        assert row["effect"] == pytest.approx(effect)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("column", "finished", "cut_short"),
+    [
+        ("state", "COMPLETE", "PRUNED"),
+        ("State", "finished", "crashed"),
+        ("status", "ok", "out of memory"),
+        ("outcome", "good", "killed"),
+        ("finished", True, False),
+        ("exit_code", 0, 137),
+    ],
+)
+def test_unfinished_runs_are_never_scored_in_silence(column, finished, cut_short):
+    early = pd.DataFrame({"variant": ["new"], "seed": 9, "accuracy": 0.1, column: cut_short})
+    table = pd.concat([LONG.assign(**{column: finished}), early])
+    with pytest.raises(nofluke.UserError, match="did not finish: 11 "):
+        nofluke.verdict(table, **QUESTION)
+    [skipped], [scored] = (nofluke.verdict(table, **QUESTION, unfinished=fate) for fate in ("skip", "score"))
+    assert skipped.p_adjusted == pytest.approx(PAIRED)
+    assert scored.effect == pytest.approx(np.mean([*NEW, 0.1]) - np.mean(OLD))
+
+
+CURVES = pd.concat(LONG.assign(epoch=epoch, accuracy=LONG["accuracy"] * epoch / 3) for epoch in (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CURVES,
+        CURVES.pivot_table("accuracy", ["seed", "epoch"], "variant"),
+        CURVES.pivot_table("accuracy", ["variant", "seed"], "epoch").add_prefix("epoch_"),
+    ],
+    ids=["long", "wide", "steps across"],
+)
+def test_steps_are_not_runs(table):
+    with pytest.raises(nofluke.UserError, match="steps are not runs"):
+        nofluke.verdict(table, **QUESTION)
+    effects = [nofluke.verdict(table, **QUESTION, step=step)[0].effect for step in ("last", "mean", 1)]
+    assert effects == pytest.approx([0.04, 0.04 * 2 / 3, 0.04 / 3])
+
+
+def test_the_curves_of_two_runs_give_no_verdict():
+    chart = {"Step": [0, 10, 20, 30, 40], "old": sorted(OLD), "new": sorted(NEW)}
+    with pytest.raises(nofluke.UserError, match="steps are not runs"):
+        nofluke.verdict(chart, **QUESTION)
+    assert nofluke.verdict(chart, **QUESTION, step="last")[0].verdict == "no_verdict"
+
+
+def test_the_epoch_at_which_each_run_stopped_is_no_curve():
+    [found] = nofluke.verdict(LONG.assign(epoch=[9, 4, 7, 8, 3, 5, 9, 2, 6, 6]), **QUESTION)
+    assert found.p_adjusted == pytest.approx(PAIRED)
+
+
+@pytest.mark.parametrize(
+    "other", [{"new_std": [0.01, 0.02, 0.01, 0.03, 0.02]}, {"rows": [310, 250, 900, 120, 77]}, {"wall": [31.5] * 5}]
+)
+def test_a_wide_table_is_asked_for_its_variants_when_in_doubt(other):
+    table = {"seed": range(5), "old": OLD, "new": NEW} | other
+    with pytest.raises(nofluke.UserError, match="--variants old,new"):
+        nofluke.verdict(table, **QUESTION)
+    [found] = nofluke.verdict(table, **QUESTION, variants=["old", "new"])
+    assert (found.variant, found.p_adjusted) == ("new", pytest.approx(PAIRED))
+
+
+def test_rows_with_names_may_be_data_sets(tmp_path):
+    table = pd.DataFrame({"old": OLD, "new": NEW}, index=["Apples", "Boats", "Clocks", "Dunes", "Eagles"])
+    table.to_csv(tmp_path / "scores.csv")
+    for scores in (table, tmp_path / "scores.csv"):
+        with pytest.raises(nofluke.UserError, match="--task-column"):
+            nofluke.verdict(scores, **QUESTION)
+    [found] = nofluke.verdict(table.assign(kind="binary").rename_axis("name"), **QUESTION, task_column="name")
+    assert (found.design, found.p_adjusted) == ("tasks", pytest.approx(PAIRED))
+
+
+def test_seeds_may_run_across_the_columns(tmp_path):
+    LONG.pivot_table("accuracy", "variant", "seed").rename_axis("model").to_csv(tmp_path / "scores.csv")
+    assert nofluke.verdict(tmp_path / "scores.csv", **QUESTION)[0].p_adjusted == pytest.approx(PAIRED)
