@@ -112,6 +112,16 @@ def test_positive_names_the_class_that_is_ranked(positive, sign):
     assert_allclose(scores["average_precision"], wanted, rtol=1e-4)
 
 
+def test_a_function_has_a_positive_class_too():
+    def task(rng, rows):
+        return rng.normal(size=(rows, 2)), np.arange(rows) % 50 > 0
+
+    for positive, metric, share in [(None, "roc_auc", 0.98), (0, "average_precision", 0.02)]:
+        result = on_payments({"task": task, "classes": 2}, positive=positive)
+        assert result.verdicts["metric"][0] == metric
+        assert_allclose(result.scores.query("variant == 'never'")["average_precision"], share)
+
+
 @pytest.mark.parametrize(
     ("target", "message"), [("status", "unknown positive class 'scam'"), ("amount", "the targets are quantities")]
 )

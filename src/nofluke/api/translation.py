@@ -87,7 +87,7 @@ class _Translation:
             raise UserError("data: give a task, (X, y), a DataFrame with `target`, or a dict with a `task`")
         data = {key: value for key, value in data.items() if value is not None}
         name = data.get("task", "table")
-        settings = TASKS[name].model_fields if isinstance(name, str) and name in TASKS else {}
+        settings = TASKS[name].model_fields if isinstance(name, str) and name in TASKS else {"positive"}
         beside = self._data_keys | ({} if target is None else {"target": target})
         data |= {key: value for key, value in beside.items() if key in settings}
         if name == "series" and getattr(data.get("file"), "ndim", None) == 1:

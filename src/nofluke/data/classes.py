@@ -23,8 +23,8 @@ class Classes:
 
     @classmethod
     def of(cls, labels: list[Any], rows: Rows, named: Label | None = None) -> Classes:
-        if named is not None and not labels:
-            raise UserError("`positive` names a class, but the targets are quantities")
+        if named is not None:
+            positive_index(named, labels)  # which refuses a class that there is not
         counts: Array = np.zeros(len(labels))
         if len(labels) == 2 or (labels and rows.targets.ndim == 1):
             targets = rows.targets[rows.scored(classes=True)]
@@ -39,7 +39,7 @@ class Classes:
     def positive(self) -> int | None:
         """The index of the class that was named. Otherwise, of two classes, the rare one or else the last."""
         if self.named is not None:
-            return _index_of(self.named, self.labels)
+            return positive_index(self.named, self.labels)
         if len(self.labels) != 2:
             return None
         return int(self.shares.argmin()) if self.are_skewed else 1
@@ -111,8 +111,10 @@ def from_one_hot(targets: Array) -> Array:
     return np.where(targets.any(-1), targets.argmax(-1), -1)
 
 
-def _index_of(named: Label, labels: list[Any]) -> int:
+def positive_index(named: Label, labels: list[Any]) -> int:
     """A command line gives every label as text, and YAML reads `true` as a truth value."""
+    if not labels:
+        raise UserError("`positive` names a class, but the targets are quantities")
     if named in labels:
         return labels.index(named)
     alike = [place for place, label in enumerate(labels) if _spelling(label) == _spelling(named)]

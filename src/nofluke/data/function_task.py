@@ -11,7 +11,7 @@ from nofluke.config.imports import load, named_files, option_names, parameters_o
 from nofluke.config.objects import resolved
 from nofluke.config.settings import RowCount, Share
 from nofluke.data import splits
-from nofluke.data.classes import FOR_CLASSES, Classes, LossKind, from_one_hot, implied_by_losses
+from nofluke.data.classes import FOR_CLASSES, Classes, LossKind, from_one_hot, implied_by_losses, positive_index
 from nofluke.data.given_rows import Symbols, as_array, checked_rows
 from nofluke.data.overlap import row_keys
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
@@ -47,9 +47,23 @@ class _UserTask(Task):
     def _options_are_known(self) -> Self:
         if reserved := self.tests.keys() & {"train", "test", "validation"}:
             raise UserError(f"a further test set cannot be named {reserved.pop()!r}")
-        for options in (self.model_extra or {}, *self.tests.values()):
+        for options in (self._options(), *self.tests.values()):
             option_names(load(self.function), options)
         return self
+
+    def _options(self) -> dict[str, Any]:
+        """`positive` is one of them only if the function has an argument of that name."""
+        options = dict(self.model_extra or {})
+        if "positive" in options and all(each.name != "positive" for each in parameters_of(load(self.function))):
+            del options["positive"]
+        return options
+
+    def _positive(self) -> int | None:
+        """The function numbers the classes itself, so of two, 1 is the positive one unless the study says."""
+        named = None if "positive" in self._options() else (self.model_extra or {}).get("positive")
+        if named is None:
+            return 1 if self.classes == 2 else None
+        return positive_index(named, list(range(self.classes or 0)))
 
     def imports(self) -> list[str]:
         return [self.function]
@@ -59,7 +73,10 @@ class _UserTask(Task):
 
     def metadata(self) -> TaskMetadata:
         return TaskMetadata(
-            labels=list(range(self.classes or 0)), vocabulary=self.vocabulary, one_hot_targets=self.one_hot_targets
+            labels=list(range(self.classes or 0)),
+            vocabulary=self.vocabulary,
+            positive=self._positive(),
+            one_hot_targets=self.one_hot_targets,
         )
 
     def test_sets(self) -> dict[str, dict[str, Any]]:
@@ -80,7 +97,7 @@ class _UserTask(Task):
         return {}
 
     def notes(self) -> list[str]:
-        return self._classes.notes() if self.classes and self._classes.are_skewed else []
+        return self._classes.notes() if self.classes and (self._classes.are_skewed or self._positive() == 0) else []
 
     @abstractmethod
     def _draw_typical_rows(self) -> Rows: ...
@@ -91,8 +108,7 @@ class _UserTask(Task):
 
     @cached_property
     def _classes(self) -> Classes:
-        """The function numbers the classes itself, so of two, 1 is the positive one."""
-        return Classes.of(list(range(self.classes or 0)), self._typical_rows, 1 if self.classes == 2 else None)
+        return Classes.of(list(range(self.classes or 0)), self._typical_rows, self._positive())
 
     @cached_property
     def _asks_for_split(self) -> bool:
@@ -102,7 +118,7 @@ class _UserTask(Task):
 
     def _call(self, name: str, *arguments: Any, **keywords: Any) -> Rows:
         keywords |= {"split": name} if self._asks_for_split else {}
-        options = resolved((self.model_extra or {}) | self.tests.get(name, {}))
+        options = resolved(self._options() | self.tests.get(name, {}))
         with user_code(self.function):
             returned = load(self.function)(*arguments, **keywords | options)
             if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):

@@ -15,7 +15,8 @@ from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, cell_error
 from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, sign_of, unit_of
 from nofluke.errors import UserError
 
-_REMEDY = "Fix or empty that cell, or give the column another role, such as category, with --column or `columns`."
+_FIX = "Fix or empty that cell"
+_OR_ROLE = ", or give the column another role, such as category, with --column or `columns`."
 _CLOCK = r"(\d+ days?,? |-)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _MOSTLY = 0.9  # of a column, above which the rest is taken for mistakes
 _MANY = 20  # distinct values, beside which a word or two is no category
@@ -204,11 +205,11 @@ def _is_all(parsed: pd.Series, text: pd.Series, kind: str, insist: bool) -> bool
     if not failed.any():
         return bool(insist or parsed.count() or not text.count())
     if insist or parsed.count() >= _MOSTLY * text.count() or (parsed.nunique() > _MANY and text[failed].nunique() <= 2):
-        raise cell_error(text, failed.idxmax(), f"is not {kind}. {_REMEDY}")
+        raise cell_error(text, failed.idxmax(), f"is not {kind}. {_FIX}{'.' if insist else _OR_ROLE}")
     return False
 
 
 def _finite(found: pd.Series, text: pd.Series) -> pd.Series:
     if np.isinf(found).any():
-        raise cell_error(text, np.isinf(found).idxmax(), f"is infinite. {_REMEDY}")
+        raise cell_error(text, np.isinf(found).idxmax(), f"is infinite. {_FIX}.")
     return found
