@@ -79,7 +79,8 @@ def merged(base, added):
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
 @pytest.mark.parametrize(
-    "name", ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores", "suite", "script"]
+    "name",
+    ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores", "suite", "script", "series"],
 )
 def test_a_how_to_can_be_followed(name, tmp_path):
     """A block that starts with `# name` is that file, or for params.yaml an addition to it. Others are run."""
@@ -101,6 +102,7 @@ def test_a_how_to_can_be_followed(name, tmp_path):
         "training-code": "mine",
         "pull-request-gate": "Passed",
         "suite": "3 tasks",
+        "series": "steps_ahead",
         "script": "wide beats narrow",
     }
     assert (expected | {"task": "smoothed", "existing-scores": '"verdict": "better"'})[name] in output
