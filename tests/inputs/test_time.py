@@ -143,11 +143,11 @@ def test_origins_roll_with_no_overlap_and_scales_come_from_the_past(tmp_path):
     task, tested = series(tmp_path), []
     for replicate in range(5):
         train, test = sample_with_rows(task, 0, replicate, 5).values()
-        assert_array_equal(np.diff(np.concatenate([test.inputs, test.targets], axis=1), axis=1), 1)
+        assert_array_equal(np.diff(np.concatenate([test.inputs[..., 0], test.targets], axis=1), axis=1), 1)
         assert train.targets.max() + 1 == test.targets.min()
         state = Preprocessing.fit(Prepare(), task.metadata(), train, Seeds(0, replicate)).state
-        assert_allclose([*state["input_mean"], *state["target_mean"]], [train.inputs.mean(), train.targets.mean()])
-        tested += test.targets[:, 0, 0].tolist()
+        assert_allclose([*state["input_mean"], *state["target_mean"]], [train.inputs.mean(), *train.targets.mean(0)])
+        tested += test.targets[:, 0].tolist()
     assert tested == list(range(153, 298))
 
 
@@ -158,6 +158,12 @@ def test_the_baselines_carry_on_the_last_value_and_the_last_season():
         errors = compare(data).scores.groupby("variant")["mae"].mean()
         assert errors["seasonal"] == pytest.approx(seasonal)
         assert errors["last_value"] == pytest.approx(last_value) if last_value else errors["last_value"] > 1
+
+
+def test_trees_forecast_each_step():
+    data = {"task": "series", "file": np.arange(300) % 4 * 1.0, "history": 2, "horizon": 3}
+    result = compare(data, {"trees": "trees"}, replicates=2)
+    assert_allclose(result.load("trees").predict(np.array([[[1.0], [2.0]]])), [[3, 0, 1]], atol=0.01)
 
 
 def test_beating_guessing_includes_beating_the_last_value():
@@ -187,7 +193,7 @@ def test_disorder_and_repeats_are_mended_and_named(table, settings, note, tmp_pa
 def test_no_window_spans_a_gap(table, tmp_path):
     task = series(tmp_path, table)
     for rows in sample_with_rows(task, 0, 0, 2).values():
-        assert_array_equal(np.diff(np.concatenate([rows.inputs, rows.targets], axis=1), axis=1), 1)
+        assert_array_equal(np.diff(np.concatenate([rows.inputs[..., 0], rows.targets], axis=1), axis=1), 1)
     assert "There is 1 gap" in task.notes()[0]
 
 
@@ -202,7 +208,7 @@ def test_months_have_no_gaps_and_weekends_can_be_joined(tmp_path):
 def test_several_series_share_their_origins(tmp_path):
     table = pd.concat([HOURS.assign(shop="a"), HOURS.assign(shop="b", load=HOURS["load"] + 1000)]).sort_index()
     train, test = sample_with_rows(series(tmp_path, table, group="shop"), 0, 0, 2).values()
-    assert_array_equal(np.diff(np.concatenate([train.inputs, train.targets], axis=1), axis=1), 1)
+    assert_array_equal(np.diff(np.concatenate([train.inputs[..., 0], train.targets], axis=1), axis=1), 1)
     assert (train.targets % 1000).max() < (test.targets % 1000).min()
     with pytest.raises(UserError, match=r"repeats the time.*`group`"):
         series(tmp_path, table).table()

@@ -22,7 +22,7 @@ ColumnNames = Annotated[list[ColumnName], BeforeValidator(lambda given: given if
 
 
 class SeriesTask(Task):
-    """A row's inputs are [history, targets and then inputs], and its targets [horizon, targets]."""
+    """A row's inputs are [history, targets and then inputs], and its targets [horizon] or [horizon, targets]."""
 
     file: str  # or the name of a DataFrame that was given in Python
     target: Annotated[ColumnNames, Field(min_length=1)]
@@ -89,7 +89,8 @@ class SeriesTask(Task):
         return self._targets_at(self._origins[rows.inputs], np.arange(self.horizon) % self.season - self.season)
 
     def _targets_at(self, origins: Array, offsets: Array) -> Array:
-        return self._values[:, : len(self.target)][origins[:, None] + offsets]
+        columns = self._values[:, : len(self.target)] if len(self.target) > 1 else self._values[:, 0]
+        return columns[origins[:, None] + offsets]
 
     @cached_property
     def _timeline(self) -> Timeline:

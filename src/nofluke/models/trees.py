@@ -1,5 +1,6 @@
 """Gradient-boosted trees."""
 
+from math import prod
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -34,7 +35,9 @@ class Trees(Estimator):
 
     def estimator(self, job: Job) -> Any:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+        from sklearn.multioutput import MultiOutputRegressor
 
         # Its own early stopping would split rows with no regard for groups or time.
         kind = HistGradientBoostingClassifier if job.metadata.classes else HistGradientBoostingRegressor
-        return kind(**self.model_dump(), early_stopping=False)
+        trees = kind(**self.model_dump(), early_stopping=False)
+        return MultiOutputRegressor(trees) if prod(job.train[0].targets.shape[1:]) > 1 else trees
