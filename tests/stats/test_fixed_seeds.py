@@ -60,6 +60,10 @@ def in_keras():
     return keras.Sequential([keras.layers.Dense(1)])
 
 
+def with_a_seeded_initialiser():
+    return keras.Sequential([keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(seed=7))])
+
+
 def forest(train, test_inputs, seed):
     return RandomForestRegressor(2, random_state=5).fit(*train).predict(test_inputs)
 
@@ -85,6 +89,7 @@ class Projection(RegressorMixin, BaseEstimator):
         (with_a_generator, r"manual_seed\(2\)"),
         (lazy, r"manual_seed\(3\)"),
         (in_keras, r"set_random_seed\(4\)"),
+        (with_a_seeded_initialiser, "seed=7"),
         (lambda: UNTRAINED, "made outside"),
         (lambda: copy.deepcopy(UNTRAINED), "made outside"),
         (forest, "random_state=5"),

@@ -1,5 +1,6 @@
 """A user's `torch.nn.Module` or Keras model."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from nofluke.models.fixed_seeds.networks import refuse_same_start
 from nofluke.models.kinds import refuse_own_training_step
 from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
+from nofluke.training.batches import Batch
 from nofluke.training.keras_network import AnyNetwork, is_keras
 from nofluke.training.learner import Fitted, Job
 
@@ -21,7 +23,7 @@ class UserNetwork(UserDefined, AnyNetwork):
     def fit(self, job: Job) -> Fitted:
         refuse_own_training_step(self._untrained_model(job))  # a sweep's later options may build another class
         if not self.same_start and job.seeds[0].replicate == 0:
-            refuse_same_start(self.source, partial(UserDefined.build, self, job), self.code())
+            refuse_same_start(self.source, partial(self._with_weights, job), self.code())
         return super().fit(job)
 
     def build(self, job: Job) -> Any:
@@ -32,6 +34,14 @@ class UserNetwork(UserDefined, AnyNetwork):
         if not isinstance(model, nn.Module):
             raise UserError(f"{self.source} gave a {type(model).__name__}, not a torch or Keras model")
         return with_own_copies(model, untrained)
+
+    def _with_weights(self, job: Job) -> Any:
+        """A Keras model may draw its weights only when it first sees rows."""
+        model = UserDefined.build(self, job)
+        if is_keras(model) and not model.built:
+            with suppress(Exception):  # a real fault shows itself again in training
+                model(Batch.of(job.train[0].take(slice(2)), job.metadata, job.training).inputs)
+        return model
 
     def _untrained_model(self, job: Job) -> Any:
         if self._untrained is None:
