@@ -5,8 +5,10 @@ import shutil
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import nofluke
@@ -21,6 +23,13 @@ file = pathlib.Path(sys.argv[2])
 file.write_text(sys.argv[1])
 time.sleep(0.2)
 print('{"mse": %d}' % (int(file.read_text()) % 1000))
+"""
+SAFETENSORS_SCRIPT = """\
+import sys, time, numpy
+from safetensors.numpy import load_file, save_file
+save_file({"seed": numpy.array([int(sys.argv[1])])}, sys.argv[2])
+time.sleep(0.5)
+print('{"mse": %d}' % (load_file(sys.argv[2])["seed"][0] % 1000))
 """
 
 
@@ -47,11 +56,31 @@ def save_by_renaming(value, name):
     Path(f"{os.getpid()}.npy").replace(name)
 
 
-@pytest.mark.parametrize(
-    ("save", "load"),
-    [(lambda value, name: np.save(name, value), np.load), (save_by_renaming, np.load), (torch.save, torch.load)],
-    ids=["numpy", "renamed", "torch"],
-)
+def save_hdf5(value, name):
+    """By renaming, since HDF5 itself would refuse two writers that happened to meet."""
+    with h5py.File(f"{os.getpid()}.h5", "w") as file:
+        file["value"] = value
+    Path(f"{os.getpid()}.h5").replace(name)
+
+
+def load_hdf5(name):
+    with h5py.File(name) as file:
+        return file["value"][()]
+
+
+FORMATS = {
+    "numpy": (lambda value, name: np.save(name, value), np.load),
+    "renamed": (save_by_renaming, np.load),
+    "torch": (torch.save, torch.load),
+    "safetensors": (
+        lambda value, name: safetensors.torch.save_file({"value": torch.tensor(value)}, name),
+        lambda name: safetensors.torch.load_file(name)["value"],
+    ),
+    "hdf5": (save_hdf5, load_hdf5),
+}
+
+
+@pytest.mark.parametrize(("save", "load"), FORMATS.values(), ids=FORMATS)
 def test_one_checkpoint_name_is_right_on_one_worker_and_named_on_two(save, load):
     assert scores(checkpointing(save, load), workers=1) == OWN
     with pytest.raises(UserError, match=r"mine loads best\.npy, which other replicates save too"):
@@ -105,8 +134,9 @@ def test_a_cache_that_is_filled_once_and_files_that_are_never_loaded_are_fine():
     assert scores({"run": downloading, "training": {"group": 1}}) == OWN
 
 
-def test_a_python_script_is_watched():
-    Path("train.py").write_text(SCRIPT)
+@pytest.mark.parametrize("script", [SCRIPT, SAFETENSORS_SCRIPT], ids=["text", "safetensors"])
+def test_a_python_script_is_watched(script):
+    Path("train.py").write_text(script)
     assert scores({"command": ["python", "train.py", "{seed}", "best_{seed}.txt"]}) == OWN
     with pytest.raises(UserError, match=r"best\.txt"):
         scores({"command": ["python", "train.py", "{seed}", "best.txt"]})

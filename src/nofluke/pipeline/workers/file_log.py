@@ -10,16 +10,20 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 LOG_VARIABLE = "NOFLUKE_FILE_LOG"
 READ, WRITE = "read", "write"
 CHANGED = "changed"  # since the replicate began, perhaps by its own compiled code, as in `torch.save`
 EVENTS = ("open", "os.rename", "os.remove")
+# Python does not report the checkpoints that these functions open.
+_COMPILED_READERS = {"safetensors": "safe_open", "h5py.h5f": "open"}
 _SYSTEM = ("/dev/null", "/dev/fd/", "/dev/std", "/dev/tty", "/dev/urandom", "/proc/", "/sys/")
 _INSTALLED = (os.path.dirname(os.__file__) + os.sep, *_SYSTEM)  # noqa: PTH120
 
@@ -84,10 +88,53 @@ def changed_at(path: str | Path) -> int:
     return max(found.st_ctime_ns, found.st_mtime_ns if sys.platform == "win32" else 0)
 
 
+def watch_files(note: Callable[[str, Any], None]) -> None:
+    """From now on, call it with each audit event about a file, and with one for each read by a compiled reader."""
+    sys.addaudithook(lambda event, arguments: note(event, arguments) if event in EVENTS else None)
+    readers = _CompiledReaders(note)
+    sys.meta_path.insert(0, readers)
+    for name in _COMPILED_READERS.keys() & sys.modules.keys():
+        readers.watch(sys.modules[name])
+
+
+class _CompiledReaders:
+    """A finder of modules, which has those readers report their files as soon as they are imported."""
+
+    def __init__(self, note: Callable[[str, Any], None]) -> None:
+        self._note = note
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in _COMPILED_READERS else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_watch(module: ModuleType) -> None:
+                execute(module)
+                self.watch(module)
+
+            spec.loader.exec_module = execute_and_watch
+        return spec
+
+    def watch(self, module: ModuleType) -> None:
+        name = _COMPILED_READERS[module.__name__]
+        read: Any = getattr(module, name, None)
+
+        def noted(*arguments: Any, **options: Any) -> Any:
+            file = arguments[0] if arguments else options.get("filename")
+            if isinstance(file, (str, bytes, os.PathLike)):
+                self._note("open", (file, "r", os.O_RDONLY))
+            return read(*arguments, **options)
+
+        # Its own submodules may have imported it by name already.
+        for owner in [module, *(found for key, found in sys.modules.copy().items() if key.startswith(module.__name__))]:
+            if read and getattr(owner, name, None) is read:
+                setattr(owner, name, noted)
+
+
 def _watch_this_process() -> None:
     path, started = json.loads(os.environ[LOG_VARIABLE])
     log = FileLog(Path(path), started)
-    sys.addaudithook(lambda event, arguments: log.note(event, arguments) if event in EVENTS else None)
+    watch_files(log.note)
     # This copy hides any `sitecustomize` of that Python's own.
     hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if Path(folder) != log.path.parent])
     if hidden and hidden.loader:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from nofluke.errors import TrainApart, UserError
 from nofluke.pipeline.workers import file_log
-from nofluke.pipeline.workers.file_log import CHANGED, EVENTS, LOG_VARIABLE, READ, WRITE, FileLog, changed_at
+from nofluke.pipeline.workers.file_log import CHANGED, LOG_VARIABLE, READ, WRITE, FileLog, changed_at, watch_files
 
 _ATTEMPTS = 3
 _replicates_log: ContextVar[FileLog | None] = ContextVar("replicates_log", default=None)
@@ -189,8 +189,8 @@ def _shown(path: str) -> str:
 
 @cache
 def _install_hook() -> None:
-    def hook(event: str, arguments: Any) -> None:
-        if event in EVENTS and _items_log:
+    def note(event: str, arguments: Any) -> None:
+        if _items_log:
             (_replicates_log.get() or _items_log[-1]).note(event, arguments)
 
-    sys.addaudithook(hook)
+    watch_files(note)
