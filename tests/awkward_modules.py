@@ -366,27 +366,17 @@ COMPILED = [Base, Frozen, Lazy, Tied, GradientHook, MaxNorm, AssignedBuffer, Swa
 COMPILED += [BatchStatistics, RandomFeatures, StartsFromData, StartsFromDataByABuffer, ReadsASetting, SpectralNorm]
 COMPILED += [ScaledInEval, OwnBackward, WholeNumbersFirst, FrozenStatistics, Pretrained, ReadsWithoutDispatch]
 COMPILED += [ScaledByItsFirstBatch, KeepsStatisticsInContainers]
+COMPILED += [Counter, CounterInABuffer, CounterInAClosure, Branching, RunningMaximum, ListsItsRows, Complex, Graph]
+COMPILED += [StartsWithoutAWeight, Forgiving, CounterInAGlobal, WritesAGlobal]
 PLAIN = {
-    Counter: "it changes `calls`",
-    CounterInABuffer: "reads a value that changes",
-    CounterInAGlobal: "it changes `so far`",
-    CounterInAClosure: "it changes `calls`",
-    CounterInAnIterator: "it changes `count`",
-    CounterInAGenerator: "it changes `counts`",
+    CounterInAnIterator: "it uses `count`",
+    CounterInAGenerator: "it uses `counts`",
     CounterInAHook: "it changes `seen`",
-    Branching: "a branch on data",
-    ThroughNumPy: "reads a value that changes",
+    ThroughNumPy: "needs the exact value",
     Selecting: "shape depends on the data",
-    RunningMaximum: "`cummax`",
     NumPyNoise: "`numpy.random`",
     RarelySkips: "`random`",
     OwnGenerator: "`torch.Generator`",
     Reseeding: "random seed",
-    WritesAGlobal: "all replicates share",
-    ListsItsRows: "reads a value that changes",
-    StartsWithoutAWeight: "in some steps only",
-    Complex: "complex numbers",
-    Graph: "not an ordinary dense tensor",
-    Forgiving: "the operator `cummax`",
-    AttendsToNothing: "fused kernels",
+    AttendsToNothing: "did not give PyTorch's result",
 }

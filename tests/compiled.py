@@ -1,68 +1,124 @@
-"""Run a function through the compiler, and compare it with PyTorch."""
+"""Run a function through the recorder, the lowering and a machine, and compare it with PyTorch."""
 
-import numpy as np
+from contextlib import ExitStack
+from typing import NamedTuple
+from unittest.mock import patch
+
 import torch
 from torch.testing import assert_close
 
+from nofluke.compiler.machine import Operands, State, Stretch
 from nofluke.compiler.native.machine import NativeMachine
 from nofluke.compiler.program import program_of
-from nofluke.compiler.record.recording import record
+from nofluke.compiler.record.generators import Generators
+from nofluke.compiler.record.guards import Guards, recording_guards
+from nofluke.compiler.record.reads import PATCHES
+from nofluke.compiler.record.recorder import Recorder
+from nofluke.compiler.record.sandbox import simple_kernels
 from nofluke.compiler.replay import ReplayMachine
+from nofluke.compiler.trace import Trace
 
 MACHINES = {
-    "lanes": lambda states: NativeMachine(states, lanes=4),
-    "wide": lambda states: NativeMachine(states, lanes=1),
-    "replay": lambda states: ReplayMachine(states, "cuda" if torch.cuda.is_available() else "cpu"),
+    "lanes": lambda program: NativeMachine([program], lanes=4),
+    "wide": lambda program: NativeMachine([program], lanes=1),
+    "replay": lambda program: ReplayMachine([program], 2, "cuda" if torch.cuda.is_available() else "cpu"),
 }
 
 
+class Recording(NamedTuple):
+    trace: Trace
+    key: torch.Tensor  # of the random numbers, which is the program's first input
+    inputs: list
+    outputs: list  # as PyTorch computed them
+    state_before: list
+    state_after: list
+    draws: bool
+
+
 def recorded(function, inputs, root=None, key=1):
-    return record(function, inputs, root, torch.tensor([key, 2], dtype=torch.int32))
+    """The state is the parameters and buffers of `root`, which are put back afterwards."""
+    state = [tensor.detach() for tensor in (*root.parameters(), *root.buffers())] if root else []
+    state_before, key = copies(state), torch.tensor([key, 2], dtype=torch.int32)
+    given, keys_used = copies(inputs), []
+    generators = Generators([], lambda number: keys_used.append(number) or key)
+    recorder = Recorder([*state, key, *given], generators)
+    guards, places = Guards(recorder, symbolic=False), tuple(recorder.reference(x) for x in (key, *given))
+    with ExitStack() as stack:
+        stack.callback(generators.restore)
+        stack.callback(recording_guards.reset, recording_guards.set(guards))
+        for owner, name, replacement in PATCHES:
+            stack.enter_context(patch.object(owner, name, replacement))
+        with simple_kernels(), recorder:
+            outputs = [plain(output) for output in function(*given)]
+    references = tuple(map(recorder.reference, outputs))
+    operations, conditions = tuple(recorder.operations), tuple(guards.conditions)
+    trace = Trace(tuple(recorder.storages), len(state), places, operations, (), references, conditions)
+    state_after = copies(state)
+    for tensor, values in zip(state, state_before, strict=True):
+        tensor.copy_(values)
+    return Recording(trace, key, copies(inputs), copies(outputs), state_before, state_after, bool(keys_used))
+
+
+def copies(tensors):
+    return [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+
+
+def plain(tensor):
+    """The same values, in a type that NumPy has."""
+    tensor = tensor.detach().to_dense().resolve_conj().resolve_neg()
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return tensor.float() if tensor.dtype == torch.bfloat16 and tensor.numel() else tensor
 
 
 def run(recording, machine, inputs=None):
-    """One step of two replicates, of which the second has the recording's inputs. Returns its outcome and state."""
-    machine = machine([recording.state_before] * 2)
-    runner = machine.bind(program_of(recording.trace))
-    for number, each in enumerate(inputs or recording.inputs):
-        runner.feed(number, [each.flip(0).numpy(), each.numpy()])
-    outcome = runner.run(
-        [np.tile(np.arange(len(each)), (2, 1, 1)) for each in recording.inputs], len(recording.outputs)
-    )
-    return [torch.tensor(each[1, 0]) for each in outcome.outputs], outcome.faulted[1], machine.state(1)
+    """One step beside another replicate. Returns the outputs, or None if PyTorch would have to take it, and the state."""
+    inputs = copies([recording.key, *(inputs or recording.inputs)])
+    rolled = [tensor.roll(1) for tensor in inputs]
+    replicates = [Operands(State(copies(recording.state_before)), given) for given in (rolled, inputs)]
+    outcome = machine(program_of(recording.trace)).run([Stretch(0, 1)], replicates)[1]
+    outputs = None if outcome.outputs is None else [torch.tensor(log[0]) for log in outcome.outputs]
+    return outputs, replicates[1].state.tensors
 
 
 def with_gradients(function, parameters=()):
     """The function's outputs, and the gradients of a fixed mixture of them."""
 
     def both(*inputs):
-        leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
+        leaves = [x.detach().requires_grad_(x.is_floating_point() or x.is_complex()) for x in inputs]
         outputs = function(*leaves)
         outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
-        terms = [
-            (each * torch.arange(each.numel()).to(each.dtype).cos().view(each.shape)).sum()
-            for each in outputs
-            if each.requires_grad
-        ]
-        wanted = [each for each in (*leaves, *parameters) if each.requires_grad]
-        return outputs + list(torch.autograd.grad(sum(terms), wanted, materialize_grads=True) if terms else [])
+        ends = [output for output in outputs if output.requires_grad]
+        weights = [torch.arange(end.numel()).cos().to(end.dtype).view(end.shape) for end in ends]
+        wanted = [x for x in (*leaves, *parameters) if x.requires_grad]
+        return outputs + list(torch.autograd.grad(ends, wanted, weights, materialize_grads=True) if ends else [])
 
     return both
 
 
+def scale_of(tensor):
+    return float(tensor.nan_to_num(0, 0, 0).abs().max()) if tensor.is_floating_point() else 0.0
+
+
+def assert_each_close(found, expected, tolerance, label):
+    """Each to its own scale. One that is only rounding error, as a bias's gradient before a norm is, has none."""
+    noise = tolerance * max(map(scale_of, expected))
+    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        scale, where = scale_of(theirs), f"{label}, output {number}"
+        bounds = {"rtol": tolerance, "atol": noise if scale < noise else tolerance * scale}
+        bounds = bounds if theirs.is_floating_point() else {}
+        assert_close(ours, theirs, equal_nan=True, msg=lambda text, where=where: f"{where}: {text}", **bounds)
+
+
 def assert_compiles_right(function, inputs, root=None, tolerance=2e-5, machines=MACHINES):
     """Forward and backward, and any change of state, in each layout."""
-    parameters = list(root.parameters()) if isinstance(root, torch.nn.Module) else []
+    function = with_gradients(function, list(root.parameters()) if root else [])
     # The program comes from other inputs and draws, so a value that was taken for a constant shows.
-    other = recorded(with_gradients(function, parameters), [each.roll(1) for each in inputs], root, key=7)
-    recording = recorded(with_gradients(function, parameters), inputs, root)
+    other = recorded(function, [x.roll(1) for x in inputs], root, key=7)
+    recording = recorded(function, inputs, root)
     assert recording.trace == other.trace
-    expected = recording.outputs + recording.state_after
-    real = [each.nan_to_num(0, 0, 0).abs().max().item() for each in expected if each.is_floating_point()]
+    expected = [*recording.outputs, *map(plain, recording.state_after)]
     for name in machines:
-        outputs, faulted, state = run(recording, MACHINES[name])
-        assert not faulted
-        for found, wanted in zip(outputs + state, expected, strict=True):
-            bounds = {"rtol": tolerance, "atol": tolerance * max(real)} if wanted.is_floating_point() else {}
-            assert_close(found, wanted, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}", **bounds)
+        outputs, state = run(recording, MACHINES[name])
+        assert outputs is not None, f"{name}: it was left to PyTorch"
+        assert_each_close([*outputs, *map(plain, state)], expected, tolerance, name)
     return recording

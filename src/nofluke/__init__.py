@@ -7,6 +7,7 @@ from nofluke.errors import UserError
 if TYPE_CHECKING:
     from nofluke.api.comparing import Result, compare
     from nofluke.api.loading import Replicate, load
+    from nofluke.compiler.step import step
     from nofluke.models.positions import PositionalEncoding
     from nofluke.models.programs.curve_log import log
     from nofluke.stats.existing import verdict
@@ -21,6 +22,7 @@ __all__ = [
     "compare",
     "load",
     "log",
+    "step",
     "verdict",
 ]
 
@@ -33,6 +35,7 @@ MODULES_OF_PUBLIC_NAMES = {
     "compare": "nofluke.api.comparing",
     "load": "nofluke.api.loading",
     "log": "nofluke.models.programs.curve_log",
+    "step": "nofluke.compiler.step",
     "verdict": "nofluke.stats.existing",
 }
 

@@ -10,6 +10,7 @@ from scipy import stats
 from torch import distributions
 from torch.nn.functional import dropout
 
+from nofluke.compiler.machine import Operands, State, Stretch
 from nofluke.compiler.native.machine import NativeMachine
 from nofluke.compiler.program import program_of
 
@@ -18,12 +19,12 @@ WEIGHTS = torch.tensor([1.0, 0, 2, 7])
 
 
 def draws(function):
-    """[replicates, steps, values], for keys that differ in one bit."""
+    """[replicates, steps, values], for keys that are neighbours."""
     recording = recorded(lambda x: [function(x)], [torch.ones(SIZE)])
-    keys = [[torch.tensor(key, dtype=torch.int32)] for key in ([0, 0], [1, 0], [0, 1])]
-    runner = NativeMachine(keys, lanes=4).bind(program_of(recording.trace))
-    runner.feed(0, [np.ones(SIZE, np.float32)] * 3)
-    return runner.run([np.tile(np.arange(SIZE), (3, 4, 1))]).outputs[0]
+    keys = torch.cartesian_prod(torch.arange(3), torch.arange(4)).int().view(3, 4, 2)
+    replicates = [Operands(State([]), [own, torch.ones(4, SIZE)]) for own in keys]
+    outcomes = NativeMachine([program_of(recording.trace)], lanes=4).run([Stretch(0, 4)], replicates)
+    return np.stack([outcome.outputs[0] for outcome in outcomes])
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,14 @@ def draws(function):
         (lambda x: x.clone().log_normal_(0, 0.5), stats.lognorm(0.5)),
         (lambda x: distributions.Laplace(x, 2).sample(), stats.laplace(1, 2)),
         (lambda x: distributions.Gumbel(x, 2).sample(), stats.gumbel_r(1, 2)),
+        (lambda x: distributions.Gamma(x / 2, 2).rsample(), stats.gamma(0.5, scale=0.5)),
+        (lambda x: distributions.Beta(x, 3 * x).rsample(), stats.beta(1, 3)),
+        (lambda x: distributions.Dirichlet(x[:, None] * (WEIGHTS + 1)).rsample()[:, 0], stats.beta(2, 12)),
+        (lambda x: distributions.StudentT(3 * x).rsample(), stats.t(3)),
+        (lambda x: distributions.Weibull(x, 2).rsample(), stats.weibull_min(2)),
+        (lambda x: distributions.MultivariateNormal(x.view(-1, 2), x[:2].diag() + 3).rsample()[:, 1], stats.norm(1, 2)),
+        (lambda x: torch.randint(2**40, x.shape) / 2**40, stats.uniform()),
+        (lambda x: -torch.rrelu(-x, 0.1, 0.4, training=True), stats.uniform(0.1, 0.3)),
     ],
 )
 def test_continuous_distributions(function, distribution):
@@ -76,15 +85,25 @@ def test_categories_without_replacement():
 @pytest.mark.parametrize("weights", [[0, 0, 0, 0], [1, -1, 1, 1], [1, np.nan, 1, 1], [1, np.inf, 1, 1]])
 def test_weights_that_pytorch_refuses_mark_the_step(weights):
     recording = recorded(lambda x: [torch.multinomial(x, 1)], [WEIGHTS])
-    assert not run(recording, MACHINES["lanes"])[1]
-    assert run(recording, MACHINES["lanes"], [torch.tensor(weights, dtype=torch.float32)])[1]
+    assert run(recording, MACHINES["lanes"])[0] is not None
+    assert run(recording, MACHINES["lanes"], [torch.tensor(weights, dtype=torch.float32)])[0] is None
 
 
-def test_trials_until_a_success():
-    trials = draws(lambda x: x.clone().geometric_(0.4)).ravel()
-    counts = [*((trials == n).sum() for n in range(1, 6)), (trials > 5).sum()]
-    shares = [*stats.geom(0.4).pmf(range(1, 6)), stats.geom(0.4).sf(5)]
-    assert stats.chisquare(counts, trials.size * np.array(shares)).pvalue > 0.001
+@pytest.mark.parametrize(
+    ("function", "distribution"),
+    [
+        (lambda x: x.clone().geometric_(0.4) - 1, stats.geom(0.4, loc=-1)),
+        (lambda x: distributions.Poisson(2 * x).sample(), stats.poisson(2)),
+        (lambda x: distributions.Binomial(9, 0.3 * x).sample(), stats.binom(9, 0.3)),
+        (lambda x: distributions.NegativeBinomial(3, 0.4 * x).sample(), stats.nbinom(3, 0.6)),
+        (lambda x: x.clone().random_(8), stats.randint(0, 8)),
+    ],
+)
+def test_counts(function, distribution):
+    found = draws(function).ravel()
+    counts = [*((found == n).sum() for n in range(5)), (found >= 5).sum()]
+    shares = [*distribution.pmf(range(5)), distribution.sf(4)]
+    assert stats.chisquare(counts, found.size * np.array(shares)).pvalue > 0.001
 
 
 def test_dropout_keeps_its_share_and_its_masks_are_unrelated():
@@ -100,3 +119,9 @@ def test_every_order_of_three_is_as_likely():
     found, counts = np.unique(orders, axis=0, return_counts=True)
     assert found.tolist() == list(map(list, permutations(range(3))))
     assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_long_orders_are_permutations_that_differ():
+    orders = draws(lambda x: torch.randperm(2000)).reshape(-1, 2000)
+    assert (np.sort(orders) == np.arange(2000)).all()
+    assert np.abs(np.corrcoef([*orders, np.arange(2000)]) - np.eye(13)).max() < 4.5 / 2000**0.5

@@ -335,7 +335,7 @@ def test_elementary_functions_are_accurate_over_their_whole_range(name):
     sizes = torch.cat([torch.logspace(-30, 8, 4000), torch.linspace(0, 87, 4000), torch.tensor([math.inf, math.nan])])
     x = torch.cat([sizes, -sizes])
     x = x[~((x > 88) & (x < 89))]  # where exp overflows a little early
-    (found,), _, _ = run(recorded(lambda x: [getattr(torch, name)(x)], [x]), MACHINES["wide"])
+    (found,), _ = run(recorded(lambda x: [getattr(torch, name)(x)], [x]), MACHINES["wide"])
     floor = 2e-7 if name in ("sin", "cos", "erf") else 2e-38
     torch.testing.assert_close(found, getattr(torch, name)(x.double()).float(), rtol=6e-7, atol=floor, equal_nan=True)
 
@@ -353,12 +353,11 @@ def test_elementary_functions_are_accurate_over_their_whole_range(name):
 )
 def test_an_index_out_of_range_is_reported_and_not_followed(function, index, machine):
     recording = recorded(lambda x, n: [function(x, n)], [X, CLASSES])
-    (found,), faulted, _ = run(recording, MACHINES[machine], [X, torch.tensor([0, 1, index, 3, 4])])
-    assert faulted
-    assert found.abs().max() < 20
+    assert run(recording, MACHINES[machine])[0] is not None
+    assert run(recording, MACHINES[machine], [X, torch.tensor([0, 1, index, 3, 4])])[0] is None
 
 
 def test_dividing_whole_numbers_by_zero_is_reported():
     recording = recorded(lambda n: [(n * 0 + -(2**63)) // n], [CLASSES + 1])
-    assert not run(recording, MACHINES["lanes"], [torch.tensor([-1, 1, 2, 3, 4])])[1]
-    assert run(recording, MACHINES["lanes"], [torch.arange(5)])[1]
+    assert run(recording, MACHINES["lanes"], [torch.tensor([-1, 1, 2, 3, 4])])[0] is not None
+    assert run(recording, MACHINES["lanes"], [torch.arange(5)])[0] is None

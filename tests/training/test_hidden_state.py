@@ -127,8 +127,11 @@ def test_each_replicate_has_its_own_copy_of_a_loss_or_an_augmentation():
     assert_array_equal(given.weights[1]["weight"], made.weights[1]["weight"])
 
 
-def test_a_loss_with_a_state_is_validated_by_the_plain_loop():
-    assert "keeps a state" in method_of(own(line).fit(small_job(loss=f"{__name__}:Rescaled", patience=2)))
+def test_validation_changes_a_loss_with_a_state_as_it_does_in_the_plain_loop():
+    jobs = [small_job(loss=f"{__name__}:Rescaled", patience=2, compile=compile) for compile in (True, False)]
+    compiled, plain = (own(line).fit(job) for job in jobs)
+    assert method_of(compiled) == "compiled"
+    assert_allclose(compiled.predict(jobs[0].validation), plain.predict(jobs[0].validation), atol=1e-5)
 
 
 class LearntNoise(nn.Module):

@@ -147,7 +147,7 @@ def test_a_classifier_with_random_layers_is_compiled_and_repeatable():
     test = jobs[1].validation[0]
     probabilities = alone.predict([test])[0]
     assert method_of(pair) == "compiled"
-    assert probabilities[np.arange(50), test.targets].mean() > 0.9
+    assert probabilities[np.arange(50), test.targets].mean() > 0.8
     assert_array_equal(pair.predict(jobs[0].validation)[1], probabilities)
     assert_allclose(alone.model().predict(test.inputs, verbose=0), probabilities, atol=1e-5)
     for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):

@@ -71,22 +71,22 @@ def compare_with_hand(make, method="compiled", scheduler=None, every=1, **traini
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "method"),
+    ("kind", "options"),
     [
-        (torch.optim.RMSprop, {"lr": 0.003, "alpha": 0.9, "momentum": 0.5, "centered": True}, "compiled"),
-        (torch.optim.Adagrad, {"lr_decay": 0.1}, "compiled"),
-        (torch.optim.Adadelta, {}, "compiled"),
-        (torch.optim.Adam, {"lr": 0.01}, "compiled"),
-        (torch.optim.SGD, {"lr": 0.1, "momentum": 0.9, "nesterov": True}, "compiled"),
-        (Lion, {"lr": 0.01, "weight_decay": 0.5}, "compiled"),
-        (CountsInPython, {}, "compiled"),
-        (torch.optim.RAdam, {"lr": 0.01}, "plain loop"),
-        (ChangesItsCountInPlace, {"lr": 0.1}, "takes other steps"),
+        (torch.optim.RMSprop, {"lr": 0.003, "alpha": 0.9, "momentum": 0.5, "centered": True}),
+        (torch.optim.Adagrad, {"lr_decay": 0.1}),
+        (torch.optim.Adadelta, {}),
+        (torch.optim.Adam, {"lr": 0.01}),
+        (torch.optim.SGD, {"lr": 0.1, "momentum": 0.9, "nesterov": True}),
+        (Lion, {"lr": 0.01, "weight_decay": 0.5}),
+        (CountsInPython, {}),
+        (torch.optim.RAdam, {"lr": 0.01}),
+        (ChangesItsCountInPlace, {"lr": 0.1}),
     ],
 )
-def test_a_class(kind, options, method):
+def test_a_class(kind, options):
     settings = {"optimizer": f"{kind.__module__}:{kind.__name__}", "optimizer_options": options}
-    compare_with_hand(lambda model: kind(model.parameters(), **options), method, **settings)
+    compare_with_hand(lambda model: kind(model.parameters(), **options), **settings)
 
 
 GROUPED = {"optimizer": f"{__name__}:grouped", "optimizer_options": {"lr": 0.02}}
@@ -121,10 +121,10 @@ def test_parameter_groups_keep_their_own_rates_under_a_schedule(settings, schedu
     )
 
 
-def test_a_scheduler_that_also_cycles_the_momentum_takes_the_plain_loop():
+def test_a_scheduler_that_also_cycles_the_momentum():
     compare_with_hand(
         lambda model: torch.optim.Adam(model.parameters()),
-        "changes `betas`",
+        "compiled",
         lambda each: lr_scheduler.OneCycleLR(each, 0.05, 12),
         schedule="torch.optim.lr_scheduler:OneCycleLR",
         schedule_options={"max_lr": 0.05},
@@ -159,7 +159,7 @@ class HalvesItsRateLater(CountsInPython):
 
 def test_an_optimiser_that_sets_its_own_rate_keeps_it():
     path = f"{__name__}:HalvesItsRateLater"
-    compare_with_hand(lambda model: HalvesItsRateLater(model.parameters()), "sets its own", optimizer=path)
+    compare_with_hand(lambda model: HalvesItsRateLater(model.parameters()), optimizer=path)
 
 
 class PassesAllOn(torch.optim.SGD):
@@ -220,16 +220,16 @@ class DecaysWithTheSchedule(torch.optim.Optimizer):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "method"),
+    ("kind", "options"),
     [
-        (lr_scheduler.CosineAnnealingLR, {"T_max": 12}, "compiled"),
-        (lr_scheduler.OneCycleLR, {"max_lr": 0.01, "total_steps": 13, "cycle_momentum": False}, "plain loop"),
+        (lr_scheduler.CosineAnnealingLR, {"T_max": 12}),
+        (lr_scheduler.OneCycleLR, {"max_lr": 0.01, "total_steps": 13, "cycle_momentum": False}),
     ],
 )
-def test_an_optimiser_may_read_what_its_scheduler_adds(kind, options, method):
+def test_an_optimiser_may_read_what_its_scheduler_adds(kind, options):
     compare_with_hand(
         lambda model: DecaysWithTheSchedule(model.parameters()),
-        method,
+        "compiled",
         partial(kind, **options),
         optimizer=f"{__name__}:DecaysWithTheSchedule",
         schedule=f"torch.optim.lr_scheduler:{kind.__name__}",

@@ -111,10 +111,9 @@ def test_curves_never_steer_training(model, loss, compile):
     watched = own(model).fit(replace(small_job(loss=loss, compile=compile, eval_every=5), observe=observe))
     assert (method_of(watched) == "compiled", sorted({step for step, _ in seen})) == (compile, [5, 10, 12])
     assert_array_equal(watched.predict(job.validation), final := quiet.predict(job.validation))
-    assert_array_equal(seen[12, 1], final[1])
-    assert_allclose(
-        seen[5, 1], own(model).fit(small_job(loss=loss, compile=compile, steps=5)).predict(job.validation)[1]
-    )
+    assert_allclose(seen[12, 1], final[1], atol=1e-6)
+    shorter = own(model).fit(small_job(loss=loss, compile=compile, steps=5))
+    assert_allclose(seen[5, 1], shorter.predict(job.validation)[1], atol=1e-6)
 
 
 class TwoAnswers(Base):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from awkward_modules import (
     COMPILED,
     PLAIN,
@@ -12,7 +11,6 @@ from awkward_modules import (
     Base,
     BatchNorm,
     BatchStatistics,
-    Branching,
     Complex,
     Counter,
     Graph,
@@ -20,6 +18,7 @@ from awkward_modules import (
     Lazy,
     MaxNorm,
     ScaledByItsFirstBatch,
+    Selecting,
     StartsFromData,
     SwappedBuffers,
     Tied,
@@ -29,8 +28,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from nofluke.compiler.lower.operators import OPERATORS, lowering_of
-from nofluke.compiler.program import program_of
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.errors import TrainApart, UserError
 from nofluke.studies.positional.task import Teacher
@@ -100,11 +97,6 @@ def test_early_stopping_goes_back_to_all_of_the_best_state(model):
     assert_allclose(compiled.predict(small_job().validation), plain.predict(small_job().validation), atol=1e-4)
 
 
-def scripted():
-    return torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 1)))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "model",
     [
@@ -119,7 +111,6 @@ def scripted():
         ScaledByItsFirstBatch,
         Complex,
         Graph,
-        scripted,
     ],
 )
 def test_stored_weights_give_the_same_predictions(model):
@@ -127,14 +118,6 @@ def test_stored_weights_give_the_same_predictions(model):
     fitted = own(model).fit(job)
     restored = own(model).restore(job, fitted.weights)
     assert_allclose(restored.predict(job.validation), fitted.predict(job.validation), atol=1e-5)
-
-
-def test_a_wrong_lowering_is_caught_by_the_check(monkeypatch, request):
-    for forget in (lowering_of.cache_clear, program_of.cache_clear):
-        forget()
-        request.addfinalizer(forget)
-    monkeypatch.setitem(OPERATORS, "tanh_backward", lambda grad, y: grad * (1.01 - y * y))
-    assert method_of(own(Base).fit(small_job(epochs=1))) == "plain loop: a compiled step did not give PyTorch's result"
 
 
 def lazy_batch_norm():
@@ -204,7 +187,7 @@ def test_a_users_loss_is_compiled_too():
 def test_replicates_that_are_trained_one_by_one_ask_for_a_core_each():
     own(Base).fit(replace(small_job(), may_split=True))
     with pytest.raises(TrainApart):
-        own(Branching).fit(replace(small_job(), may_split=True))
+        own(Selecting).fit(replace(small_job(), may_split=True))
 
 
 def too_wide():

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -63,8 +64,8 @@ def test_the_bits_depend_on_neither_the_vector_width_nor_the_group(model, monkey
 def test_the_replay_for_a_gpu_trains_as_the_machine_code_does(monkeypatch):
     job = job_for(TEACHER, [0, 1, 2], batch_size=10, epochs=6, lr=0.01, patience=2, clip=1.0, schedule="cosine")
     native = Transformer().fit(job)
-    for module in ("rehearsal", "compiled"):
-        monkeypatch.setattr(f"nofluke.training.{module}.make_machine", lambda states, *_: ReplayMachine(states, "cpu"))
+    replay = cache(lambda programs, lanes: ReplayMachine(programs, 3, "cpu"))
+    monkeypatch.setattr("nofluke.compiler.replicates.machines._native", replay)
     replayed = Transformer().fit(job)
     assert (method_of(replayed), replayed.history.steps) == ("compiled", native.history.steps)
     assert_allclose(replayed.predict(job.validation), native.predict(job.validation), atol=1e-3)

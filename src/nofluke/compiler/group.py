@@ -1,10 +1,23 @@
-"""Run one function for each replicate of a group."""
+"""Runs one function for each replicate of a group, so that they take their compiled steps together."""
 
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
-from typing import TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
-Result = TypeVar("Result")
+import psutil
+
+from nofluke.compiler.errors import Disagreement, Mixing
+from nofluke.compiler.replicates.ambient import Ambient
+from nofluke.compiler.replicates.replicate import Replicate, Request, why_plain
+from nofluke.compiler.replicates.sharing import Sharing
+
+if TYPE_CHECKING:
+    from nofluke.compiler.replicates.machines import Machines
+
+__all__ = ["Group", "why_plain"]
+
+_MOST_BYTES = 400 * 2**20  # that replicates may hold while they wait for each other
+_DISAGREES = "a compiled step did not give PyTorch's result"
 
 
 class Group:
@@ -15,16 +28,116 @@ class Group:
 
         `on_alone` is called once it is known that they gain nothing from each other's company. It may raise.
         """
-        self._on_alone = on_alone
+        self._shared, self._device, self._on_alone = shared, device, on_alone
+        self._why_plain = None if compile else "`compile` is false"
         self.reasons: set[str] = set()  # why steps ran as written
         self.compiled = False  # whether any step was compiled
 
-    def run(self, functions: Sequence[Callable[[], Result]]) -> list[Result]:
-        """Each function seeds the global generators itself, and may be started again from its beginning."""
-        self._on_alone()
-        self.reasons.add("it marks no step")
-        return [copy_context().run(function) for function in functions]
+    def run[Result](self, functions: Sequence[Callable[[], Result]], restore: bool = True) -> list[Result]:
+        """Each function seeds the global generators itself, and may be started again from its beginning.
+
+        Each finds what they share as it was at first. Unless `restore` is false, it is also left so.
+        """
+        sharing, outside, together = Sharing(self._shared), Ambient(), True
+        has_run = False
+        self._machines = cache(partial(_new_machines, len(functions), self._device, self._on_alone))
+        while True:
+            ended: list[Replicate] = []
+            try:
+                while len(ended) < len(functions):
+                    if has_run:
+                        sharing.restore()
+                    has_run = True
+                    if self._why_plain or not together:
+                        self._on_alone()
+                    waiting = functions[len(ended) :] if together else [functions[len(ended)]]
+                    ended += self._run_company(waiting, sharing, outside, is_first=not ended)
+                break
+            except Mixing:
+                together = False
+            except Disagreement:
+                self._why_plain = _DISAGREES
+        if restore:
+            sharing.restore()
+        for replicate in ended:
+            self._report(replicate)
+        return [replicate.result for replicate in ended]
+
+    def _run_company(
+        self, functions: Sequence[Callable[[], Any]], sharing: Sharing, outside: Ambient, is_first: bool
+    ) -> list[Replicate]:
+        """The first functions, as many as fit in memory at once, from their start to their end."""
+        company: list[Replicate] = []
+        try:
+            self._take_turns(functions, company, sharing, outside, is_first)
+            if len(company) > 1 and not sharing.is_unchanged(thoroughly=True):
+                raise Mixing
+        except Exception:
+            if len(company) > 1 and not sharing.is_unchanged(thoroughly=True):
+                raise Mixing from None  # which may have caused the error
+            raise
+        finally:
+            for replicate in company:
+                replicate.stop()
+            outside.install()
+        return company
+
+    def _take_turns(
+        self,
+        functions: Sequence[Callable[[], Any]],
+        company: list[Replicate],
+        sharing: Sharing,
+        outside: Ambient,
+        is_first: bool,
+    ) -> None:
+        cohorts: dict[Any, list[tuple[int, Request]]] = {}
+        claims: dict[int, Any] = {}
+
+        def resume(place: int, outcome: Any = None) -> None:
+            try:
+                request = company[place].resume(outcome)
+            except Disagreement as disagreement:
+                if disagreement.everyone:
+                    raise
+                outside.install()
+                company[place] = Replicate(functions[place], self._machines, claims, _DISAGREES)
+                request = company[place].resume()
+            if request:
+                cohorts.setdefault(request[:2], []).append((place, request))
+
+        process = psutil.Process()
+        most = process.memory_info().rss + _MOST_BYTES
+        for place, function in enumerate(functions):
+            outside.install()
+            company.append(Replicate(function, self._machines, claims, self._why_plain))
+            resume(place)
+            if not cohorts and is_first and not place:
+                self._on_alone()
+            if not cohorts:
+                claims.clear()
+            if not sharing.is_unchanged() and len(functions) > 1:
+                raise Mixing
+            if cohorts and process.memory_info().rss > most:
+                break
+        while cohorts:
+            programs, stretches = max(cohorts, key=lambda key: len(cohorts[key]))
+            cohort = cohorts.pop((programs, stretches))
+            outcomes = self._machines().run(programs, stretches, [request.operands for _, request in cohort])
+            for (place, _), outcome in zip(cohort, outcomes, strict=True):
+                resume(place, outcome)
+            if len(company) > 1 and not sharing.is_unchanged():
+                raise Mixing
+
+    def _report(self, replicate: Replicate) -> None:
+        if replicate.why_plain:
+            self.reasons.add(replicate.why_plain)
+        for tally in replicate.tallies.values():
+            self.compiled |= tally.compiled > 0
+            if tally.plain > max(3, tally.compiled // 3) or not (tally.compiled or len(replicate.tallies) > 1):
+                self.reasons.add(tally.reason)
 
 
-def side_effect(reason: str) -> None:
-    """Call this before doing what a compiled step would skip. PyTorch then takes that step."""
+def _new_machines(replicates: int, device: str, on_alone: Callable[[], None]) -> Machines:
+    from nofluke.compiler.replicates.machines import Machines  # which loads PyTorch
+
+    return Machines(replicates, device, on_alone)

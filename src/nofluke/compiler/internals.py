@@ -1,14 +1,14 @@
 """Every private name of PyTorch that nofluke needs. An upgrade of PyTorch starts here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.distributions import Distribution
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Operator = OpOverload
 Tensors = list[torch.Tensor]
@@ -22,11 +22,36 @@ class DispatchMode(TorchDispatchMode):
         return False  # a guard against torch.compile, which would double the cost of recording
 
 
+def written_by(operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[torch.Tensor]:
+    """The arguments that an operator changes in place."""
+    places = _written_places(operator)
+    if operator is torch.ops.aten.native_batch_norm.default and arguments[5]:  # in training; its schema omits them
+        places = ((3, "running_mean"), (4, "running_var"))
+    written = []
+    for position, name in places:
+        value = arguments[position] if position < len(arguments) else keywords.get(name)
+        written += value if isinstance(value, tuple | list) else [] if value is None else [value]
+    return written
+
+
 @cache
-def written_positions(operator: Operator) -> tuple[int, ...]:
-    """The positional arguments that an operator changes in place."""
-    arguments = [each for each in operator._schema.arguments if not each.kwarg_only]
-    return tuple(n for n, each in enumerate(arguments) if each.alias_info and each.alias_info.is_write)
+def _written_places(operator: Operator) -> tuple[tuple[int, str], ...]:
+    declared = enumerate(operator._schema.arguments)
+    return tuple((n, argument.name) for n, argument in declared if argument.alias_info and argument.alias_info.is_write)
+
+
+def below_autocast() -> AbstractContextManager[Any]:
+    """Recorded operators already have the types that autocast chose."""
+    return torch._C._DisableAutocast()  # type: ignore[return-value]
+
+
+def negated_view(tensor: torch.Tensor) -> torch.Tensor:
+    return torch._neg_view(tensor)
+
+
+def coordinates_and_values(sparse: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Whether or not it is coalesced."""
+    return sparse._indices(), sparse._values()
 
 
 @cache
@@ -44,8 +69,41 @@ def decomposition(operator: Operator) -> Callable[..., Any] | None:
     return decomposition_table.get(operator)
 
 
-def distributions_validate() -> bool:
-    return Distribution._validate_args
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """No mode sees what is done within it."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    """Dispatch modes see what is done within it, even while PyTorch is making a tensor from a list."""
+    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with guard(keys.Python, False), guard(keys.PythonTLSSnapshot, False):
+        yield
+
+
+def has_plain_modes() -> bool:
+    """Whether this thread is free of modes that change what operators do, and that another replicate would inherit."""
+    state = torch._C
+    return not (
+        state.is_inference_mode_enabled()
+        or state._is_any_autocast_enabled()
+        or state._len_torch_function_stack()
+        or state._len_torch_dispatch_stack()
+        or state._current_graph_task_id() != -1
+        or state._are_functorch_transforms_active()
+    )
+
+
+set_grad_enabled = torch._C._set_grad_enabled  # a tenth of the public one's cost
+increment_versions = torch._C._increment_version
+
+
+def mark_as_stepped(optimizer: Any) -> None:
+    """Or else a scheduler warns that it has been moved on before the optimiser's first step."""
+    optimizer._opt_called = True
 
 
 def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
@@ -53,9 +111,9 @@ def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     return dict(module._buffers.items())
 
 
-def fused_sgd(weights: Tensors, gradients: Tensors, velocities: Tensors, rate: torch.Tensor, momentum: float) -> None:
-    options = {"weight_decay": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False, "is_first_step": False}
-    torch.ops.aten._fused_sgd_.tensor_lr(weights, gradients, velocities, momentum=momentum, lr=rate, **options)
+def fused_sgd(weights: Tensors, gradients: Tensors, velocities: Tensors, rate: float, momentum: float) -> None:
+    options: Any = {"weight_decay": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False, "is_first_step": False}
+    torch._fused_sgd_(weights, gradients, velocities, momentum=momentum, lr=rate, **options)
 
 
 def fused_adam(
@@ -64,17 +122,10 @@ def fused_adam(
     means: Tensors,
     squares: Tensors,
     steps: Tensors,
-    rate: torch.Tensor,
+    rate: float,
     betas: list[float],
     eps: float,
 ) -> None:
-    options = {
-        "beta1": betas[0],
-        "beta2": betas[1],
-        "eps": eps,
-        "weight_decay": 0.0,
-        "amsgrad": False,
-        "maximize": False,
-    }
+    options: Any = {"beta1": betas[0], "beta2": betas[1], "eps": eps, "weight_decay": 0.0}
     torch._foreach_add_(steps, 1)
-    torch.ops.aten._fused_adam_.tensor_lr(weights, gradients, means, squares, [], steps, lr=rate, **options)
+    torch._fused_adam_(weights, gradients, means, squares, [], steps, lr=rate, amsgrad=False, maximize=False, **options)

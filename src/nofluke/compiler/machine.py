@@ -1,4 +1,4 @@
-"""What the two ways of running a program have in common: machine code on a CPU, and a replay on any device."""
+"""What the two ways of running programs have in common: machine code on a CPU, and a replay on any device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,55 +9,66 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nofluke.compiler.program import Program
+from nofluke.compiler.state.tensors import address, whole_storage
 
 Array = NDArray[Any]
 
 
+class State:
+    """One replicate's memory: a tensor in each storage of a program's state."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = list(tensors)
+        self.addresses = np.array([address(tensor) for tensor in tensors], dtype=np.int64)
+
+    def storage(self, number: int) -> Tensor:
+        return whole_storage(self.tensors[number])
+
+
+class Operands(NamedTuple):
+    state: State
+    inputs: Sequence[Tensor]  # contiguous, and long enough: each step takes its input from where the last one ended
+    stays_finite: bool = False  # whether an infinity or a NaN in the new state counts as trouble
+
+
+class Stretch(NamedTuple):
+    program: int  # among the machine's
+    steps: int
+
+
 class Outcome(NamedTuple):
-    outputs: list[Array]  # each is [replicates, steps, ...]
-    faulted: Array  # for each replicate, whether a step met what PyTorch would raise an error for
+    """A replicate's state is changed only if it has outputs."""
 
-
-class Runner(ABC):
-    """A program that is bound to a machine's state."""
-
-    def __init__(self, program: Program, replicates: int) -> None:
-        self.program, self.replicates = program, replicates
-        self._lengths = [0] * len(program.rows)
-
-    def feed(self, number: int, tables: Sequence[Array]) -> None:
-        """Give an input its rows: a table for each replicate, all of one shape."""
-        buffer, first = self.program.lowered.inputs[number], tables[0]
-        recorded = first[0].nbytes * self.program.rows[number] == buffer.size * buffer.dtype.itemsize
-        if not recorded or any((each.shape, each.dtype) != (first.shape, first.dtype) for each in tables):
-            raise ValueError("a table's rows are not like those that were recorded")
-        self._lengths[number] = len(first)
-        self._feed(number, [np.ascontiguousarray(each) for each in tables])
-
-    def run(self, orders: Sequence[Array], outputs: int = 1) -> Outcome:
-        """Take a step for each of the [replicates, steps, rows] row numbers, and return the first outputs."""
-        for order, rows in zip(orders, self.program.rows, strict=True):
-            if order.shape != (self.replicates, orders[0].shape[1], rows) or order.dtype != np.int64:
-                raise ValueError("the row numbers are not like those that were recorded")
-        faults, *results = self._run(orders, 1 + outputs)
-        return Outcome(results, np.asarray(faults.any(axis=1)))
-
-    @abstractmethod
-    def _feed(self, number: int, tables: Sequence[Array]) -> None: ...
-
-    @abstractmethod
-    def _run(self, orders: Sequence[Array], outputs: int) -> list[Array]: ...
+    outputs: list[Array] | None  # each is [steps, ...]
+    clean_steps: int = 0  # without outputs: how many steps are known to give no trouble
+    overflowed: bool = False  # whether the trouble is its own state, which would not be finite
 
 
 class Machine(ABC):
-    """The state of a group of replicates. Programs that were recorded on one model can take turns on it."""
+    """Takes steps for several replicates at once. It keeps no state: it reads theirs, and writes it back.
+
+    A step gives trouble if a guard fails, or if PyTorch would raise an error. Replicates that run together then
+    all stay as they were, so that they remain in step. If only one step was asked for, the others do take it.
+    """
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        """The programs have one `signature`, and so can take turns on one state."""
+        self.programs = programs
 
     @abstractmethod
-    def state(self, replicate: int) -> list[Tensor]:
-        """A copy, on the CPU."""
+    def run(self, stretches: Sequence[Stretch], replicates: Sequence[Operands]) -> list[Outcome]: ...
 
-    @abstractmethod
-    def copy(self) -> "Machine": ...
 
-    @abstractmethod
-    def bind(self, program: Program) -> Runner: ...
+def outcomes_of(logs: Sequence[Array], overflowed: Array) -> list[Outcome]:
+    """Judge replicates that ran together. Each log is [replicates, steps, ...], and the first is of faults."""
+    faults, *outputs = logs
+    taken = [Outcome([log[replicate] for log in outputs]) for replicate in range(len(overflowed))]
+    if not faults.any() and not overflowed.any():
+        return taken
+    faults = faults[: len(overflowed)]
+    if faults.shape[1] > 1:
+        return [Outcome(None, clean_steps=int(faults.any(axis=0).argmax()))] * len(taken)
+    return [
+        Outcome(None, overflowed=not fault) if fault or overflow else outcome
+        for outcome, fault, overflow in zip(taken, faults[:, 0], overflowed, strict=True)
+    ]

@@ -12,12 +12,21 @@ from nofluke.compiler.trace import Trace
 class Program:
     def __init__(self, trace: Trace) -> None:
         self.lowered = lower(trace)
-        self.rows = [each.shape[0] for each in trace.inputs]  # that a step takes from each input's table
         self._schedules: dict[tuple[int, Target], Schedule] = {}
+        self.audited_at = -1  # the latest step of any training in this process that PyTorch has retaken
+        self.disagreed = False
 
     @cached_property
     def suits_lanes(self) -> bool:
         return suits_lanes(self.lowered)
+
+    @cached_property
+    def signature(self) -> object:
+        """What programs must have in common to take turns on one machine."""
+        lowered = self.lowered
+        state = [(home.dtype, home.size, home in lowered.changed, home in lowered.tables) for home in lowered.state]
+        outputs = [(view.dtype, view.shape) for view in lowered.outputs]
+        return self.suits_lanes, state, [buffer.dtype for buffer in lowered.inputs], outputs
 
     def schedule(self, lanes: int, target: Target) -> Schedule:
         if (lanes, target) not in self._schedules:
@@ -25,7 +34,7 @@ class Program:
         return self._schedules[lanes, target]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def program_of(trace: Trace) -> Program:
-    """Groups and trials that record the same trace share a program. The learning rate is an input, not part of it."""
+    """Replicates and trials that record the same trace share a program."""
     return Program(trace)

@@ -1,48 +1,77 @@
 """Run a program with PyTorch's own kernels and a leading replicate axis. On a GPU, a step is one CUDA graph."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.compiler.lower.instructions import ELEMENTWISE, GATHER, PRODUCT, REDUCTIONS, Instruction
+from nofluke.compiler.calls import Caller
+from nofluke.compiler.lower.instructions import ELEMENTWISE, GATHER, PRODUCT, REDUCTIONS, Instruction, Lowered
 from nofluke.compiler.lower.views import Buffer, View
-from nofluke.compiler.machine import Array, Machine, Runner
+from nofluke.compiler.machine import Machine, Operands, Outcome, Stretch, outcomes_of
 from nofluke.compiler.program import Program
 
 _SMALL_PRODUCT = 4096  # terms for a replicate, up to which multiplying and summing beats a batched matrix product
 
 
 class ReplayMachine(Machine):
-    def __init__(self, states: Sequence[Sequence[Tensor]], device: str) -> None:
-        self.device, self.replicates = torch.device(device), len(states)
-        self.slots = [torch.stack(values).to(device) for values in zip(*states, strict=True)]
-        self.on_cpu: list[Tensor] = []  # fetched at once for all replicates
+    """Runs `size` replicates at a time. Spare places repeat the last replicate."""
 
-    def state(self, replicate: int) -> list[Tensor]:
-        self.on_cpu = self.on_cpu or [each.cpu() for each in self.slots]
-        return [each[replicate].clone() for each in self.on_cpu]
+    def __init__(self, programs: Sequence[Program], size: int, device: str) -> None:
+        super().__init__(programs)
+        lowered, self._size, self._device = programs[0].lowered, size, torch.device(device)
+        self._state = [torch.zeros(size, home.size, dtype=home.dtype, device=device) for home in lowered.state]
+        self._changed = [number for number, home in enumerate(lowered.state) if home in lowered.changed]
+        self._steps = [_Step(program.lowered, self._state, size, self._device) for program in programs]
 
-    def copy(self) -> Machine:
-        other = copy.copy(self)
-        other.slots = [each.clone() for each in self.slots]
-        return other
+    def run(self, stretches: Sequence[Stretch], replicates: Sequence[Operands]) -> list[Outcome]:
+        blocks = (replicates[first : first + self._size] for first in range(0, len(replicates), self._size))
+        return [outcome for block in blocks for outcome in self._run_block(stretches, block)]
 
-    def bind(self, program: Program) -> Runner:
-        return _ReplayRunner(self, program)
+    def _run_block(self, stretches: Sequence[Stretch], block: Sequence[Operands]) -> list[Outcome]:
+        for number, home in enumerate(self._state):
+            home.copy_(self._stacked([_plain(operands.state.storage(number)) for operands in block]))
+        order = [self._steps[program] for program, count in stretches for _ in range(count)]
+        inputs = []
+        for number in range(len(order[0].inputs)):
+            sizes = [step.inputs[number].shape[1] for step in order]
+            streams = [_plain(operands.inputs[number])[: sum(sizes)] for operands in block]
+            inputs.append(self._stacked(streams).split(sizes, dim=1))
+
+        outputs = [step.take(given) for step, *given in zip(order, *inputs, strict=True)]
+        logs = [torch.stack(log, dim=1).cpu().numpy() for log in zip(*outputs, strict=True)]
+        overflowed = torch.zeros(self._size, dtype=torch.bool, device=self._device)
+        for number in self._changed:
+            overflowed |= ~self._state[number].isfinite().all(dim=1)
+        watched = torch.tensor([operands.stays_finite for operands in block])
+        outcomes = outcomes_of(logs, (watched & overflowed[: len(block)].cpu()).numpy())
+        for number in self._changed:
+            for operands, outcome, values in zip(block, outcomes, self._state[number].cpu(), strict=False):
+                if outcome.outputs is not None:
+                    _plain(operands.state.storage(number)).copy_(values)
+        return outcomes
+
+    def _stacked(self, tensors: list[Tensor]) -> Tensor:
+        """What all replicates share crosses to the device once."""
+        if len({tensor.data_ptr() for tensor in tensors}) == 1:
+            return tensors[0].to(self._device).expand(self._size, -1)
+        return torch.stack(tensors + tensors[-1:] * (self._size - len(tensors))).to(self._device)
 
 
-class _ReplayRunner(Runner):
-    def __init__(self, machine: ReplayMachine, program: Program) -> None:
-        super().__init__(program, machine.replicates)
-        self._tables: dict[int, Tensor] = {}
-        self._machine, lowered = machine, program.lowered
+def _plain(tensor: Tensor) -> Tensor:
+    """A program sees a complex number as two real ones."""
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).flatten()
+
+
+class _Step:
+    """One program, on a machine's state."""
+
+    def __init__(self, lowered: Lowered, state: list[Tensor], size: int, device: torch.device) -> None:
+        self._lowered, self._size, self._device = lowered, size, device
         buffers = [view.buffer for each in lowered.instructions for view in each.views]
-        self._memory = {each: each.constant.to(machine.device)[None] for each in buffers if each.constant is not None}
-        self._memory |= zip(lowered.state, machine.slots, strict=True)
+        self._memory = {each: each.constant.to(device)[None] for each in buffers if each.constant is not None}
+        self._memory |= zip(lowered.state, state, strict=True)
         self._memory |= {
             each: self._new(each) for each in (*lowered.inputs, *(view.buffer for view in lowered.outputs))
         }
@@ -52,39 +81,32 @@ class _ReplayRunner(Runner):
             for view in each.views
             if view.buffer not in self._memory
         }
-        self._step = self._captured() if machine.device.type == "cuda" else self._interpret
+        self.inputs = [self._memory[buffer] for buffer in lowered.inputs]
+        invocations = {instruction.invocation for instruction in lowered.instructions}
+        self._callers = {invocation: Caller(invocation, size) for invocation in invocations if invocation}
+        self._graph = self._captured() if device.type == "cuda" and not self._callers else None
 
-    def _feed(self, number: int, tables: Sequence[Array]) -> None:
-        self._tables[number] = torch.from_numpy(np.concatenate(tables)).to(self._machine.device)
+    def take(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        for home, values in zip(self.inputs, inputs, strict=True):
+            home.copy_(values)
+        if self._graph:
+            self._graph.replay()
+        else:
+            self._interpret()
+        return [self._tensor(view).clone() for view in self._lowered.outputs]
 
-    def _run(self, orders: Sequence[Array], outputs: int) -> list[Array]:
-        lowered, device = self.program.lowered, self._machine.device
-        replicates = np.arange(self.replicates)[:, None, None]
-        rows = [
-            torch.from_numpy(order + replicates * n).to(device) for order, n in zip(orders, self._lengths, strict=True)
-        ]
-        self._machine.on_cpu, logs = [], []
-        for step in range(orders[0].shape[1]):
-            for number, (buffer, chosen) in enumerate(zip(lowered.inputs, rows, strict=True)):
-                self._memory[buffer].copy_(self._tables[number][chosen[:, step]].reshape(-1, buffer.size))
-            self._step()
-            logs.append([self._tensor(view).clone() for view in lowered.outputs[:outputs]])
-        return [torch.stack(each, dim=1).cpu().numpy() for each in zip(*logs, strict=True)]
-
-    def _captured(self) -> Callable[[], None]:
-        before = [each.clone() for each in self._machine.slots]
+    def _captured(self) -> torch.cuda.CUDAGraph:
         self._interpret()  # libraries set themselves up on their first call, which cannot be captured
-        for slot, values in zip(self._machine.slots, before, strict=True):
-            slot.copy_(values)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             self._interpret()
-        return graph.replay
+        return graph
 
     def _interpret(self) -> None:
-        for turn, each in enumerate(self.program.lowered.instructions):
-            if each.output.buffer not in self._memory:
-                self._memory[each.output.buffer] = self._new(each.output.buffer, torch.empty)
+        for turn, each in enumerate(self._lowered.instructions):
+            for view in (each.output, *each.results):
+                if view.buffer not in self._memory:
+                    self._memory[view.buffer] = self._new(view.buffer, torch.empty)
             self._execute(each)
             for buffer in {view.buffer for view in each.views if self._last_use.get(view.buffer) == turn}:
                 del self._memory[buffer]
@@ -99,6 +121,9 @@ class _ReplayRunner(Runner):
                 ELEMENTWISE[primitive](*tensors, out=self._tensor(output))
         elif primitive in REDUCTIONS or primitive == PRODUCT:
             self._reduce(instruction)
+        elif instruction.invocation:
+            failed, *buffers = (self._memory[view.buffer] for view in instruction.views)
+            self._callers[instruction.invocation](self._size, failed, buffers[: len(inputs)], buffers[len(inputs) :])
         elif primitive == GATHER:
             self._tensor(output).copy_(self._memory[inputs[0].buffer].view(-1)[self._places(inputs[0], inputs[1])])
         else:
@@ -132,7 +157,7 @@ class _ReplayRunner(Runner):
 
     def _strided(self, memory: Tensor, view: View, shape: Sequence[int]) -> Tensor:
         apart = memory.shape[1] if view.buffer.constant is None else 0
-        return memory.as_strided((self._machine.replicates, *shape), (apart, *view.strides), view.offset)
+        return memory.as_strided((self._size, *shape), (apart, *view.strides), view.offset)
 
     def _new(self, buffer: Buffer, make: Callable[..., Tensor] = torch.zeros) -> Tensor:
-        return make((self._machine.replicates, buffer.size), dtype=buffer.dtype, device=self._machine.device)
+        return make((self._size, buffer.size), dtype=buffer.dtype, device=self._device)

@@ -33,7 +33,6 @@ class UserDefined(Learner):
         return named_files(self.arguments)
 
     def code(self) -> list[Any]:
-        """Its function or class, and the objects among its options."""
         return [load(self.source), resolved(self.arguments)]
 
     def seeding(self, files: list[str]) -> Seeding:

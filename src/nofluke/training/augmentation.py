@@ -13,7 +13,7 @@ from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
 
-_OFFERED = ("mask", "rng", "generator")
+_OFFERED = ("mask", "step", "rng", "generator")
 
 
 class Augmentation:
@@ -29,11 +29,30 @@ class Augmentation:
         option_names(called, options, positional=2 if self._takes_targets else 1)
         # With no generator, PyTorch draws from its global one, which is the replicate's own and can be compiled.
         self._arguments = accepted(called, 1, rng=seeds.rng("augment"), generator=None) | options
-        self._function, self._takes_mask = function, bool(accepted(called, 1, mask=None))
+        self._function = function
+        self._asked = [name for name in accepted(called, 1, mask=None, step=None) if name not in options]
+        self._idle_states: dict[torch.Generator, Tensor] = {}  # of the stream that is not in use
 
-    def __call__(self, batch: Batch, classes: int) -> Batch:
+    def draw_apart(self, seed: int, device: str) -> None:
+        """From a stream of its own, so that variants see the same batches whatever their dropout draws.
+
+        A compiled step needs none, since its draws are numbered and the augmentation's come first.
+        """
+        on_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if device == "cuda" else []
+        for generator in (torch.default_generator, *on_gpu):
+            self._idle_states[generator] = torch.Generator(generator.device).manual_seed(seed).get_state()
+
+    def _swap_streams(self) -> None:
+        for generator, state in self._idle_states.items():
+            self._idle_states[generator] = generator.get_state()
+            generator.set_state(state)
+
+    def __call__(self, batch: Batch, classes: int, step: int) -> Batch:
+        offered = {"mask": batch.mask, "step": step}
         given = (batch.inputs, batch.targets) if self._takes_targets else (batch.inputs,)
-        returned = self._function(*given, **self._arguments, **({"mask": batch.mask} if self._takes_mask else {}))
+        self._swap_streams()
+        returned = self._function(*given, **self._arguments, **{name: offered[name] for name in self._asked})
+        self._swap_streams()
         match returned:
             case Tensor():
                 return batch._replace(inputs=returned)

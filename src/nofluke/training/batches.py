@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     scored: Tensor | None = None  # true at each target that counts, unless all do
 
     @classmethod
-    def of(cls, rows: Rows, metadata: TaskMetadata, training: Training, device: str = "cpu") -> "Batch":
+    def of(cls, rows: Rows, metadata: TaskMetadata, training: Training, device: str = "cpu") -> Batch:
         def tensor(values: Array, dtype: torch.dtype) -> Tensor:
             return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(device, dtype)
 
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     def rows(self) -> int:
         return len(self.inputs)
 
-    def take(self, indices: Tensor | slice) -> "Batch":
+    def take(self, indices: Tensor | slice) -> Batch:
         """A copy, since a model or a loss may change it in place."""
         taken = [each[indices] for each in self.tensors()]
         return self.with_tensors([each.clone() for each in taken] if isinstance(indices, slice) else taken)
@@ -41,13 +41,9 @@ class Batch(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [each for each in self if each is not None]
 
-    def with_tensors(self, tensors: "list[Tensor] | tuple[Tensor, ...]") -> "Batch":
+    def with_tensors(self, tensors: list[Tensor] | tuple[Tensor, ...]) -> Batch:
         given = iter(tensors)
         return Batch(*(None if each is None else next(given) for each in self))  # type: ignore[arg-type]
-
-    def form(self) -> tuple[torch.Size | None, ...]:
-        """Rows of the same form can go through the same program."""
-        return tuple(None if each is None else each.shape[1:] for each in self)
 
 
 def real_dtype(training: Training) -> torch.dtype:

@@ -95,5 +95,5 @@ def _may_leave_targets_out(spare: Trainable, rows: Batch, sets: Sequence[Rows]) 
     if not all(own.scored(bool(spare.classes)).all() for own in sets):
         return True
     with suppress(Exception):  # a real fault shows itself again in training
-        return spare.augmented(rows.take(slice(None))).scored is not None
+        return spare.augmented(rows.take(slice(None)), step=0).scored is not None
     return False

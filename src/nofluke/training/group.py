@@ -1,136 +1,111 @@
-"""Train a job's replicates: compiled together where that is sure to be right, and otherwise by the plain loop."""
+"""Train a job's replicates side by side, each by the built-in loop, and predict with them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property, partial
-
-import numpy as np
-from torch import Tensor
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from typing import Any
 
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.group import Group, why_plain
+from nofluke.compiler.options import Options
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import preserving_generators, seed_libraries
 from nofluke.errors import TrainApart
 from nofluke.training.batches import Batch, Epoch
-from nofluke.training.compiled import CompiledTrainer, Member
+from nofluke.training.determinism import reproducible_kernels
 from nofluke.training.learner import COMPILED, History, Job, Losses, plain_loop
-from nofluke.training.loop import Trainer, train
+from nofluke.training.loop import train
 from nofluke.training.losses import loss_for
-from nofluke.training.plain import PlainTrainer
-from nofluke.training.rehearsals import Build, Rehearsals, spare_of
+from nofluke.training.schedules import Schedules
 from nofluke.training.trainable import Trainable
 
+Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
 
-class Group:
-    def __init__(self, job: Job, build: Build, cache_key: str) -> None:
-        """Groups with the same `cache_key` build the same kind of model, and train it in the same way."""
-        self._job, self.build = job, build
+
+class Networks:
+    def __init__(self, job: Job, build: Build, code: object) -> None:
+        """`code` leads to the user's own classes and functions, whose globals the replicates share."""
+        self._job, self.build, self._code = job, build, code
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
-        self._histories: dict[int, Losses] = {}
-        self._reasons: dict[int, str] = {}  # for the plain loop
-        self._trainers: list[tuple[list[int], CompiledTrainer]] = []
-        self._rehearsals = Rehearsals(job, build, cache_key)
+        self._reasons: dict[int, str | None] = {}  # for the plain loop
+        self._shares: dict[int, float] = {}  # of the training that is done
+        self._schedules = Schedules(job.training)
 
     def fit(self) -> History:
-        places, cohorts = range(len(self._job.seeds)), defaultdict[object, dict[int, Member]](dict)
-        for place in places:
-            try:
-                member = self._member(place)
-            except CannotCompile as reason:
-                self._refuse([place], str(reason))
-                continue
-            rehearsal, rates = member.rehearsal, member.trainable.base_rates
-            cohorts[member.train.rows, rates, rehearsal.warm_up, *rehearsal.programs.values()][place] = member
-        for members in cohorts.values():
-            self._fit_compiled(members)
-        for place in sorted(self._reasons):
-            self._fit_plain(place)
-        methods = {plain_loop(self._reasons[place]) if place in self._reasons else COMPILED for place in places}
-        return History([self._histories[place] for place in places], frozenset(methods))
+        training = self._job.training
+        group = Group(self._code, training.compile, training.device, self._spread_over_cores)
+        with reproducible_kernels(training.device):
+            losses = group.run([partial(self._fit, place) for place in range(len(self._job.seeds))], restore=False)
+        methods = set(map(plain_loop, filter(None, self._reasons.values())))
+        if None in self._reasons.values():
+            methods |= set(map(plain_loop, group.reasons)) or {COMPILED}
+        return History(losses, frozenset(methods))
 
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
-        job, found = self._job, dict[int, Tensor]()
-        for places, trainer in self._trainers:
-            outputs = trainer.predict([Batch.of(rows[place], job.metadata, job.training) for place in places])
-            for place, own in zip(places, outputs, strict=True):
-                if own is not None and place not in self._reasons:
-                    found[place] = own
-        for place, trainable in self.trainables.items():
-            if place not in found:
-                found[place] = self._predict_plainly(trainable, place, rows[place])
-        return [found[place].numpy() for place in range(len(rows))]
+        with reproducible_kernels(self._job.training.device):
+            return [self._predict(self.trainables[place], place, None, own) for place, own in enumerate(rows)]
 
-    def _predict_plainly(self, trainable: Trainable, place: int, rows: Rows) -> Tensor:
-        seed_libraries(self._job.seeds[place].integer("prediction"))
-        return trainable.predict(self._batch(rows, trainable.device))
+    def _fit(self, place: int) -> Losses:
+        self._reasons[place] = why_plain() or self._why_never_compiled(place)
+        if not self._reasons[place]:
+            try:
+                return self._train(place, "cpu", recordable=True)
+            except CannotCompile as refusal:
+                self._reasons[place] = str(refusal)
+        self._spread_over_cores()
+        return self._train(place, self._job.training.device, recordable=False)
 
-    def _observe(self, trainer: Trainer, places: list[int], step: int, running: Array) -> None:
-        def predict(replicate: int, rows: Rows) -> Array:
-            found = None
-            if isinstance(trainer, CompiledTrainer):
-                found = trainer.predict([self._batch(rows)] * len(places))[replicate]
-            if found is None:
-                found = self._predict_plainly(trainer.copy(replicate), places[replicate], rows)
-            return np.asarray(found)
-
-        def model(replicate: int) -> object:
-            return trainer.copy(replicate).model.eval()
-
-        with preserving_generators():
-            for replicate in running.tolist():
-                self._job.observe(step, places[replicate], partial(predict, replicate), partial(model, replicate))
-
-    def _member(self, place: int) -> Member:
-        job, training = self._job, self._job.training
-        if not training.compile:
-            raise CannotCompile("`compile` is false")
+    def _why_never_compiled(self, place: int) -> str | None:
+        training, classes = self._job.training, bool(self._job.metadata.classes)
         if training.precision == "bfloat16":
-            raise CannotCompile("the compiler does not cover bfloat16")
-        rows = self._batch(job.train[place])
-        if rows.scored is not None and loss_for(training, bool(job.metadata.classes)).selects_targets:
-            raise CannotCompile("its loss has no `mask` argument, and so gets another number of targets at each step")
-        epoch = self._epoch(rows.rows)
-        if not self._rehearsals.first(place, rows, epoch).program.suits_lanes and training.device == "cpu":
-            self._spread_over_cores()
-        validation = self._batch(job.validation[place]) if training.patience else None
-        return self._rehearsals.member(place, rows, validation, epoch)
+            return "the compiler does not cover bfloat16 training"
+        if not self._job.train[place].scored(classes).all() and loss_for(training, classes).selects_targets:
+            return "its loss has no `mask` argument, and so gets another number of targets at each step"
+        return None
 
-    def _fit_compiled(self, members: dict[int, Member]) -> None:
-        places, first = list(members), next(iter(members.values()))
-        epoch = self._epoch(first.train.rows)
-        try:
-            trainer = CompiledTrainer(
-                list(members.values()), epoch, self._rehearsals.rates(places[0], first.trainable, epoch)
-            )
-        except CannotCompile as reason:
-            self._refuse(places, str(reason))
-            return
-        self._train(trainer, places)
-        self._trainers.append((places, trainer))
-        self.trainables |= {place: member.trainable for place, member in members.items()}
-        for place in (place for place, member in members.items() if member.faulted):
-            self._reasons[place] = "it met an index out of range or a division by zero"
-
-    def _fit_plain(self, place: int) -> None:
-        job, device = self._job, self._job.training.device
+    def _train(self, place: int, device: str, recordable: bool) -> Losses:
+        job, seeds = self._job, self._job.seeds[place]
         rows = self._batch(job.train[place], device)
         validation = self._batch(job.validation[place], device) if job.training.patience else None
-        epoch, spare = self._epoch(rows.rows), spare_of(self.build, place, device)
-        self.trainables[place] = self.build(place, device)
-        self._train(PlainTrainer(self.trainables[place], spare, job.seeds[place], epoch, rows, validation), [place])
+        epoch = self._epoch(rows.rows)
+        trainable = self.trainables[place] = self.build(place, device)
+        trainable.start_training(recordable)
+        if trainable.augmentation and not recordable:
+            trainable.augmentation.draw_apart(seeds.integer("augment"), device)
+        schedule, observe = self._schedules.of(trainable, epoch), self._observer(place, trainable)
+        budget, period = epoch.budget(job.training), job.training.eval_every
 
-    def _train(self, trainer: Trainer, places: list[int]) -> None:
-        job, done = self._job, len(self._histories.keys() - set(places))
+        def report(steps: int) -> None:
+            self._shares[place] = steps / budget
+            if place in (0, len(job.seeds) - 1) or not recordable:
+                job.progress(sum(self._shares.values()) / len(job.seeds))
+            if period and (steps % period == 0 or steps == budget):
+                observe(steps)
 
-        def progress(share: float) -> None:
-            job.progress((done + share * len(places)) / len(job.seeds))
+        seed_libraries(seeds.integer("dropout"))
+        return train(trainable, rows, validation, epoch, schedule, seeds, report)
 
-        losses = train(trainer, job.training, progress, partial(self._observe, trainer, places))
-        self._histories |= zip(places, losses, strict=True)
+    def _observer(self, place: int, trainable: Trainable) -> Callable[[int], None]:
+        """It looks at a spare model with the current weights, so that nothing it does can affect the training."""
 
-    def _refuse(self, places: list[int], reason: str) -> None:
-        self._spread_over_cores()
-        self._reasons |= dict.fromkeys(places, reason)
+        @cache
+        def spare() -> tuple[Trainable, Any]:
+            copy = self.build(place, trainable.device)
+            copy.is_recordable = trainable.is_recordable
+            return copy, copy.marked(copy.predictions, Options(evaluates=True))
+
+        def observe(step: int) -> None:
+            with preserving_generators():
+                copy, predictions = spare()
+                copy.model.train()  # like the original, since a model may swap its weights when its mode changes
+                with trainable.with_averaged_weights():
+                    copy.load(trainable.weights())
+                self._job.observe(step, place, partial(self._predict, copy, place, predictions), copy.model.eval)
+
+        return observe
+
+    def _predict(self, trainable: Trainable, place: int, predictions: Any, rows: Rows) -> Array:
+        seed_libraries(self._job.seeds[place].integer("prediction"))
+        return trainable.predict(self._batch(rows, trainable.device), predictions).numpy()
 
     def _spread_over_cores(self) -> None:
         if self._job.may_split and len(self._job.seeds) > 1:

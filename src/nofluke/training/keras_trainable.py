@@ -38,8 +38,6 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
 
 
 class KerasTrainable(Trainable):
-    has_serial_names = True
-
     def __init__(self, model: Any, setup: Setup) -> None:
         if not isinstance(model, keras.Model):
             raise UserError(f"a {type(model).__name__} is no Keras model: put it in a keras.Sequential")
@@ -64,7 +62,7 @@ class KerasTrainable(Trainable):
             outputs = self._only_prediction(outputs, example)
         self._example, self._returned = (example, keras.tree.map_structure(Tensor.detach, outputs)), None
 
-    def start_training(self, recordable: bool) -> None:
+    def _make_optimizer(self) -> None:
         if has_scheduler(self.training):
             raise UserError("a Keras model cannot use a PyTorch scheduler: give `schedule` a function of the step")
         with keras.device(self.device):
@@ -84,9 +82,10 @@ class KerasTrainable(Trainable):
                 self.model.optimizer.learning_rate = rates[0]
             self.model.reset_metrics()  # or the loss would be a running mean
             logs = self.model.train_step((batch.inputs, batch.targets))
+        self.model.zero_grad()  # so that a compiled step need not keep the gradients
         return torch.as_tensor(logs.get("loss", next(iter(logs.values())))).detach()
 
-    def finish_training(self) -> None:
+    def _finalise_weights(self) -> None:
         with keras.device(self.device):  # as in `fit`, this puts in the averages that `use_ema` has kept
             self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 

@@ -135,6 +135,10 @@ class Learner(Settings):
     def option_names(self) -> list[str]:
         return list(type(self).model_fields)
 
+    def code(self) -> list[Any]:
+        """The user's own function or class, and the objects among its options."""
+        return []
+
     def files(self) -> list[str]:
         return []
 

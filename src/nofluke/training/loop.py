@@ -1,141 +1,91 @@
-"""The loop over epochs: shuffling, curves, divergence and early stopping."""
+"""The built-in training loop of one replicate. Its step is marked as a user's would be."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from nofluke.config.recipe import Training
-from nofluke.data.rows import Array
+from nofluke.compiler.options import Options
+from nofluke.compiler.stepping.columns import Batches
 from nofluke.data.seeds import Seeds
-from nofluke.training.batches import Epoch
-from nofluke.training.learner import Losses
+from nofluke.training.batches import Batch, Epoch
+from nofluke.training.history import LossHistory
+from nofluke.training.learner import Losses, Weights
+from nofluke.training.schedules import Schedule
 from nofluke.training.trainable import Trainable
 
-_SHUFFLED_AT_ONCE = 2**13  # rows for each replicate
-_FIRST_EPOCH_POINTS = 100  # of the loss curve. The second epoch has half as many, and so on down to one
-
-
-class Trainer(ABC):
-    """Takes the steps of some replicates that have the same number of rows."""
-
-    seeds: list[Seeds]
-    rows: int
-    epoch: Epoch
-
-    @abstractmethod
-    def run_steps(self, orders: Array, steps: Array) -> Array:
-        """Take these steps of one epoch, on [replicates, rows] row numbers. Returns [replicates, steps] losses."""
-
-    @abstractmethod
-    def validation_losses(self) -> Array: ...
-
-    def end_epoch(self, losses: Array) -> None:  # noqa: B027
-        """Given each replicate's mean training loss, or with `patience` its validation loss."""
-
-    @abstractmethod
-    def copy(self, replicate: int) -> Trainable:
-        """A spare model with a replicate's current weights. Calling it cannot affect the training."""
-
-    @abstractmethod
-    def checkpoint(self) -> Any: ...
-
-    @abstractmethod
-    def finish(self, replicate: int, checkpoint: Any) -> None:
-        """Leave a replicate's model as it was at a checkpoint, or without one as it is now."""
+_SHUFFLED_AT_ONCE = 2**17  # rows
 
 
 def train(
-    trainer: Trainer, training: Training, progress: Callable[[float], None], observe: Callable[[int, Array], None]
-) -> list[Losses]:
-    """`observe` is given the step and the replicates that are still running, every `eval_every` steps."""
-    epoch, budget = trainer.epoch, trainer.epoch.budget(training)
-    running = np.ones(len(trainer.seeds), dtype=bool)
-    last_steps = np.zeros(len(running), dtype=int)
-    history, best = _LossHistory(epoch), _EarlyStopping(len(running))
+    trainable: Trainable,
+    rows: Batch,
+    validation: Batch | None,
+    epoch: Epoch,
+    schedule: Schedule,
+    seeds: Seeds,
+    report: Callable[[int], None],
+) -> Losses:
+    """`report` is told how many steps have been taken, at least every `eval_every` steps and at the end."""
+    training, history, best = trainable.training, LossHistory(epoch), _Best()
+    budget, rates = epoch.budget(training), schedule.rates
 
-    for start, orders in zip(range(0, budget, epoch.steps), _shuffles(trainer.seeds, trainer.rows), strict=False):
-        end, orders, losses = min(start + epoch.steps, budget), orders[:, : epoch.rows], []
-        for first, last in pairwise([start, *_multiples_between(training.eval_every, start, end), end]):
-            rows = orders[:, (first - start) * epoch.batch_size : (last - start) * epoch.batch_size]
-            losses.append(trainer.run_steps(rows, np.arange(first, last)))
-            progress(last / budget)
-            if training.eval_every and (last % training.eval_every == 0 or last == budget):
-                observe(last, np.flatnonzero(running))
+    def update(indices: Tensor, number: int) -> Tensor:
+        batch = trainable.augmented(rows.take(indices), number)
+        return trainable.step(batch, None if rates is None else rates[number].tolist())
 
-        loss = history.add_epoch(start, np.concatenate(losses, axis=1))
-        stopping = ~np.isfinite(loss) | (end == budget)
-        if training.patience:
-            loss = trainer.validation_losses()
-            stopping |= best.epochs_without_gain(loss, running, trainer) >= training.patience
-        trainer.end_epoch(loss)
-        for replicate in np.flatnonzero(running & stopping).tolist():
-            trainer.finish(replicate, best.checkpoints[replicate])
-            running[replicate], last_steps[replicate] = False, end
-        if not running.any():
+    step = trainable.marked(update, Options(strict=True, steps=budget, seed=seeds.integer("dropout")))
+    validate = validation and trainable.marked(partial(trainable.validation_loss, validation), Options(evaluates=True))
+    epochs_at_once = 1 if validation or schedule.follows_loss else max(_SHUFFLED_AT_ONCE // rows.rows, 1)
+
+    for start, orders in _shuffles(seeds, rows, epoch, budget, epochs_at_once):
+        trainable.model.train()
+        end, losses = min(start + len(orders) * epoch.steps, budget), []
+        for first, last in pairwise(_stops(start, end, training.eval_every, schedule.period)):
+            batches = Batches(orders, epoch.batch_size, first - start, last - start)
+            losses.append(step.scan(batches, range(first, last)))
+            schedule.after(last)
+            report(last)
+        loss = history.add(torch.cat(losses).numpy(force=True))
+        has_diverged = not np.isfinite(loss)
+        if validate:
+            with trainable.evaluating():
+                best.update(loss := validate(), trainable)
+        schedule.after_epoch(loss)
+        if has_diverged or best.epochs_ago == training.patience:
             break
-    return history.curves(last_steps)
+
+    trainable.finish_training(best.weights)
+    return history.curve()
 
 
-class _EarlyStopping:
-    """Keeps each replicate's best checkpoint."""
+class _Best:
+    """The weights with the lowest validation loss so far."""
 
-    def __init__(self, replicates: int) -> None:
-        self.checkpoints: list[Any] = [None] * replicates
-        self._losses, self._waited = np.full(replicates, np.inf), np.zeros(replicates, dtype=int)
+    def __init__(self) -> None:
+        self.loss, self.epochs_ago = np.inf, 0
+        self.weights: Weights | None = None
 
-    def epochs_without_gain(self, losses: Array, running: Array, trainer: Trainer) -> Array:
-        better = running & (losses < self._losses)
-        if better.any():
-            checkpoint = trainer.checkpoint()
-            for replicate in np.flatnonzero(better):
-                self.checkpoints[replicate] = checkpoint
-        self._losses[better] = losses[better]
-        self._waited = np.where(better, 0, self._waited + 1)
-        return self._waited
+    def update(self, loss: float, trainable: Trainable) -> None:
+        self.epochs_ago += 1
+        if loss < self.loss:
+            self.loss, self.epochs_ago, self.weights = loss, 0, trainable.weights()
 
 
-class _LossHistory:
-    """Mean losses over stretches of steps, which are short enough to draw however soon training stops."""
-
-    def __init__(self, epoch: Epoch) -> None:
-        self._epoch, self._means, self._ends = epoch, list[Array](), list[Array]()
-
-    def add_epoch(self, start: int, losses: Array) -> Array:
-        """Returns each replicate's mean over the epoch."""
-        points = -(-_FIRST_EPOCH_POINTS // (len(self._means) + 1))
-        starts, lengths = _stretches(losses.shape[1], points)
-        sums = np.add.reduceat(losses, starts, axis=1)
-        self._means.append(sums / lengths)
-        self._ends.append(start + starts + lengths)
-        return sums.sum(axis=1) / losses.shape[1]
-
-    def curves(self, last_steps: Array) -> list[Losses]:
-        means, steps = np.concatenate(self._means, axis=1).astype(np.float32), np.concatenate(self._ends)
-        counts = np.searchsorted(steps, last_steps, "right")
-        return [Losses(own[:n], steps[:n], steps[:n] / self._epoch.steps) for own, n in zip(means, counts, strict=True)]
+def _shuffles(seeds: Seeds, rows: Batch, epoch: Epoch, budget: int, at_once: int) -> Iterator[tuple[int, Tensor]]:
+    """The [epochs, rows] orders of one stretch of epochs after another, each with its first step."""
+    stream, in_order = seeds.rng("batches"), np.arange(rows.rows)
+    for start in range(0, budget, at_once * epoch.steps):
+        epochs = min(at_once, -(-(budget - start) // epoch.steps))
+        orders = np.tile(in_order, (epochs, 1))
+        stream.permuted(orders, axis=1, out=orders)
+        yield start, torch.from_numpy(np.ascontiguousarray(orders[:, : epoch.rows])).to(rows.inputs.device)
 
 
-def _multiples_between(every: int | None, start: int, end: int) -> range:
-    return range(start - start % every + every, end, every) if every else range(0)
-
-
-@cache
-def _stretches(steps: int, most: int) -> tuple[Array, Array]:
-    """The starts and lengths of about equal stretches of an epoch's steps."""
-    edges = np.unique(np.linspace(0, steps, most + 1).round().astype(int))
-    return edges[:-1], np.diff(edges)
-
-
-def _shuffles(seeds: list[Seeds], rows: int) -> Iterator[Array]:
-    """Each replicate's `permutation(rows)` for one epoch after another. The memory is reused."""
-    streams = [each.rng("batches") for each in seeds]
-    epochs = min(max(1, _SHUFFLED_AT_ONCE // rows), 32)
-    in_order, orders = np.tile(np.arange(rows), (epochs, 1)), np.empty((epochs, len(streams), rows), dtype=np.int64)
-    while True:
-        for replicate, stream in enumerate(streams):
-            stream.permuted(in_order, axis=1, out=orders[:, replicate])
-        yield from orders
+def _stops(start: int, end: int, *periods: int | None) -> list[int]:
+    """The steps after which Python has something to do."""
+    between = (range(start - start % period + period, end, period) for period in periods if period)
+    return sorted({start, end}.union(*between))

@@ -62,9 +62,6 @@ class Loss:
     def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
         return self.function(outputs.prediction, batch.targets, batch.scored)
 
-    def needs_only_predictions(self, outputs: Outputs) -> bool:
-        return True
-
 
 class UserLoss(Loss):
     """`function(output, target)` gets the model's own values in the shape of the targets."""
@@ -115,12 +112,6 @@ class UserLoss(Loss):
             target = selected(_second_class(batch, logits) if one_output else targets)
         mask = logits.new_ones(shape, dtype=torch.bool) if batch.scored is None else batch.scored
         return self._value(output, target, {"mask": mask, "model": model, "inputs": batch.inputs})
-
-    def needs_only_predictions(self, outputs: Outputs) -> bool:
-        if self._takes_logits or self._takes_one_logit:
-            return True
-        is_unchanged = torch.equal(outputs.raw.flatten().to(outputs.prediction.dtype), outputs.prediction.flatten())
-        return outputs.place is None and is_unchanged and not self.may_differentiate
 
     def _value(self, output: Any, target: Tensor, offered: dict[str, Any]) -> Tensor:
         pair = (target, output) if self._targets_first else (output, target)

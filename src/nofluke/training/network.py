@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nofluke.config.imports import is_import_path
+from nofluke.config.imports import is_import_path, load
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
 from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds, seed_libraries
@@ -16,7 +16,7 @@ from nofluke.errors import UserError
 from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch
 from nofluke.training.conventions import USUAL, Conventions, conventions_of, varied_rows
-from nofluke.training.group import Group
+from nofluke.training.group import Networks
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
 from nofluke.training.levenberg_marquardt import fit_least_squares
 from nofluke.training.losses import loss_for
@@ -135,9 +135,9 @@ class Network(Learner):
     def imports(self, training: Training) -> list[str]:
         return training.imports()
 
-    def _group(self, job: Job) -> Group:
+    def _group(self, job: Job) -> Networks:
         build = partial(self.trainable, job, conventions=self.conventions(job))
-        return Group(job, build, cache_key=repr((self, job.training, job.metadata)))
+        return Networks(job, build, code=[*self.code(), *map(load, job.training.imports())])
 
 
 def check_parameters(count: int) -> None:
@@ -145,7 +145,7 @@ def check_parameters(count: int) -> None:
         raise UserError(f"the model would have {count:,} parameters, which is over the limit of {MOST_PARAMETERS:,}")
 
 
-def _fitted(group: Group, history: History) -> Fitted:
+def _fitted(group: Networks, history: History) -> Fitted:
     trainables = [group.trainables[place] for place in sorted(group.trainables)]
     parameters = sum(each.numel() for each in trainables[0].parameters())
     weights = [each.weights() for each in trainables]

@@ -6,15 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import fused_adam, fused_sgd
 from nofluke.config.recipe import Training
-from nofluke.training.batches import real_dtype
 
 
 def make_optimizer(parameters: list[nn.Parameter], training: Training, recordable: bool) -> Any:
     """The plain loop has `torch.optim`'s. A `recordable` one does the same arithmetic."""
-    if recordable:
+    if recordable and not any(map(torch.is_complex, parameters)):
         return RecordableOptimizer(parameters, training)
     common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}
     if training.optimizer == "sgd":
@@ -28,16 +26,13 @@ def make_optimizer(parameters: list[nn.Parameter], training: Training, recordabl
 class RecordableOptimizer:
     """Calls the kernels of `torch.optim`'s fused optimisers, with state that exists from the start.
 
-    The rate and the weight decay are tensors, so trials that differ in them record the same step. It is no
-    `torch.optim.Optimizer`, since the first of those takes half a second to import TorchDynamo.
+    It is no `torch.optim.Optimizer`, since the first of those takes half a second to import TorchDynamo.
     """
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
         weights = [each for each in parameters if each.requires_grad]
-        if any(map(torch.is_complex, weights)):
-            raise CannotCompile("the compiler does not cover complex numbers")
-        self._training, self._decay = training, torch.tensor(training.weight_decay, dtype=real_dtype(training))
-        self.param_groups: list[dict[str, Any]] = [{"params": weights, "lr": self._decay.new_tensor(training.lr)}]
+        self._training = training
+        self.param_groups: list[dict[str, Any]] = [{"params": weights, "lr": training.lr}]
         self._states = [_first_state(each, training) for each in weights]
 
     def zero_grad(self) -> None:
@@ -52,11 +47,11 @@ class RecordableOptimizer:
         states = [state for weight, state in zip(every, self._states, strict=True) if weight.grad is not None]
         gradients = [each.grad for each in weights]
         if training.weight_decay and training.optimizer == "adamw":
-            shrinking = 1 - rate * self._decay
+            shrinking = 1 - rate * training.weight_decay
             for weight in weights:
                 weight *= shrinking
         elif training.weight_decay:
-            gradients = [each.grad + self._decay * each for each in weights]
+            gradients = [each.grad + training.weight_decay * each for each in weights]
 
         if training.optimizer == "keras_adam":
             for each in zip(weights, gradients, states, strict=True):
@@ -89,9 +84,7 @@ def _first_state(weight: Tensor, training: Training) -> list[Tensor]:
     return [torch.zeros_like(weight), torch.zeros_like(weight), torch.zeros(())]
 
 
-def _keras_adam(
-    weight: Tensor, gradient: Tensor, state: list[Tensor], rate: float | Tensor, training: Training
-) -> None:
+def _keras_adam(weight: Tensor, gradient: Tensor, state: list[Tensor], rate: float, training: Training) -> None:
     """Adam with epsilon added before the bias of the second moment is corrected, as in Keras."""
     mean, square, steps = state
     count = steps.add_(1).double()

@@ -1,22 +1,17 @@
 """A module's output for one row, and its derivatives, as functions of a flat vector of weights."""
 
 from collections.abc import Callable
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from nofluke.compiler.check import agrees
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.machine import Runner
-from nofluke.compiler.program import program_of
-from nofluke.compiler.record.recording import record
-from nofluke.compiler.record.snapshot import Snapshot
+from nofluke.compiler.stepping.mapping import Mapped
 from nofluke.training.batches import Batch
 from nofluke.training.learner import COMPILED, plain_loop
-from nofluke.training.rehearsal import make_machine
 from nofluke.training.trainable import Trainable
 
 RowFunction = Callable[[Trainable, Tensor, Batch], list[Tensor]]
@@ -29,9 +24,10 @@ class RowFunctions:
         self._trainables, self._example = trainables, example.take(slice(1))._replace(scored=None)
         for each in trainables:
             each.model.eval()
-        self._runners: dict[RowFunction, Runner] = {}
+        self._flat = [nn.utils.parameters_to_vector(own.parameters()).detach() for own in trainables]
+        self._compiled: dict[RowFunction, Mapped] = {}
         try:
-            self._runners = {function: self._compile(function) for function in (_output, _derivatives)}
+            self._compiled = {function: self._compile(function) for function in (_output, _derivatives)}
             self.method = COMPILED
         except CannotCompile as reason:
             self.method = plain_loop(str(reason))
@@ -43,38 +39,28 @@ class RowFunctions:
         """Of each output value, by the weights and by any inputs that are not tokens."""
         return self._map(_derivatives, flat, rows)
 
-    def _compile(self, function: RowFunction) -> Runner:
-        first, key = self._trainables[0], torch.zeros(2, dtype=torch.int32)
-        if not first.training.compile:
+    def _compile(self, function: RowFunction) -> Mapped:
+        training, example = self._trainables[0].training, self._example
+        if not training.compile:
             raise CannotCompile("`compile` is false")
-        if first.training.device == "cuda":
+        if training.device == "cuda":
             raise CannotCompile("a GPU gains nothing from taking one row at a time")
-        recording = record(
-            lambda flat, *row: function(first, flat[0], self._example.with_tensors(row)),
-            [nn.utils.parameters_to_vector(first.parameters()).detach()[None], *self._example.tensors()],
-            first,
-            key,
-        )
-        snapshots = [Snapshot(each) for each in self._trainables]
-        if recording.changed or not all(map(recording.applies_to, snapshots)):
-            raise CannotCompile("its replicates predict in different ways")
-        program, states = program_of(recording.trace), [[key, *each.storages] for each in snapshots]
-        if not agrees(recording, make_machine(states[:1], program, first.training.device, len(states))):
-            raise CannotCompile("a compiled call did not give PyTorch's result")
-        return make_machine(states, program, first.training.device, len(states)).bind(program)
+
+        def of_row(trainable: Trainable, flat: Tensor, *row: Tensor) -> list[Tensor]:
+            return [own.detach() for own in function(trainable, flat, example.with_tensors(row))]
+
+        functions = [partial(of_row, *own) for own in zip(self._trainables, self._flat, strict=True)]
+        return Mapped(functions, example.tensors())
 
     def _map(self, function: RowFunction, flat: Tensor, rows: Batch) -> list[Tensor]:
         tensors = rows._replace(scored=None).tensors()
-        if function not in self._runners:
-            results = [
-                self._plain(function, *each) for each in zip(self._trainables, flat.cpu(), *tensors, strict=True)
-            ]
-            return [torch.stack(each).to(flat.device) for each in zip(*results, strict=True)]
-        runner, order = self._runners[function], np.tile(np.arange(tensors[0].shape[1])[:, None], (len(flat), 1, 1))
-        for number, tables in enumerate([flat[:, None], *tensors]):
-            runner.feed(number, list(tables.numpy()))
-        outputs, _ = runner.run([order * 0, *[order] * len(tensors)], len(runner.program.lowered.outputs) - 1)
-        return [torch.from_numpy(np.ascontiguousarray(each)) for each in outputs]
+        if function in self._compiled:
+            for home, weights in zip(self._flat, flat, strict=True):
+                home.copy_(weights)
+            if results := self._compiled[function](*tensors):
+                return results
+        each = [self._plain(function, *own) for own in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
+        return [torch.stack(parts).to(flat.device) for parts in zip(*each, strict=True)]
 
     def _plain(self, function: RowFunction, trainable: Trainable, flat: Tensor, *tensors: Tensor) -> list[Tensor]:
         def one_row(*row: Tensor) -> list[Tensor]:

@@ -1,14 +1,12 @@
 """The learning rate at each step: a built-in schedule, a user's function, or one of PyTorch's schedulers."""
 
-import warnings
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.internals import mark_as_stepped
 from nofluke.config.imports import accepted, bound_arguments, is_import_path, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
@@ -16,7 +14,6 @@ from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.training.batches import Epoch
 
-RatesAt = Callable[[Array], Array]  # from some steps to their [steps, groups] learning rates
 _OPTIMIZER = ("optimizer", "optimiser", "optim", "opt", "o")
 
 
@@ -69,18 +66,36 @@ def factors(training: Training, steps: Array, epoch: Epoch) -> Array:
     return rise * {"constant": 1.0, "linear": 1 - past, "cosine": (1 + np.cos(np.pi * past)) / 2}[training.schedule]
 
 
-class Scheduler:
+class Schedule:
+    """A table of every step's rates, which a step reads for itself. Without one, the rates are the optimiser's own."""
+
+    period: int | None = None  # steps between the calls of `after` that it needs
+    follows_loss = False
+
+    def __init__(self, rates: Array | None) -> None:
+        self.rates = None if rates is None else torch.from_numpy(rates)  # [steps, parameter groups]
+
+    def after(self, steps: int) -> None:
+        """Once this many steps have been taken."""
+
+    def after_epoch(self, loss: float) -> None:
+        """Given the mean training loss, or with `patience` the validation loss."""
+
+
+class Scheduler(Schedule):
     """Moves a `torch.optim.lr_scheduler` on, after each step or each epoch."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, training: Training, epoch: Epoch) -> None:
+        super().__init__(None)
         source = load(training.schedule)
         self._scheduler = source(optimizer, **_arguments(source, training, epoch))
         self.follows_loss = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
-        self._unit, self._steps = _unit(training, epoch), 0
+        self.period = None if self.follows_loss else _unit(training, epoch)
+        self.is_pytorchs = type(self._scheduler).__module__.startswith("torch.")
+        mark_as_stepped(optimizer)
 
-    def after_step(self) -> None:
-        self._steps += 1
-        if not self.follows_loss and self._steps % self._unit == 0:
+    def after(self, steps: int) -> None:
+        if self.period and steps % self.period == 0:
             self._scheduler.step()
 
     def after_epoch(self, loss: float) -> None:
@@ -88,26 +103,46 @@ class Scheduler:
             self._scheduler.step(loss)
 
 
-def formula_rates(base_rates: tuple[float, ...], training: Training, epoch: Epoch) -> RatesAt:
-    return lambda steps: np.outer(factors(training, steps, epoch), base_rates)
+class Schedules:
+    """Gives each replicate its schedule. They share a table, which is worked out once."""
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._tables = training, dict[object, Array | None]()
+
+    def of(self, trainable: Any, epoch: Epoch) -> Schedule:
+        training, key = self._training, (epoch, trainable.base_rates)
+        if is_constant(training):
+            return Schedule(None)
+        if not has_scheduler(training):
+            if key not in self._tables:
+                steps = np.arange(epoch.budget(training))
+                self._tables[key] = np.outer(factors(training, steps, epoch), trainable.base_rates)
+            return Schedule(self._tables[key])
+        if trainable.is_recordable and key not in self._tables:
+            self._tables[key] = self._dry_run(trainable.optimizer, epoch)
+        scheduler = Scheduler(trainable.optimizer, training, epoch)
+        table = self._tables[key] if trainable.is_recordable else None
+        return scheduler if table is None else Schedule(table)
+
+    def _dry_run(self, optimizer: torch.optim.Optimizer, epoch: Epoch) -> Array | None:
+        """The rates that a scheduler will set, if it is sure to set those and nothing else."""
+        if not type(optimizer).__module__.startswith("torch."):
+            return None
+        spare = deepcopy(optimizer)
+        scheduler, groups, rates = Scheduler(spare, self._training, epoch), spare.param_groups, []
+        settings = deepcopy(_other_settings(groups))
+        if scheduler.follows_loss or not scheduler.is_pytorchs:
+            return None
+        for step in range(epoch.budget(self._training)):
+            if _other_settings(groups) != settings:
+                return None
+            rates.append([float(group["lr"]) for group in groups])
+            scheduler.after(step + 1)
+        return np.array(rates)
 
 
-def scheduled_rates(optimizer: torch.optim.Optimizer, training: Training, epoch: Epoch) -> RatesAt:
-    """From a dry run of the scheduler on a spare optimiser."""
-    groups, rates = optimizer.param_groups, []
-    others = [{key: deepcopy(each[key]) for key in each.keys() - {"lr", "params"}} for each in groups]
-    scheduler = Scheduler(optimizer, training, epoch)
-    if scheduler.follows_loss:
-        raise CannotCompile("its scheduler follows each replicate's own loss")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
-        for _ in range(epoch.budget(training)):
-            if changed := [key for was, now in zip(others, groups, strict=True) for key in was if was[key] != now[key]]:
-                raise CannotCompile(f"its scheduler changes `{changed[0]}` as well as the learning rate")
-            rates.append([float(each["lr"]) for each in groups])
-            scheduler.after_step()
-    table = np.array(rates)
-    return lambda steps: table[steps]
+def _other_settings(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in group.items() if key not in ("lr", "params")} for group in groups]
 
 
 def _unit(training: Training, epoch: Epoch) -> int:

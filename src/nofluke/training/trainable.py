@@ -1,14 +1,15 @@
 """One replicate's model, with its loss and optimiser. Its `step` defines what training means."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.options import Options
+from nofluke.compiler.step import Step
 from nofluke.config.imports import accepted, is_import_path
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
@@ -20,13 +21,13 @@ from nofluke.training.module_state import load_module_state, module_state
 from nofluke.training.optimizers import make_optimizer
 from nofluke.training.outputs import Outputs, Squashes, outputs_of
 from nofluke.training.schedules import has_scheduler
-from nofluke.training.user_optimizers import make_user_optimizer, needs_closure, step_with_tensors
+from nofluke.training.user_optimizers import make_user_optimizer, needs_closure
 
 # These bound the memory of one call on many rows.
 _INPUT_VALUES = 2**16
 _OUTPUT_VALUES = 2**22
 
-Rates = Sequence[float] | Tensor | None  # for each parameter group. None leaves them to the optimiser
+Rates = Sequence[float] | None  # for each parameter group. None leaves them to the optimiser
 
 
 class Setup(NamedTuple):
@@ -42,7 +43,7 @@ class Setup(NamedTuple):
 
 
 class Trainable(ABC):
-    has_serial_names = False  # whether two models from one seed still differ in their Python values
+    is_recordable = False  # whether its steps may be compiled
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
     base_rates: tuple[float, ...]  # of each parameter group, before any schedule
 
@@ -53,9 +54,17 @@ class Trainable(ABC):
         if not self.parameters():
             raise UserError("the model has no parameters to train")
 
-    @abstractmethod
     def start_training(self, recordable: bool) -> None:
-        """Make the optimiser, and set `base_rates`."""
+        self.is_recordable = recordable
+        self._make_optimizer()
+
+    def marked[**P, R](self, function: Callable[P, R], options: Options) -> Step[P, R]:
+        """As one of its steps."""
+        return Step(function, options._replace(seed_states=tuple(self.seed_states), compiled=self.is_recordable))
+
+    @abstractmethod
+    def _make_optimizer(self) -> None:
+        """And set `base_rates`."""
 
     @abstractmethod
     def step(self, batch: Batch, rates: Rates) -> Tensor:
@@ -75,11 +84,31 @@ class Trainable(ABC):
     @abstractmethod
     def load(self, weights: Weights) -> None: ...
 
-    def finish_training(self) -> None:  # noqa: B027
-        """After the last step, unless the weights of an earlier one are kept."""
+    def finish_training(self, best: Weights | None) -> None:
+        """Keep the weights of an earlier step, which were taken in evaluation mode, or else the last ones."""
+        if best:
+            self.load(best)
+        else:
+            self._finalise_weights()
+        self.model.train()  # the mode that a fresh model will be given these weights in
 
-    def augmented(self, batch: Batch) -> Batch:
-        return self.augmentation(batch, self.classes) if self.augmentation else batch
+    @abstractmethod
+    def _finalise_weights(self) -> None:
+        """Put in the averages that an optimiser has kept."""
+
+    @contextmanager
+    def with_averaged_weights(self) -> Iterator[None]:
+        """For a while, if the optimiser has weights to predict with that are not those it trains."""
+        yield
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        with self.with_averaged_weights():
+            self.model.eval()
+            yield
+
+    def augmented(self, batch: Batch, step: int) -> Batch:
+        return self.augmentation(batch, self.classes, step) if self.augmentation else batch
 
     def batch_loss(self, batch: Batch) -> Tensor:
         return self.loss(self.outputs(batch), batch, self.model)
@@ -94,16 +123,16 @@ class Trainable(ABC):
         return logits.softmax(-1) if self.classes else logits
 
     @torch.no_grad()
-    def predict(self, rows: Batch) -> Tensor:
+    def predict(self, rows: Batch, predictions: Callable[[Batch], Tensor] | None = None) -> Tensor:
+        """`predictions` may be its own method of that name, marked as a step."""
         self.model.eval()
         size = _INPUT_VALUES // rows.inputs[0].numel()
-        return torch.cat([self.predictions(part) for part in self._parts(rows, size)]).cpu()
+        return torch.cat(list(map(predictions or self.predictions, self._parts(rows, size)))).cpu()
 
     def validation_loss(self, rows: Batch) -> float:
         """Of all the rows at once, or if they are many, the mean over large parts of them."""
-        self.model.eval()
         parts = list(self._parts(rows, self.rows_at_once(rows)))
-        counts = [part.rows if part.scored is None else int(part.scored.sum()) for part in parts]
+        counts = [part.rows if part.scored is None else part.scored.sum().item() for part in parts]
         with torch.set_grad_enabled(self.loss.may_differentiate):
             total = sum(self.batch_loss(part).item() * count for part, count in zip(parts, counts, strict=True))
         return total / max(sum(counts), 1)
@@ -124,6 +153,7 @@ class Trainable(ABC):
 
 class TorchTrainable(Trainable):
     model: nn.Module
+    optimizer: Any
 
     def __init__(self, model: nn.Module, setup: Setup) -> None:
         for module in (each for each in (model, setup.loss.function) if isinstance(each, nn.Module)):
@@ -133,22 +163,19 @@ class TorchTrainable(Trainable):
         if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
             self.predict(setup.example)  # lazy layers take their shapes from a first call
 
-    def start_training(self, recordable: bool) -> None:
+    def _make_optimizer(self) -> None:
         self.model.train()
-        self._with_tensors = self._with_closure = False
-        if not is_import_path(self.training.optimizer):
-            self.optimizer = make_optimizer(list(self.model.parameters()), self.training, recordable)
-            self.base_rates = (self.training.lr,)
-            return
-        self.optimizer = make_user_optimizer(self.model, self.training)
+        if is_import_path(self.training.optimizer):
+            self.optimizer = make_user_optimizer(self.model, self.training)
+        else:
+            is_light = self.is_recordable and not has_scheduler(self.training)
+            self.optimizer = make_optimizer(list(self.model.parameters()), self.training, is_light)
         self.base_rates = tuple(float(group["lr"]) for group in self._groups()) or (1.0,)
-        self._with_tensors, self._with_closure = recordable, needs_closure(self.optimizer)
-        if recordable and self._with_closure:
-            raise CannotCompile("its optimiser calls the model again within a step")
-        for group in self._groups() if recordable else ():
-            if has_scheduler(self.training):  # which would add it
-                group.setdefault("initial_lr", float(group["lr"]))
-            group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
+        self._with_closure = needs_closure(self.optimizer)
+        # Schedule-free optimisers have modes, as models do.
+        self._has_modes = all(callable(getattr(self.optimizer, name, None)) for name in ("train", "eval"))
+        if self._has_modes:
+            self.optimizer.train()
 
     def step(self, batch: Batch, rates: Rates) -> Tensor:
         def gradients() -> Tensor:
@@ -159,27 +186,32 @@ class TorchTrainable(Trainable):
                 nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip)
             return loss.detach()
 
-        self.set_rates(rates)
+        for group, rate in zip(self._groups(), rates or (), strict=False):
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
         if self._with_closure:
-            return torch.as_tensor(self.optimizer.step(gradients))
-        loss = gradients()
-        self.update()
+            loss = torch.as_tensor(self.optimizer.step(gradients))
+        else:
+            loss = gradients()
+            self.optimizer.step()
+        self.optimizer.zero_grad()  # so that a compiled step need not keep the gradients
         return loss
 
-    def set_rates(self, rates: Rates) -> None:
-        if rates is None:
-            return
-        for place, group in enumerate(self._groups()):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rates[place])
-            else:
-                group["lr"] = rates[place]
+    def _finalise_weights(self) -> None:
+        if self._has_modes:
+            self.optimizer.eval()
 
-    def update(self) -> None:
-        if self._with_tensors:
-            step_with_tensors(self.optimizer)
-        else:
-            self.optimizer.step()
+    @contextmanager
+    def with_averaged_weights(self) -> Iterator[None]:
+        trained = [(weight, weight.detach().clone()) for weight in self.parameters()] if self._has_modes else []
+        self._finalise_weights()
+        yield
+        if self._has_modes:
+            self.optimizer.train()
+        for weight, values in trained:  # going there and back would round them
+            weight.detach().copy_(values)
 
     def outputs(self, batch: Batch) -> Outputs:
         mask = {"mask": batch.mask} if self._takes_mask and batch.mask is not None else {}

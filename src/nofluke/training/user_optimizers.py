@@ -1,16 +1,10 @@
 """An optimiser that is named by its import path: a class, or a function that returns one."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
-from nofluke.compiler.errors import CannotCompile
 from nofluke.config.imports import bound_arguments, load, option_names, parameters_of
 from nofluke.config.objects import resolved
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, Training
@@ -65,42 +59,3 @@ def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Opt
 
 def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
     return any(each.name == "closure" and each.default is each.empty for each in parameters_of(optimizer.step))
-
-
-def step_with_tensors(optimizer: torch.optim.Optimizer) -> None:
-    """Take its step with the rate, the step count and all that follows from them in tensors, so that it compiles."""
-    before = _rate_versions(optimizer)
-    with _NumbersAsTensors(), _sqrt_of_tensors():
-        optimizer.step()
-    if any(
-        was[0] is not now[0] or was[1] != now[1] for was, now in zip(before, _rate_versions(optimizer), strict=True)
-    ):
-        raise CannotCompile("its optimiser sets its own learning rate")
-    for holder in (*optimizer.state.values(), *optimizer.param_groups):
-        if isinstance(holder, dict) and type(holder.get("step")) in (int, float):
-            holder["step"] = torch.tensor(holder["step"], dtype=torch.float64)
-
-
-def _rate_versions(optimizer: torch.optim.Optimizer) -> list[tuple[Any, int]]:
-    return [(group.get("lr"), getattr(group.get("lr"), "_version", 0)) for group in optimizer.param_groups]
-
-
-class _NumbersAsTensors(TorchFunctionMode):
-    """`.item()` stays a tensor, and a tensor that is given as `alpha` or `value` is multiplied in."""
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", "").rstrip("_"), dict(kwargs or {})
-        if name == "item":
-            return args[0].reshape(()).to(torch.float64, copy=True)
-        key = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}.get(name)
-        if key and isinstance(kwargs.get(key), Tensor) and len(args) > 1:
-            args = (args[0], args[1] * kwargs.pop(key), *args[2:])
-        return func(*args, **kwargs)
-
-
-@contextmanager
-def _sqrt_of_tensors() -> Iterator[None]:
-    """Hand-written Adams take `math.sqrt` of their bias correction."""
-    of_number = math.sqrt
-    with patch.object(math, "sqrt", lambda x: x.sqrt() if isinstance(x, Tensor) else of_number(x)):
-        yield

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.lower.instructions import (
     COMPARISONS,
+    COMPUTED,
     ELEMENTWISE,
     GATHER,
     PRODUCT,
@@ -49,7 +51,7 @@ class Graph:
 
     def constant(self, values: Tensor) -> View:
         flat = values.contiguous().flatten()
-        content = flat.numpy().tobytes()
+        content = flat.view(torch.uint8).numpy().tobytes()
         if content == content[: flat.element_size()] * len(flat):
             return self.literal(flat[0].item(), flat.dtype).expand(tuple(values.shape))
         key = (content, flat.dtype)
@@ -61,6 +63,7 @@ class Graph:
         return Buffer(self, dtype, place.size).view(place)
 
     def assemble(self, place: Strided, pieces: list[Piece]) -> View:
+        assert pieces[0].value.dtype in COMPUTED or not any(piece.adds for piece in pieces)
         return Buffer(self, pieces[0].value.dtype, place.size, pieces=pieces).view(place)
 
     def assign(self, target: View, value: Operand) -> None:
@@ -111,6 +114,7 @@ class Graph:
             return total
         condition, numbers = (operands[:1], operands[1:]) if primitive == "where" else ((), operands)
         common = common_dtype(numbers, real=primitive in REAL_FUNCTIONS)
+        assert common in COMPUTED or primitive in ("copy", "where")
         dtype = dtype or (torch.bool if primitive in COMPARISONS else common)
         primitive = _ON_BOOLEANS.get(primitive, primitive) if common == torch.bool else primitive
         typed = [self.typed(number, common) for number in numbers]
@@ -172,11 +176,14 @@ class Graph:
 
     def scatter(self, target: View, indices: Sequence[View], values: View, add: bool) -> None:
         """The reverse of `gather`, into a view of what `copy` gave."""
+        assert target.dtype in COMPUTED or not add
         start, offsets = self._locate(target, indices)
         values = self.resolve(values.to(target.dtype)).expand(start.shape)
         self.emit("scatter_add" if add else "scatter", start, [values, offsets])
 
     def _locate(self, x: View, indices: Sequence[View]) -> tuple[View, View]:
+        if x.buffer.size >= 2**31:
+            raise CannotCompile("it indexes a tensor of more than two billion values")
         offsets = self.literal(0, torch.int32)
         for axis, index in enumerate(indices, x.ndim - len(indices)):
             inside = index.apply("maximum", 0).apply("minimum", x.shape[axis] - 1)
@@ -195,6 +202,7 @@ class Graph:
         return output
 
     def _reduction(self, primitive: str, views: list[View], axes: set[int], order: list[int]) -> View:
+        assert views[0].dtype in COMPUTED
         shape, views = _reduced(views[0].shape, axes), _without_repeats(views)
         if all(views[0].shape[d] == 1 for d in axes):
             return views[0].expand(shape)

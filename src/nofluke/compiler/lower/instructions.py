@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nofluke.compiler.calls import Invocation
 from nofluke.compiler.lower.strides import collapse
 from nofluke.compiler.lower.views import Buffer, View
 
@@ -33,6 +34,11 @@ REDUCTIONS = {"sum", "amax", "amin", "dot"}
 PRODUCT = "product"  # a dot that uses each element many times, with the reduced axes last, plus any third input
 GATHER = "gather"  # reads its first input, shifted by the number of elements in its second
 SCATTERS = {"scatter", "scatter_add"}  # write their first input to the output, shifted likewise
+# A call of PyTorch is no loop nest. Its inputs and results are whole buffers, and its output says whether it failed.
+CALL = "call"
+
+COMPUTED = {torch.float32, torch.float64, torch.int32, torch.int64, torch.bool}
+NARROW = {torch.uint8, torch.int8, torch.int16, torch.float16, torch.bfloat16}  # which are only moved and converted
 
 
 class Instruction(NamedTuple):
@@ -40,10 +46,12 @@ class Instruction(NamedTuple):
     output: View
     inputs: tuple[View, ...]
     first_write: bool = False  # whether no earlier instruction has written these elements
+    invocation: Invocation | None = None  # of a call
+    results: tuple[View, ...] = ()  # of a call
 
     @property
     def views(self) -> tuple[View, ...]:
-        return (self.output, *self.inputs)
+        return (self.output, *self.inputs, *self.results)
 
 
 def instruction(
@@ -63,4 +71,6 @@ class Lowered(NamedTuple):
     instructions: list[Instruction]
     state: list[Buffer]
     inputs: list[Buffer]
-    outputs: list[View]  # the first is true if the step met an invalid index or a division by zero
+    outputs: list[View]  # each fills its buffer. The first is true if a guard failed, or PyTorch would raise an error
+    changed: frozenset[Buffer] = frozenset()  # the state that it writes
+    tables: frozenset[Buffer] = frozenset()  # the state that it only gathers from

@@ -1,20 +1,26 @@
 """Lower a whole trace, one operator at a time."""
 
+from collections.abc import Callable
+from functools import partial
+from math import prod
 from typing import Any
 
 import torch
 
+from nofluke.compiler.composites import Composite, empty
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.lower.calls import lower_as_call, refuse_changing_shapes
 from nofluke.compiler.lower.graph import Graph
-from nofluke.compiler.lower.instructions import Lowered
-from nofluke.compiler.lower.operators import POINTWISE, lowering_of
+from nofluke.compiler.lower.instructions import GATHER, Lowered
+from nofluke.compiler.lower.operators import lowering_of
 from nofluke.compiler.lower.simplify import simplify
 from nofluke.compiler.lower.strides import dense, normalised
 from nofluke.compiler.lower.views import Buffer, Piece, View
 from nofluke.compiler.trace import Operation, TensorRef, Trace
 
 # These say where or how a result is stored, which the trace has already settled.
-_PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "out"}
+_TAKE_EMPTY_TENSORS = {"cat", "native_batch_norm_backward"}
 
 
 def lower(trace: Trace) -> Lowered:
@@ -27,55 +33,84 @@ def lower(trace: Trace) -> Lowered:
         pieces = [Piece(dense([storage.size]), first)] if first else []
         graph.storages[number] = Buffer(graph, storage.dtype, storage.size, pieces=pieces, storage=number)
 
+    refuse_changing_shapes(trace)
     for operation in trace.operations:
-        try:
-            _lower_operation(graph, operation)
-        except CannotCompile:
-            raise
-        except Exception as error:  # the plain loop is always right
-            raise CannotCompile(f"the compiler does not cover this use of `{operation.name}`") from error
+        if not _try_lowering(graph, operation):
+            lower_as_call(graph, operation, partial(_read, graph))
 
+    for guard in trace.guards:
+        graph.require(_read(graph, guard))
     outputs = [graph.fault, *(_read(graph, each) for each in trace.outputs)]
     outputs = [_in_own_buffer(each, given) for each in outputs]
     for home, value in [(home, _read(graph, value)) for home, value in trace.assignments]:
         graph.assign(_read(graph, home), value)
     _write_back(graph, given[: trace.state_count])
-    return simplify(Lowered(graph.instructions, given[: trace.state_count], given[trace.state_count :], outputs))
+    lowered = simplify(Lowered(graph.instructions, given[: trace.state_count], given[trace.state_count :], outputs))
+    return _with_roles(lowered)
 
 
-def _lower_operation(graph: Graph, operation: Operation) -> None:
-    arguments = _read(graph, operation.arguments)
-    keywords = {key: _read(graph, value) for key, value in operation.keywords if key not in _PLACEMENT}
-    if operation.results and operation.results[0]:
-        dtype = graph.storages[operation.results[0].storage].dtype
-        if "dtype" in dict(operation.keywords) and isinstance(arguments[0], View):
-            arguments[0] = arguments[0].to(dtype)
-        if operation.name.strip("_") in POINTWISE and dtype != torch.bool:
-            arguments = [_computed_in(dtype, each) for each in arguments]
+def _with_roles(lowered: Lowered) -> Lowered:
+    written, used = set[Buffer](), set[Buffer]()
+    for instruction in lowered.instructions:
+        written.add(instruction.output.buffer)
+        used.update(view.buffer for view in instruction.inputs[instruction.primitive == GATHER :])
+    state = frozenset(lowered.state)
+    return lowered._replace(changed=state & written, tables=state - written - used)
+
+
+def _try_lowering(graph: Graph, operation: Operation) -> bool:
+    """A lowering raises an error, of any kind, for arguments that it does not cover."""
     lowering = lowering_of(operation.name)
-    assert lowering
+    if not lowering or operation.operator.namespace != "aten":
+        return False
+    fault = graph.fault
+    contents = {result.storage: graph.storages[result.storage] for result in operation.results if result}
+    try:
+        _apply(lowering, graph, operation)
+    except CannotCompile:
+        raise
+    except Exception:
+        graph.fault = fault
+        graph.storages.update(contents)
+        return False
+    return True
+
+
+def _apply(lowering: Callable[..., Any], graph: Graph, operation: Operation) -> None:
+    arguments = _read(graph, operation.arguments, operation.name in _TAKE_EMPTY_TENSORS)
+    keywords = {key: _read(graph, value) for key, value in operation.keywords if key not in _PLACEMENT}
+    given = dict(operation.keywords)
+    if isinstance(given.get("out"), Composite) and given["out"].build is not empty:
+        raise TypeError("only PyTorch writes to this")
+    if dtype := given.get("dtype"):
+        assert not dtype.is_complex
+        arguments[0] = (
+            [part.to(dtype) for part in arguments[0]] if isinstance(arguments[0], list) else arguments[0].to(dtype)
+        )
     values = lowering(*arguments, **keywords)
-    if values is None:  # it has assigned them itself
-        return
-    for result, value in zip(operation.results, values if isinstance(values, tuple | list) else [values], strict=True):
+    values = values if isinstance(values, tuple | list) else [values]
+    for result, value in zip(operation.results, values, strict=False):  # it has assigned any others itself
         if result is not None and value is not None:
-            fits = isinstance(value, View) and value.size == _read(graph, result).size
+            fits = isinstance(value, View) and value.size == prod(result.shape)
             graph.assign(_read(graph, result), value.reshape(result.shape) if fits else value)
 
 
-def _computed_in(dtype: torch.dtype, argument: Any) -> Any:
-    return argument.to(dtype) if isinstance(argument, View) and argument.dtype != torch.bool else argument
-
-
-def _read(graph: Graph, value: Any) -> Any:
+def _read(graph: Graph, value: Any, empty_is_none: bool = False) -> Any:
     if isinstance(value, TensorRef):
         return View(*normalised(value.offset, value.shape, value.strides), graph.storages[value.storage])
-    return [_read(graph, each) for each in value] if isinstance(value, tuple) else value
+    if isinstance(value, Composite) and value.build is empty and empty_is_none:
+        return None
+    if isinstance(value, Composite | complex):
+        raise TypeError("only PyTorch computes with this")
+    return [_read(graph, item, empty_is_none) for item in value] if isinstance(value, tuple) else value
 
 
 def _in_own_buffer(view: View, given: list[Buffer]) -> View:
     view = view.graph.resolve(view)
-    return view.graph.copy(view) if view.buffer in given or view.buffer.constant is not None else view
+    fills_buffer = view.place == dense(view.shape) and view.size == view.buffer.size
+    if fills_buffer and view.buffer not in given and view.buffer.constant is None:
+        return view
+    return view.graph.copy(view, range(view.ndim))
 
 
 def _write_back(graph: Graph, state: list[Buffer]) -> None:

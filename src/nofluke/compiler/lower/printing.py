@@ -27,6 +27,10 @@ def listing(lowered: Lowered) -> str:
         return f"{names[view.buffer]}[{start}{', '.join(map(str, view.strides))}]"
 
     for step in lowered.instructions:
+        if step.invocation:
+            outputs, inputs = (", ".join(map(shown, views)) for views in ((step.output, *step.results), step.inputs))
+            lines.append(f"{outputs} = call {step.invocation.operator}({inputs})")
+            continue
         formula = f"{shown(step.output)} = {step.primitive}({', '.join(map(shown, step.inputs))})"
         lines.append(f"{formula}  # {_type(step.output.buffer)}, {' x '.join(map(str, step.output.shape)) or 'once'}")
     return "\n".join([*lines, f"return {', '.join(map(shown, lowered.outputs))}"])

@@ -33,13 +33,15 @@ class Group:
             if view.buffer.constant is None:
                 self.accesses[view.buffer].append(_Access(_pattern(view)))
         self.accesses[first.output.buffer].append(_Access(_pattern(first.output), True, first.first_write, reduces))
+        for view in first.results:
+            self.accesses[view.buffer].append(_Access(_pattern(view), writes=True))
 
-    def current(self) -> "Group":
+    def current(self) -> Group:
         while self.host.host is not self.host:
             self.host = self.host.host
         return self.host
 
-    def absorb(self, other: "Group", at_front: bool = False) -> bool:
+    def absorb(self, other: Group, at_front: bool = False) -> bool:
         """Take in another group's instructions, if each turn of the loops then needs only its own elements."""
         if not (self.fusable and other.fusable) or len(self.instructions + other.instructions) > _MOST_INSTRUCTIONS:
             return False
@@ -84,7 +86,8 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
             waiting = {follower.current() for follower in earlier.followers} - {host, earlier}
             if earlier is not host and (waiting or not host.absorb(earlier, at_front=True)):
                 earlier.followers.add(host)
-        writers[target].append(host)
+        for buffer in (target, *(view.buffer for view in each.results)):
+            writers[buffer].append(host)
         for buffer in sources:
             readers[buffer].append(host)
     return [group for group in groups if group.host is group]

@@ -3,7 +3,7 @@
 from collections import Counter
 from math import ceil, prod
 
-from nofluke.compiler.lower.instructions import GATHER, PRODUCT, SCATTERS, Instruction, Lowered, instruction
+from nofluke.compiler.lower.instructions import CALL, GATHER, PRODUCT, SCATTERS, Instruction, Lowered, instruction
 from nofluke.compiler.lower.strides import dense
 from nofluke.compiler.lower.views import View
 
@@ -15,7 +15,7 @@ _CACHE = 2**15  # bytes in the nearest cache
 
 def suits_lanes(lowered: Lowered) -> bool:
     """Lanes fill every vector, but multiply the memory in use. This is decided from the model alone."""
-    values = float(sum(each.size for each in lowered.state))
+    values = float(sum(each.size for each in lowered.state if each not in lowered.tables))
     work = wide_work = 0.0
     for each in lowered.instructions:
         size, length = each.output.size, _vector_length(each)
@@ -62,7 +62,9 @@ def aligned(instructions: list[Instruction]) -> list[Instruction]:
                 axis = sum(map(bool, each.output.strides)) - 1
                 order = [*range(axis), *range(axis + 1, right.ndim), axis]
                 each = each._replace(inputs=(left, copied(right, order), *addend))
-        elif each.primitive not in ("copy", GATHER, *SCATTERS) and each.output.ndim and each.output.shape[-1] >= 4:
+        elif (
+            each.primitive not in ("copy", CALL, GATHER, *SCATTERS) and each.output.ndim and each.output.shape[-1] >= 4
+        ):
             order = list(range(each.output.ndim))
             inputs = [copied(view, order) if _is_crosswise(view, each) else view for view in each.inputs]
             each = instruction(each.primitive, each.output, inputs, first_write=each.first_write)

@@ -1,26 +1,26 @@
-"""Holds a group's state in the layout that the kernels read, and runs programs on it."""
+"""Copies a block of replicates into the layout that the kernels read, takes their steps, and copies them back."""
 
-import copy
 import ctypes
-from collections.abc import Sequence
-from functools import cache, cached_property
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import as_strided
-from torch import Tensor
 
-from nofluke.compiler.lower.views import Buffer, View
-from nofluke.compiler.machine import Array, Machine, Runner
+from nofluke.compiler.calls import Caller, Invocation
+from nofluke.compiler.lower.views import Buffer
+from nofluke.compiler.machine import Array, Machine, Operands, Outcome, Stretch, outcomes_of
 from nofluke.compiler.native.jit import Target, compiled, host
 from nofluke.compiler.native.kernels.builder import Kernel
-from nofluke.compiler.native.kernels.transfers import DriverKernel, FetchKernel, KeepKernel
+from nofluke.compiler.native.kernels.transfers import DriverKernel, FetchKernel, stream_kernels
 from nofluke.compiler.native.memory import LINE, padded
 from nofluke.compiler.program import Program
 
 _Driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+TorchCall = Callable[[int], None]
+Calls = list[tuple[Kernel | TorchCall, list[int]]]  # each with its arguments
 
 
 def lanes_for(program: Program, replicates: int, target: Target | None = None) -> int:
@@ -31,126 +31,191 @@ def lanes_for(program: Program, replicates: int, target: Target | None = None) -
 
 
 class NativeMachine(Machine):
-    """The replicates lie in blocks of `lanes`. Spare lanes repeat the last replicate."""
+    """Runs `lanes` replicates at a time. Spare lanes repeat the last replicate.
 
-    def __init__(self, states: Sequence[Sequence[Tensor]], lanes: int, target: Target | None = None) -> None:
-        self.lanes, self.target, self.replicates = lanes, target or host(), len(states)
-        blocks = -(-len(states) // lanes)
-        self.members = np.minimum(np.arange(blocks * lanes), len(states) - 1).reshape(blocks, lanes)
-        self._sizes = [(each.nbytes * lanes, _numpy(each.dtype)) for each in states[0]]
-        *self.offsets, size = accumulate((padded(size) for size, _ in self._sizes), initial=0)
-        self.memory = _aligned(blocks * size).reshape(blocks, size)
-        for slot, values in zip(self._slots, zip(*states, strict=True), strict=True):
-            slot[...] = torch.stack(values).numpy()[self.members].swapaxes(1, 2)
+    Kernels reach a replicate's own memory through cursors, which hold an address for each lane.
+    """
 
-    @cached_property
-    def _slots(self) -> list[Array]:
-        """Each part of the state, as [blocks, values, lanes]."""
-        return [
-            self.memory[:, offset : offset + size].view(dtype).reshape(len(self.memory), -1, self.lanes)
-            for offset, (size, dtype) in zip(self.offsets, self._sizes, strict=True)
+    def __init__(self, programs: Sequence[Program], lanes: int, target: Target | None = None) -> None:
+        super().__init__(programs)
+        self.lanes, self.target = lanes, target or host()
+        lowered = programs[0].lowered
+        state = self._buffers = lowered.state
+        self._changed = [number for number, home in enumerate(state) if home in lowered.changed]
+        in_place = lowered.tables if lanes > 1 else set(state) - lowered.changed
+        # What changes comes first, type by type, so that it is quick to see whether all of it is finite.
+        copied = sorted(
+            (number for number, home in enumerate(state) if home not in in_place),
+            key=lambda number: (state[number] not in lowered.changed, str(state[number].dtype)),
+        )
+        *starts, size = accumulate((padded(self._bytes(state[number])) for number in copied), initial=0)
+        self._memory, self._offsets = _aligned(size), dict(zip(copied, starts, strict=True))
+        self._reals = [number for number in copied if number in self._changed and _is_real(state[number])]
+        self._real_spans = [self._span(numbers) for numbers in self._by_type(self._reals)]
+
+        counts = (len(state), len(self._changed), len(lowered.inputs), len(lowered.outputs))
+        self._sources, self._targets, self._inputs, self._outputs = (np.zeros((n, lanes), np.int64) for n in counts)
+        loads = [call for n in copied for call in self._stream(state[n], self._home(n), self._sources[n], True)]
+        stores = [
+            call
+            for number, cursors in zip(self._changed, self._targets, strict=True)
+            for call in self._stream(state[number], self._home(number), cursors, False)
         ]
+        self._scratch = _aligned(max(program.schedule(lanes, self.target).size for program in programs))
+        self._torch_calls = _TorchCalls(self._scratch, lanes)
+        steps, self._in_place = zip(*map(self._step, programs), strict=True)
+        kernels = (kernel for calls in (loads, stores, *steps) for kernel, _ in calls if not callable(kernel))
+        compiled([DriverKernel(), *kernels], self.target)
+        self._load, self._store, *self._steps = (_Table(calls, self.target) for calls in (loads, stores, *steps))
+        self._logs = [(view.shape, _numpy(view.dtype)) for view in lowered.outputs]
 
-    def copy(self) -> Machine:
-        other = copy.copy(self)
-        other.memory = self.memory.copy()
-        vars(other).pop("_slots", None)
-        return other
+    def run(self, stretches: Sequence[Stretch], replicates: Sequence[Operands]) -> list[Outcome]:
+        blocks = (replicates[first : first + self.lanes] for first in range(0, len(replicates), self.lanes))
+        return [outcome for block in blocks for outcome in self._run_block(stretches, block)]
 
-    def state(self, replicate: int) -> list[Tensor]:
-        block, lane = divmod(replicate, self.lanes)
-        return [torch.from_numpy(slot[block, :, lane].copy()) for slot in self._slots]
+    def _run_block(self, stretches: Sequence[Stretch], block: Sequence[Operands]) -> list[Outcome]:
+        members = _members(len(block), self.lanes)
+        addresses = np.array([operands.state.addresses for operands in block])
+        inputs = np.array([[tensor.data_ptr() for tensor in operands.inputs] for operands in block], dtype=np.int64)
+        self._sources[...], self._inputs[...] = addresses[members].T, inputs[members].T
+        steps = sum(stretch.steps for stretch in stretches)
+        logs = [np.empty((len(block), steps, *shape), dtype) for shape, dtype in self._logs]
+        for cursors, log in zip(self._outputs, logs, strict=True):
+            cursors[...] = log.ctypes.data + members * log.strides[0]
+        if self.lanes == 1:
+            for table, (positions, numbers, offsets) in zip(self._steps, self._in_place, strict=True):
+                table.arguments[positions] = addresses[0, numbers] + offsets
 
-    def bind(self, program: Program) -> Runner:
-        return _NativeRunner(self, program)
+        self._torch_calls.replicates = len(block)
+        self._load.run(1)
+        # A moment that decays towards zero would otherwise slow every update many times over.
+        torch.set_flush_denormal(True)
+        try:
+            for program, count in stretches:
+                self._steps[program].run(count)
+        finally:
+            torch.set_flush_denormal(False)
 
+        outcomes = outcomes_of(logs, self._overflowed(block))
+        if kept := [lane for lane, outcome in enumerate(outcomes) if outcome.outputs is not None]:
+            self._targets[...] = addresses[members].T[self._changed]
+            if len(kept) < len(block):
+                sink = np.empty(len(self._memory) // self.lanes, np.uint8)
+                self._targets[:, ~np.isin(members, kept)] = sink.ctypes.data
+            self._store.run(1)
+        return outcomes
 
-class _NativeRunner(Runner):
-    """A step is a table of calls: one to fetch each input, the program's own, and one to keep each output."""
+    def _overflowed(self, block: Sequence[Operands]) -> Array:
+        watched = np.array([operands.stays_finite for operands in block])
+        if not watched.any() or all(np.isfinite(span).all() for span in self._real_spans):
+            return np.zeros(len(block), dtype=bool)
+        finite = [np.isfinite(self._span([number])).reshape(-1, self.lanes).all(axis=0) for number in self._reals]
+        return watched & ~np.all(finite, axis=0)[: len(block)]
 
-    def __init__(self, machine: NativeMachine, program: Program) -> None:
-        super().__init__(program, machine.replicates)
-        lowered, lanes = program.lowered, machine.lanes
-        plan = program.schedule(lanes, machine.target)
-        self._machine, self._scratch = machine, _aligned(plan.size)
-        self._rows: dict[int, Sequence[Array]] = {}  # kept alive for the kernels
-        in_state = dict(zip(lowered.state, machine.offsets, strict=True))
-        kernels: list[Kernel] = []
-        starts, arguments, relative = list[int](), list[int](), list[int]()
-
-        def add_call(kernel: Kernel, pointers: Sequence[View], numbers: Sequence[int]) -> int:
-            kernels.append(kernel)
-            starts.append(len(arguments))
-            for view in pointers:
-                if view.buffer in in_state:
-                    relative.append(len(arguments))
-                arguments.append(address(view.buffer) + view.offset * view.dtype.itemsize)
-            arguments.extend(numbers)
-            return starts[-1]
+    def _step(self, program: Program) -> tuple[Calls, Array]:
+        """The calls of one step, and the position, state and offset of each argument that points at a replicate."""
+        lowered, plan = program.lowered, program.schedule(self.lanes, self.target)
+        numbers, scratch = {home: number for number, home in enumerate(lowered.state)}, self._scratch.ctypes.data
 
         def address(buffer: Buffer) -> int:
             if buffer.constant is not None:
                 return buffer.constant.data_ptr()
-            return in_state[buffer] if buffer in in_state else scratch + plan.offsets[buffer]
+            if buffer not in numbers:
+                return scratch + plan.offsets[buffer]
+            return self._home(numbers[buffer]) if numbers[buffer] in self._offsets else 0
 
-        scratch = self._scratch.ctypes.data
-        self._fetches = [
-            add_call(
-                FetchKernel(each.dtype.itemsize, each.size // rows, lanes), [each.view()], [rows, 0, *[0] * 2 * lanes]
-            )
-            + 3
-            for each, rows in zip(lowered.inputs, program.rows, strict=True)
-        ]
-        for call in plan.calls:
-            add_call(*call)
-        self._keeps = [
-            add_call(KeepKernel(), [each.buffer.view()], [0, each.buffer.size * each.dtype.itemsize * lanes]) + 1
-            for each in lowered.outputs
-        ]
-        driver, *addresses = compiled([DriverKernel(), *kernels], machine.target)
-        self._driver = _Driver(driver)
-        self._arguments = np.tile(np.array(arguments, dtype=np.int64), (len(machine.memory), 1))
-        self._arguments[:, relative] += np.array([[each.ctypes.data] for each in machine.memory])
-        self._tables = [
-            np.stack([addresses, own.ctypes.data + 8 * np.array(starts)], axis=1) for own in self._arguments
-        ]
-        self._headers = [(ctypes.c_int64 * 2)(table.ctypes.data, 0) for table in self._tables]
+        calls: Calls = []
+        for buffer, cursors in zip(lowered.inputs, self._inputs, strict=True):
+            calls += self._stream(buffer, address(buffer), cursors, True)
+        in_place, position = [], sum(len(arguments) for _, arguments in calls)
+        for kernel, pointers, sizes in plan.calls:
+            if isinstance(kernel, Invocation):
+                calls.append((self._torch_calls.bound(kernel, [view.buffer for view in pointers], plan.offsets), []))
+                continue
+            arguments = [address(view.buffer) + view.offset * view.dtype.itemsize for view in pointers]
+            for index, view in enumerate(pointers):
+                if view.buffer in numbers and numbers[view.buffer] not in self._offsets:
+                    in_place.append((position + index, numbers[view.buffer], arguments[index]))
+            tables = [self._sources[in_place[-1][1]].ctypes.data] if isinstance(kernel, FetchKernel) else []
+            calls.append((kernel, [*arguments, *sizes, *tables]))
+            position += len(calls[-1][1])
+        for view, cursors in zip(lowered.outputs, self._outputs, strict=True):
+            calls += self._stream(view.buffer, address(view.buffer), cursors, False)
+        return calls, np.array(in_place, dtype=np.int64).reshape(-1, 3).T
 
-    def _feed(self, number: int, tables: Sequence[Array]) -> None:
-        self._rows[number], start = tables, self._fetches[number]
-        self._arguments[:, start - 1] = len(tables[0])
-        addresses = np.array([each.ctypes.data for each in tables])
-        self._arguments[:, start : start + self._machine.lanes] = addresses[self._machine.members]
+    def _stream(self, buffer: Buffer, address: int, cursors: Array, inwards: bool) -> Calls:
+        parts = stream_kernels(buffer.dtype.itemsize, buffer.size, self.lanes, inwards)
+        return [(kernel, [address + offset, cursors.ctypes.data, count]) for kernel, offset, count in parts]
 
-    def _run(self, orders: Sequence[Array], outputs: int) -> list[Array]:
-        machine, steps = self._machine, orders[0].shape[1]
-        lanes, kept = machine.lanes, self.program.lowered.outputs[:outputs]
-        orders = [each if each[0].flags.c_contiguous else each.copy() for each in orders]
-        for start, order in zip(self._fetches, orders, strict=True):
-            self._arguments[:, start + lanes : start + 2 * lanes] = (
-                order.ctypes.data + machine.members * order.strides[0]
-            )
-        logs = [np.empty((len(self._headers), steps, each.buffer.size, lanes), _numpy(each.dtype)) for each in kept]
-        # A moment that decays towards zero would otherwise slow every update many times over.
-        torch.set_flush_denormal(True)
-        try:
-            for block, header in enumerate(self._headers):
-                for start, log in zip(self._keeps, logs, strict=False):
-                    self._arguments[block, start] = log.ctypes.data + block * log.strides[0]
-                header[1] = len(self._tables[block]) - len(self._keeps) + outputs
-                self._driver(header, steps)
-        finally:
-            torch.set_flush_denormal(False)
-        return [_by_replicate(log, view)[: machine.replicates] for log, view in zip(logs, kept, strict=True)]
+    def _home(self, number: int) -> int:
+        return self._memory.ctypes.data + self._offsets[number]
+
+    def _bytes(self, buffer: Buffer) -> int:
+        return buffer.size * buffer.dtype.itemsize * self.lanes
+
+    def _by_type(self, numbers: list[int]) -> list[list[int]]:
+        dtypes = {self._buffers[number].dtype for number in numbers}
+        return [[number for number in numbers if self._buffers[number].dtype == dtype] for dtype in dtypes]
+
+    def _span(self, numbers: list[int]) -> Array:
+        """The memory of neighbouring parts of the state, with the zeros between them."""
+        last = self._buffers[numbers[-1]]
+        memory = self._memory[self._offsets[numbers[0]] : self._offsets[numbers[-1]] + self._bytes(last)]
+        return memory.view(_numpy(last.dtype))
 
 
-def _by_replicate(log: Array, view: View) -> Array:
-    """From [blocks, steps, values, lanes] to [replicates, steps, *shape]."""
-    flat = log.transpose(0, 3, 1, 2).reshape(-1, *log.shape[1:3])[..., view.offset :]
-    if not view.ndim:
-        return flat[..., 0]
-    strides = [each * flat.strides[2] for each in view.strides]
-    return as_strided(flat, (*flat.shape[:2], *view.shape), (*flat.strides[:2], *strides))
+class _Table:
+    """Calls of kernels, which native code makes in turn, as often as it is asked to. Python makes those of PyTorch."""
+
+    def __init__(self, calls: Calls, target: Target) -> None:
+        self.arguments = np.array([value for _, arguments in calls for value in arguments], dtype=np.int64)
+        starts = np.cumsum([0, *(len(arguments) for _, arguments in calls)])[:-1]
+        self._entries: list[Array] = []  # which the native code reads
+        self._parts: list[Callable[[int], None]] = []
+        addressed = zip((kernel for kernel, _ in calls), self.arguments.ctypes.data + 8 * starts, strict=True)
+        for is_python, run in groupby(addressed, lambda call: callable(call[0])):
+            kernels, addresses = zip(*run, strict=True)
+            self._parts += kernels if is_python else [self._native(kernels, addresses, target)]
+
+    def run(self, times: int) -> None:
+        if len(self._parts) == 1:
+            self._parts[0](times)
+            return
+        for _ in range(times):
+            for part in self._parts:
+                part(1)
+
+    def _native(self, kernels: Sequence[Kernel], arguments: Sequence[int], target: Target) -> Callable[[int], None]:
+        driver, *functions = compiled([DriverKernel(), *kernels], target)
+        self._entries.append(np.array(list(zip(functions, arguments, strict=True)), np.int64))
+        return partial(_Driver(driver), (ctypes.c_int64 * 2)(self._entries[-1].ctypes.data, len(kernels)))
+
+
+class _TorchCalls:
+    """Lets PyTorch work on buffers in a machine's scratch memory."""
+
+    def __init__(self, scratch: Array, lanes: int) -> None:
+        self.replicates = lanes  # in the block that is running
+        self._scratch, self._lanes = torch.from_numpy(scratch), lanes
+        self._caller = cache(partial(Caller, replicates=lanes))
+
+    def bound(self, invocation: Invocation, buffers: Sequence[Buffer], offsets: dict[Buffer, int]) -> TorchCall:
+        failed, *tensors = (self._tensor(buffer, offsets[buffer]) for buffer in buffers)
+        caller, count = self._caller(invocation), len(invocation.storages)
+        return lambda _: caller(self.replicates, failed, tensors[:count], tensors[count:])
+
+    def _tensor(self, buffer: Buffer, offset: int) -> torch.Tensor:
+        memory = self._scratch[offset : offset + buffer.size * buffer.dtype.itemsize * self._lanes]
+        return memory.view(buffer.dtype).view(buffer.size, self._lanes).T
+
+
+@cache
+def _members(replicates: int, lanes: int) -> Array:
+    return np.minimum(np.arange(lanes), replicates - 1)
+
+
+def _is_real(buffer: Buffer) -> bool:
+    return buffer.dtype in (torch.float32, torch.float64)
 
 
 def _aligned(size: int) -> Array:

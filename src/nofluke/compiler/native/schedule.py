@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from nofluke.compiler.lower.instructions import PRODUCT, Instruction, Lowered
+from nofluke.compiler.lower.instructions import GATHER, PRODUCT, Instruction, Lowered
 from nofluke.compiler.lower.strides import Shape
 from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.native.fusion import fuse
@@ -11,7 +11,7 @@ from nofluke.compiler.native.jit import Target
 from nofluke.compiler.native.kernels.builder import Call
 from nofluke.compiler.native.kernels.loops import loop_calls
 from nofluke.compiler.native.kernels.products import product_calls
-from nofluke.compiler.native.kernels.transfers import transpose_call
+from nofluke.compiler.native.kernels.transfers import fetch_call, transpose_call
 from nofluke.compiler.native.layout import aligned, transposed_axes
 from nofluke.compiler.native.memory import plan_memory
 
@@ -32,7 +32,11 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
     calls, uses, replaces = [], [lowered.inputs], {}
     state = set(lowered.state)
     for group in groups:
-        instructions = [_with_lanes(each, group.shape, lanes) for each in group.instructions]
+        if invocation := group.instructions[0].invocation:
+            calls.append(Call(invocation, group.instructions[0].views, ()))
+            uses.append([view.buffer for view in calls[-1].pointers])
+            continue
+        instructions = [_with_lanes(each, group.shape, lanes, lowered.tables) for each in group.instructions]
         first = instructions[0]
         if first.primitive == PRODUCT:
             own = product_calls(first, lanes, target)
@@ -40,6 +44,8 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
                 replaces[first.output.buffer] = first.inputs[2].buffer
         elif lanes == 1 and (axes := transposed_axes(first)):
             own = [transpose_call(first, *axes, target)]
+        elif lanes > 1 and first.primitive == GATHER and first.inputs[0].buffer in lowered.tables:
+            own = [fetch_call(first, lanes)]
         else:
             own = loop_calls(instructions, stored, lanes)
         calls += own
@@ -48,13 +54,13 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
     return Schedule(calls, *plan_memory(uses, replaces, set(outputs), lanes))
 
 
-def _with_lanes(instruction: Instruction, shape: Shape, lanes: int) -> Instruction:
-    """In its group's shape, with the replicates as one more axis. Constants are the same for them all."""
+def _with_lanes(instruction: Instruction, shape: Shape, lanes: int, tables: frozenset[Buffer]) -> Instruction:
+    """In its group's shape, with the replicates as one more axis. Constants and tables have no lanes."""
 
     def extended(view: View) -> View:
         refined = view if view.shape == shape else view.restride(shape)
         assert refined
-        if view.buffer.constant is not None:
+        if view.buffer.constant is not None or view.buffer in tables:
             return View(view.offset, (*shape, lanes), (*refined.strides, 0), view.buffer)
         strides = (*[each * lanes for each in refined.strides], int(lanes > 1))
         return View(view.offset * lanes, (*shape, lanes), strides, view.buffer)

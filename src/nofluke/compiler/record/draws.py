@@ -5,16 +5,15 @@ replicate's draws then depend on its key alone, on any machine.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.record.orderings import ranks
-from nofluke.compiler.record.snapshot import whole_storage
+from nofluke.compiler.record.decompositions import LONGEST_RANKING, ranks
+from nofluke.compiler.record.samplers import sample
+from nofluke.compiler.state.tensors import whole_storage
 
 # Multipliers with low bias, from Chris Wellons's hash prospector.
 _FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
@@ -22,44 +21,23 @@ _GOLDEN = 0x61C88647  # odd, so that its multiples visit every 32-bit value
 
 
 class Draws:
-    """The random numbers of one call. `key` is two int32 values of state, which the first draw advances."""
+    """The random numbers that one call takes from one generator. `key` is two int32 values."""
 
     def __init__(self, key: Tensor) -> None:
-        self._key, self._drawn = key, 0
+        self._key = key
         self._salts: Tensor | None = None
-        self._first_state = self._latest_state = torch.get_rng_state()
-        self._counters = {_identity(self._first_state): 0}
-
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
-        """Around each random operator. PyTorch's generator is moved on too, and its state stands for the counter.
-
-        Code that winds the generator back, as checkpointing does, then gets the same numbers again.
-        """
-        state = torch.get_rng_state()
-        if _identity(state) not in self._counters:
-            raise CannotCompile("it sets PyTorch's random seed")
-        self._drawn = self._counters[_identity(state)]
-        yield
-        torch.set_rng_state(state)
-        torch.rand(())
-        if _identity(state := torch.get_rng_state()) not in self._counters:
-            self._counters[_identity(state)], self._latest_state = self._drawn, state
-
-    def finish(self) -> None:
-        """Leave PyTorch's generator as it was."""
-        if not torch.equal(torch.get_rng_state(), self._latest_state):
-            raise CannotCompile("it sets PyTorch's random seed")
-        torch.set_rng_state(self._first_state)
+        self.drawn = 0
 
     def bits(self, like: Tensor) -> Tensor:
         if self._salts is None:
-            advance(self._key)
             self._salts = _mix(self._key + _mix(self._key[0]) + self._key[1])
         counter = torch.empty_like(like, dtype=torch.int32)
-        whole_storage(counter).copy_(torch.arange(self._drawn, self._drawn + like.numel()) * _GOLDEN)
-        self._drawn += like.numel()
+        whole_storage(counter).copy_(torch.arange(self.drawn, self.drawn + like.numel()) * _GOLDEN)
+        self.drawn += like.numel()
         return (_fold(_fold(counter + self._salts[0], 16) * _FIRST, 15) + self._salts[1]) * _SECOND
+
+    def seed(self) -> Tensor:
+        return self.bits(torch.empty(()))
 
     def uniform(self, like: Tensor) -> Tensor:
         """From 0 up to 1."""
@@ -81,18 +59,9 @@ class Draws:
         return self.bits(like) < int(p * 2**32) - 2**31
 
 
-def advance(key: Tensor) -> None:
-    """To the next call's random numbers."""
-    key += torch.tensor([_GOLDEN, _FIRST], dtype=torch.int32)
-
-
 def require(condition: Tensor, message: str) -> None:
     """Raise an error now, or mark the compiled step, unless the condition holds everywhere."""
     torch.ops.aten._assert_async.msg(condition.all(), message)
-
-
-def _identity(state: Tensor) -> bytes:
-    return state.numpy().tobytes()
 
 
 def _mix(x: Tensor) -> Tensor:
@@ -104,11 +73,40 @@ def _fold(x: Tensor, shift: int) -> Tensor:
 
 
 def _integers(draws: Draws, like: Tensor, *arguments: Any) -> Tensor:
-    *low, high = (each for each in arguments if isinstance(each, int))
-    return (((draws.bits(like).long() + 2**31) * (high - sum(low))) >> 32) + sum(low)
+    *given, high = (each for each in arguments if isinstance(each, int))
+    low = sum(given)
+    if high - low > 2**24:  # of which 32 bits would favour some
+        return sample("randint", draws.seed(), torch.zeros_like(like), torch.tensor([low, high]))
+    return (((draws.bits(like).long() + 2**31) * (high - low)) >> 32) + low
+
+
+def _any_integers(draws: Draws, like: Tensor, x: Tensor, *bounds: int | None) -> Tensor:
+    if not bounds or bounds[-1] is None:
+        return sample("random", draws.seed(), torch.zeros_like(like), torch.tensor(bounds[:1], dtype=torch.int64))
+    return _integers(draws, like, *bounds)
+
+
+def _randomised_relu(
+    draws: Draws,
+    like: Tensor,
+    x: Tensor,
+    noise: Tensor,
+    low: float = 1 / 8,
+    high: float = 1 / 3,
+    training: bool = False,
+) -> Tensor:
+    if not training:
+        return torch.nn.functional.leaky_relu(x, (low + high) / 2)
+    return x * noise.copy_(torch.where(x <= 0, draws.uniform(x) * (high - low) + low, 1))
+
+
+def _by_pytorch(name: str) -> Callable[..., Tensor]:
+    return lambda draws, like, *parameters: sample(name, draws.seed(), *parameters)
 
 
 def _permutation(draws: Draws, like: Tensor, count: int) -> Tensor:
+    if count > LONGEST_RANKING:
+        return sample("randperm", draws.seed(), torch.tensor(count))
     return ranks(draws.bits(like))
 
 
@@ -134,8 +132,11 @@ def _cauchy(draws: Draws, like: Tensor, x: Tensor, median: float = 0.0, scale: f
 
 # Each is given the draws, a tensor like the result, and the operator's own arguments.
 DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
+    "_sample_dirichlet": _by_pytorch("dirichlet"),
+    "_standard_gamma": _by_pytorch("gamma"),
     "bernoulli": lambda draws, like, x, p=None: draws.bernoulli(like, x if p is None else p),
     "bernoulli_": lambda draws, like, x, p=0.5: draws.bernoulli(like, p),
+    "binomial": _by_pytorch("binomial"),
     "cauchy_": _cauchy,
     "exponential_": lambda draws, like, x, rate=1.0: draws.exponential(like) / rate,
     "geometric_": lambda draws, like, x, p: (draws.exponential(like) / -math.log1p(-p)).ceil(),
@@ -143,12 +144,16 @@ DISTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
     "multinomial": _multinomial,
     "normal": _normal,
     "normal_": lambda draws, like, x, mean=0.0, std=1.0: draws.normal(like) * std + mean,
+    "poisson": _by_pytorch("poisson"),
     "rand": lambda draws, like, size: draws.uniform(like),
     "rand_like": lambda draws, like, x: draws.uniform(like),
     "randint": _integers,
     "randint_like": _integers,
+    "random_": _any_integers,
     "randperm": _permutation,
     "randn": lambda draws, like, size: draws.normal(like),
     "randn_like": lambda draws, like, x: draws.normal(like),
+    "rrelu_with_noise": _randomised_relu,
+    "rrelu_with_noise_": _randomised_relu,
     "uniform_": lambda draws, like, x, low=0.0, high=1.0: draws.uniform(like) * (high - low) + low,
 }

@@ -1,20 +1,23 @@
 """The dispatch mode that lists a call's operators while PyTorch's own kernels compute them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nofluke.compiler.calls import results_of
+from nofluke.compiler.composites import Composite, composite, plain_tensors
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.internals import DispatchMode, Operator, decomposition, is_composite, written_positions
-from nofluke.compiler.lower.operators import lowering_of
-from nofluke.compiler.record.draws import DISTRIBUTIONS, Draws
-from nofluke.compiler.record.orderings import ORDERINGS
-from nofluke.compiler.record.snapshot import address, whole_storage
+from nofluke.compiler.internals import DispatchMode, Operator, is_composite, unwatched, written_by
+from nofluke.compiler.lower.instructions import COMPUTED, NARROW
+from nofluke.compiler.record.decompositions import definition_of
+from nofluke.compiler.record.generators import Generators
+from nofluke.compiler.state.tensors import address, whole_storage
 from nofluke.compiler.trace import Operation, Storage, TensorRef, storages_in
 
-_DTYPES = {torch.float32, torch.float64, torch.int32, torch.int64, torch.bool}
+_DTYPES = COMPUTED | NARROW
+_CLONE = torch.ops.aten.clone.default
 _MOST_BYTES = 2**29  # of all the tensors of one call, which recording keeps alive
 
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_reshape_alias"}
@@ -22,44 +25,49 @@ _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empt
 _NEED_ONLY_A_SHAPE = _UNINITIALISED | {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _NEED_ONLY_A_SHAPE |= {"is_same_size", "_has_compatible_shallow_copy_type", "_has_same_storage_numel"}
 _READS = {"_local_scalar_dense", "equal", "allclose", "is_nonzero"}
-_SHAPED_BY_DATA = {"nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount"}
 
 
 class Recorder(DispatchMode):
     """An operator is listed only if the state or the inputs reach it. What the others give is a constant."""
 
-    def __init__(self, state: Sequence[Tensor], inputs: Sequence[Tensor], key: Tensor) -> None:
+    def __init__(self, state: Sequence[Tensor], generators: Generators) -> None:
         super().__init__()
         self.storages: list[Storage] = []
         self.operations: list[Operation] = []
-        self.read: set[int] = set()  # storages whose values reached Python
+        self.on_read: Callable[[Tensor], None] = lambda tensor: None  # of values that reach Python
+        self.before_write: Callable[[Tensor], None] = lambda tensor: None
         self.written: set[int] = set()
-        self.used_own_generator = False
         self.refusal: CannotCompile | None = None
-        self.draws = Draws(key)
+        self._generators = generators
         self._numbers: dict[int, int] = {}  # by address, as are the next two
         self._varying: set[int] = set()
         self._made: set[int] = set()
         self._alive: list[object] = []  # so that no address is used twice
         self._bytes = 0
         self._decomposing: list[Operator] = []
-        for tensor in (*state, *inputs):
-            self._varying.add(address(tensor))
-            self._add_storage(tensor, None)
+        for tensor in state:
+            self.add_source(tensor)
+
+    def add_source(self, tensor: Tensor) -> int:
+        """Take its storage for state or an input, and return the storage's number."""
+        self._varying.add(address(tensor))
+        return self._add_storage(tensor, None)
+
+    def is_source(self, tensor: Tensor) -> bool:
+        return self.varies(tensor) and address(tensor) not in self._made
+
+    def varies(self, tensor: Tensor) -> bool:
+        """Whether the state or the inputs reach it."""
+        return tensor.layout == torch.strided and bool(tensor.numel()) and address(tensor) in self._varying
 
     def reference(self, tensor: Tensor) -> TensorRef:
-        number = self._numbers.get(address(tensor))
-        if number is None:
-            number = self._add_storage(tensor, whole_storage(tensor))
-        if tensor.dtype not in _DTYPES:
-            raise CannotCompile(f"the compiler does not cover {str(tensor.dtype).removeprefix('torch.')} tensors")
-        if tensor.dtype != self.storages[number].dtype or tensor.is_neg():
-            raise CannotCompile("it reads a tensor's bits as another type")
-        return TensorRef(number, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
-
-    def note_read(self, tensor: Tensor) -> None:
-        if address(tensor) in self._varying:
-            self.read.add(self._numbers[address(tensor)])
+        """A complex tensor is given as its real and imaginary parts, along one more axis."""
+        with unwatched():
+            in_parts = tensor.is_complex() and not tensor.is_conj()
+            described = self._described(torch.view_as_real(tensor.detach()) if in_parts else tensor)
+        if not isinstance(described, TensorRef):
+            raise CannotCompile("it gives a tensor that is sparse, empty or a conjugate view")
+        return described
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
@@ -76,99 +84,122 @@ class Recorder(DispatchMode):
         if is_composite(func):  # such as `reshape` or `to`, which only sometimes give a view
             with self:
                 return func.decompose(*args, **kwargs)
-        if func.namespace == "profiler" or func.is_view or name in _VIEWS or torch.Tag.inplace_view in func.tags:
+        is_view = func.is_view or name in _VIEWS or torch.Tag.inplace_view in func.tags
+        if func.namespace == "profiler" or (is_view and args[0].layout == torch.strided):
             return func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
-            return self._draw(func, name, args, kwargs)
+            return self._generators.draw(self, func, args, kwargs, made=self._keep)
 
-        tensors = list(_tensors((*args, *kwargs.values())))
-        written = list(_tensors([*(args[n] for n in written_positions(func)), kwargs.get("out")]))
-        if name == "native_batch_norm" and args[5]:  # in training; its schema leaves out the running statistics
-            written = list(_tensors(args[3:5]))
-        if any(address(each) not in self._made and address(each) not in self._varying for each in written):
+        tensors, written = plain_tensors((*args, *kwargs.values())), written_by(func, args, kwargs)
+        if any(
+            address(each) not in self._made and address(each) not in self._varying for each in plain_tensors(written)
+        ):
             raise CannotCompile("it changes a tensor that is no part of the model")
         if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._varying for each in tensors):
             return self._constant(func(*args, **kwargs), name, written)
         if name in _READS:
-            for each in tensors:
-                self.note_read(each)
-            return func(*args, **kwargs)
-        if name in _SHAPED_BY_DATA:
-            raise CannotCompile("a tensor's shape depends on the data")
-        if func.namespace == "aten" and lowering_of(name) and "out" not in kwargs:
-            return self._list(func, name, args, kwargs, written)
-        return self._decompose(func, name, args, kwargs, written)
+            with self:
+                return self._read(func, name, args, kwargs)
+        for target in plain_tensors(written):
+            self.before_write(target)
+        definition = definition_of(func, name)
+        if definition and func not in self._decomposing and all(map(_is_ordinary, (*args, *kwargs.values()))):
+            return self._decompose(definition, func, args, kwargs, written)
+        return self._list(func, args, kwargs, written)
 
     def _constant(self, result: Any, name: str, written: list[Tensor]) -> Any:
-        for each in _tensors([result]):
+        for each in plain_tensors([result]):
             self._keep(each)
         if name in _UNINITIALISED:
             result.zero_()  # or two recordings would differ
-        for each in written:
+        for each in plain_tensors(written):
             self._numbers.pop(address(each), None)  # its next use is another constant
         return result
 
-    def _list(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
+    def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
+        if any(target.layout != torch.strided for target in written):
+            raise CannotCompile("it changes a sparse tensor in place")
         arguments, keywords = self._described(args), self._described(tuple(kwargs.items()))
-        result = func(*args, **kwargs)
-        returned = written if name.endswith("_") and written else result
-        results = returned if isinstance(returned, tuple | list) else [returned]
-        for each in _tensors([*results, *written]):
-            if address(each) not in self._numbers:
-                self._keep(each)
-                self._add_storage(each, None)
-            self._varying.add(address(each))
-        self.written.update(storages_in(self._described(written)))
-        references = tuple(self.reference(each) if each is not None and each.numel() else None for each in results)
-        self.operations.append(Operation(name, arguments, keywords, references))
-        return result
+        returned = func(*args, **kwargs)
+        results, changed = results_of(returned, written), plain_tensors(written)
+        made = len(results) - len(changed)
+        # A result in the memory of an argument, as the values of a sparse tensor are, is only a view.
+        views = [
+            n for n, tensor in enumerate(results[:made]) if tensor is not None and address(tensor) in self._numbers
+        ]
+        if not views or len(views) < len(results):
+            references = tuple(None if n in views else self._result(tensor) for n, tensor in enumerate(results))
+            self.written.update(storages_in(references[made:]))
+            self.operations.append(Operation(func.overloadpacket.__name__, func, arguments, keywords, references))
+        return returned
 
-    def _decompose(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
-        """List the operators that PyTorch defines this one by, but go on with its own kernel's result."""
-        definition = ORDERINGS.get(name) or decomposition(func)
-        if definition is None or func in self._decomposing:
-            outermost = [*self._decomposing, func][0].overloadpacket.__name__
-            raise CannotCompile(f"the compiler does not cover the operator `{outermost}`")
+    def _result(self, tensor: Tensor | None) -> TensorRef | None:
+        if tensor is None:
+            return None
+        if address(tensor) not in self._numbers:
+            self._keep(tensor)
+            self._add_storage(tensor, None)
+        self._varying.add(address(tensor))
+        return self.reference(tensor)
+
+    def _decompose(
+        self, definition: Callable[..., Any], func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]
+    ) -> Any:
+        """List the operators that this one is defined by, but go on with its own kernel's result."""
         self._decomposing.append(func)
-        with self:
-            defined = definition(*args, **kwargs)
-        self._decomposing.pop()
+        try:
+            with self:
+                defined = definition(*args, **kwargs)
+        finally:
+            self._decomposing.pop()
+        if defined is NotImplemented:
+            return self._list(func, args, kwargs, written)
         if self._decomposing or written:
             return defined
         result = func(*args, **kwargs)
         for own, part in zip(_flat(result), _flat(defined), strict=True):
             if isinstance(own, Tensor) and own.numel() and address(own) not in self._varying:
-                self._list(lambda part, own=own: own, "clone", [part], {}, [])  # type: ignore[arg-type]
+                arguments = (self._described(part),)
+                self.operations.append(Operation("clone", _CLONE, arguments, (), (self._result(own),)))
         return result
 
-    def _draw(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        if name not in DISTRIBUTIONS:
-            raise CannotCompile(f"the compiler does not cover the random operator `{name}`")
-        self.used_own_generator |= kwargs.get("generator") is not None
-        with self.draws.drawing():
-            result = args[0]
-            if not name.endswith("_"):
-                result = func(*args, **kwargs).zero_()  # for its shape and type
-                self._keep(result)
-            with self:
-                return result.copy_(DISTRIBUTIONS[name](self.draws, result, *args))
+    def _read(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        value = args[0]
+        if name == "equal" and value.shape != args[1].shape:
+            return False
+        if name in ("equal", "allclose"):
+            value = (torch.eq if name == "equal" else torch.isclose)(*args, **kwargs).all()
+        value = value != 0 if name == "is_nonzero" else value
+        self.on_read(value)
+        with unwatched():
+            return value.item()
 
     def _described(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return self.reference(value) if value.numel() else None
-        return tuple(map(self._described, value)) if isinstance(value, tuple | list) else value
+        if not isinstance(value, Tensor):
+            return tuple(map(self._described, value)) if isinstance(value, tuple | list) else value
+        if made := composite(value):
+            return Composite(made.build, self._described(made.parts))
+        number = self._numbers.get(address(value))
+        if number is None:
+            number = self._add_storage(value, whole_storage(value))
+        dtype = self.storages[number].dtype
+        if dtype not in _DTYPES:
+            raise CannotCompile(f"the compiler does not cover {str(dtype).removeprefix('torch.')} tensors")
+        if value.dtype.itemsize != dtype.itemsize:
+            raise CannotCompile("it reads a tensor's bits as a type of another size")
+        place = TensorRef(number, int(value.storage_offset()), tuple(value.shape), value.stride())
+        return place if value.dtype == dtype else Composite(Tensor.view, (place, value.dtype))
 
     def _add_storage(self, tensor: Tensor, contents: Tensor | None) -> int:
         constant = None if contents is None else contents.view(torch.uint8).numpy().tobytes()
-        size = tensor.untyped_storage().nbytes() // tensor.element_size()
+        dtype = tensor.dtype.to_real()  # a complex number is two real ones
+        size = tensor.untyped_storage().nbytes() // dtype.itemsize
         self._alive.append(tensor.untyped_storage())
         self._numbers[address(tensor)] = len(self.storages)
-        self.storages.append(Storage(tensor.dtype, size, constant))
+        self.storages.append(Storage(dtype, size, constant))
         return len(self.storages) - 1
 
     def _keep(self, tensor: Tensor) -> None:
-        if tensor.layout != torch.strided:
-            raise CannotCompile("the compiler does not cover sparse tensors")
         storage = tensor.untyped_storage()
         self._made.add(storage.data_ptr())
         self._alive.append(storage)
@@ -177,27 +208,10 @@ class Recorder(DispatchMode):
             raise CannotCompile("a step is too large to gain from compiling")
 
 
-def reading(function: Callable[..., Any], position: int, recorder: Recorder) -> Callable[..., Any]:
-    """Wrap a function that reads the values of one of its arguments without dispatching an operator."""
-
-    def read(*args: Any, **kwargs: Any) -> Any:
-        for each in (*args[position : position + 1], *kwargs.values()):
-            if isinstance(each, Tensor):
-                recorder.note_read(each)
-        return function(*args, **kwargs)
-
-    return read
-
-
 def _flat(result: Any) -> Sequence[Any]:
     return result if isinstance(result, tuple | list) else [result]
 
 
-def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
-    """Those that hold something."""
-    for value in values:
-        if isinstance(value, Tensor):
-            if value.numel():
-                yield value
-        elif isinstance(value, tuple | list):
-            yield from _tensors(value)
+def _is_ordinary(value: Any) -> bool:
+    """Whether lowerings can compute with it. If not, one call of PyTorch is better than several."""
+    return not isinstance(value, Tensor) or (value.dtype in COMPUTED and not composite(value))

@@ -1,150 +1,176 @@
-"""Record one call, and refuse it if its Python did anything that a replay would skip."""
+"""Record one call without making it, and refuse it if its Python does anything that a compiled step would skip."""
 
-import random
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.internals import distributions_validate
-from nofluke.compiler.record.recorder import Recorder, reading
-from nofluke.compiler.record.snapshot import Snapshot, address
-from nofluke.compiler.trace import Trace, storages_in
+from nofluke.compiler.internals import unwatched
+from nofluke.compiler.record import changes
+from nofluke.compiler.record.call import ARGUMENT, KEY, NUMBER, STORAGE, Call, Source, generators_in
+from nofluke.compiler.record.forms import as_tensor, items_in
+from nofluke.compiler.record.generators import Generators
+from nofluke.compiler.record.guards import Guards, recording_guards
+from nofluke.compiler.record.indexing import copies_act_as_views
+from nofluke.compiler.record.numbers import Number
+from nofluke.compiler.record.reads import SymbolicCalls
+from nofluke.compiler.record.recorder import Recorder
+from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
+from nofluke.compiler.record.tripwires import Array
+from nofluke.compiler.record.verdicts import Recording, Results, Verdict
+from nofluke.compiler.record.wiring import Wiring
+from nofluke.compiler.state.snapshot import Focus
+from nofluke.compiler.state.tensors import is_dense
 
-# `torch.tensor([x, y])` and indexing by a list of tensors use the conversions.
-_READING_METHODS = ("numpy", "tolist", "__dlpack__", "data_ptr", "__float__", "__int__", "__index__", "__bool__")
+
+def record(call: Call) -> Verdict:
+    """Numbers are symbolic as far as the step's code can work with that. An error in it gives a refusal."""
+    for symbolic, in_arguments in ((True, True), (False, True), (False, False)):
+        attempt = _Attempt(call, symbolic, in_arguments)
+        try:
+            return attempt.verdict()
+        except Exception as error:
+            failure = f"{type(error).__name__}: {str(error).strip().partition('\n')[0][:120]}"
+        finally:
+            attempt.release()
+    return Verdict(CannotCompile(f"recording it raised {failure}"), None)
 
 
-@dataclass(frozen=True)
-class Recording:
-    """A trace, and the values that PyTorch computed. The state is the random key, then the snapshot's storages."""
+class _Attempt:
+    def __init__(self, call: Call, symbolic: bool, in_arguments: bool) -> None:
+        self._call, self._sandbox, self._in_arguments = call, Sandbox(call.snapshot), in_arguments
+        self._keys = call.next_keys()
+        self._generators = Generators(generators_in(call.snapshot)[1:], self._key)
+        self._recorder = Recorder([], self._generators)
+        self._recorder.before_write = self._keep
+        self._guards = Guards(self._recorder, symbolic)
+        self._wiring = Wiring(call, self._guards)
 
-    trace: Trace
-    snapshot: Snapshot
-    assumed: dict[int, Tensor]  # state that Python read, and that the trace therefore takes as given
-    inputs: Sequence[Tensor]
-    outputs: list[Tensor]
-    state_before: list[Tensor]
-    state_after: list[Tensor]
-    changed: set[int]  # the parts of the state that it writes
+    def verdict(self) -> Verdict:
+        outcome: Recording | Focus | CannotCompile
+        with ExitStack() as stack:
+            stack.callback(self._generators.restore)
+            stack.callback(recording_guards.reset, recording_guards.set(self._guards))
+            stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+            try:
+                stack.enter_context(self._sandbox)
+                outcome = self._recording()
+            except CannotCompile as refusal:
+                outcome = CannotCompile(str(refusal))  # with no traceback to keep the step's tensors alive
+            except Exception:
+                if not self._recorder.refusal:
+                    raise
+        if self._recorder.refusal:
+            outcome = CannotCompile(str(self._recorder.refusal))
+        if self._sandbox.focus != self._call.snapshot.focus:
+            outcome = self._sandbox.focus
+        # A program checks its guards itself, so what a recording assumes only saves trying it in vain.
+        is_recorded = isinstance(outcome, Recording)
+        return Verdict(outcome, self._wiring.pinned_numbers() if is_recorded else self._wiring.all_that_python_saw())
 
-    def applies_to(self, other: Snapshot) -> bool:
-        """Whether the same call on another model is sure to run the same operators."""
-        return other.values == self.snapshot.values and all(
-            torch.equal(other.storages[number - 1], value) for number, value in self.assumed.items()
+    def release(self) -> None:
+        """Its parts refer to each other, and would keep all the step's tensors until a garbage collection."""
+        for part in (self._recorder, self._sandbox, self):
+            vars(part).clear()
+
+    def _recording(self) -> Recording | Focus:
+        call, wiring, before, tensors = self._call, self._wiring, self._call.snapshot, self._call.tensors
+        homes, required_grad = self._add_state(), [tensors.values[place].requires_grad for place in tensors.leaves]
+        self._guards.seeds = {self._recorder.reference(own.detach()).storage for own in call.options.seed_states}
+        modes = (simple_kernels(), SymbolicCalls(self._guards, self._in_arguments), self._recorder)
+        given, numbers, returned = self._sandbox.run(self._run, *modes)
+        self._generators.require_no_seeding()
+        if self._generators.made_one and not call.options.seed_states:
+            raise CannotCompile("it draws from a `torch.Generator` that it makes itself")
+
+        flags = changes.undone_flags(self._sandbox.checkpoint)
+        switches = changes.undone_switches(tensors, required_grad)
+        after, tensors_after = call.looked_at_again()
+        if (name := before.difference(after)) is not None:
+            if (wider := before.focus | before.changing(after)) != before.focus:
+                return wider
+            raise CannotCompile(f"it changes `{name}`, a Python value")
+        results = Results(
+            wiring.output(returned),
+            tuple((number, wiring.output(item)) for number, item in self._sandbox.appended),
+            tuple((n, wiring.output(x.grad)) for n, x in enumerate(given) if type(x) is Tensor and x.requires_grad),
+        )
+        set_numbers = [(n, own.value) for n, own in enumerate(after.numbers) if own.value is not numbers[n]]
+        made = changes.Changes(
+            flags,
+            switches,
+            cleared=[
+                place for place, now in enumerate(tensors_after.values) if now is None and homes[place] is not None
+            ],
+            numbers=[(index, wiring.set_number(index, value)) for index, value in set_numbers],
+            fresh=wiring.housed(changes.fresh_storages(tensors, homes, tensors_after), homes),
+            kept={place for place, found in enumerate(tensors_after.found) if found.value is tensors.values[place]},
+            replaced=changes.replaced_containers(before, after),
+        )
+        if not copies_act_as_views(self._recorder.operations, self._guards.copies, wiring.kept()):
+            raise RuntimeError("an index that changes has to give a view")  # which the next attempt's will
+        trace, state, inputs = wiring.trace()
+        is_in_turn = all(fresh.home.kind == STORAGE for fresh in made.fresh)
+        repeats = is_in_turn and tensors.key == tensors_after.key and not flags and not switches
+        written = wiring.written()
+        return Recording(
+            trace, state, inputs, results, made, [n for n, own in enumerate(state) if own in written], repeats
         )
 
+    def _add_state(self) -> list[Tensor | None]:
+        """Returns the tensors as they lie now."""
+        tensors = self._call.tensors
+        homes = [tensor.detach() if is_dense(tensor) else None for tensor in tensors.values]
+        for place, (tensor, home) in enumerate(zip(tensors.values, homes, strict=True)):
+            if home is not None and not self._recorder.varies(home):
+                self._wiring.add(Source(STORAGE, place), home)
+            elif tensor is not None and (torch.nn.parameter.is_lazy(tensor) or not tensor.is_cpu):
+                raise CannotCompile(f"`{tensors.name(place)}` has no values in the processor's memory")
+            elif tensor is not None and place >= len(tensors.found) and tensor.layout != torch.strided:
+                raise CannotCompile(f"`{tensors.name(place)}` is sparse")
+        return homes
 
-def record(
-    function: Callable[..., Sequence[Tensor]],
-    inputs: Sequence[Tensor],
-    root: object,
-    key: Tensor,
-    seed_states: Sequence[Tensor] = (),
-) -> Recording:
-    """Call `function(*inputs)`, which may change any tensor that can be reached from `root`.
+    def _run(self) -> tuple[list[Any], list[Any], Any]:
+        """Returns what stood in for the arguments and for the numbers, and the step's result."""
+        call, numbers = self._call, []
+        for index, found in enumerate(call.snapshot.numbers):
+            numbers.append(self._number(Source(NUMBER, index), found.value))
+            found.slot.set(numbers[-1])
+        given = [self._argument(Source(ARGUMENT, index), leaf) for index, leaf in enumerate(call.leaves)]
+        args, kwargs = arguments = call.arguments(given)
+        items, grad_mode = items_in(arguments), torch.is_grad_enabled()
+        returned = call.function(*args, **kwargs)
+        has_other_items = list(map(id, items_in(arguments))) != list(map(id, items))
+        if has_other_items or any(source.kind == ARGUMENT for source in self._wiring.written()):
+            raise CannotCompile("it changes one of its arguments")
+        if torch.is_grad_enabled() != grad_mode:
+            raise CannotCompile("it leaves gradients turned on or off")
+        return given, numbers, returned
 
-    `key` is the state of the random operators. Keras seeds a new generator for each draw from one of
-    `seed_states`; reading those is allowed, and the draws come from `key` instead.
-    """
-    before, generators = Snapshot(root), _generator_states()
-    state = [key, *before.storages]
-    state_before = [each.clone() for each in state]
-    inputs = [each.clone(memory_format=torch.contiguous_format) for each in inputs]
-    given = [each.clone() for each in inputs]
-    recorder = Recorder(state, inputs, key)
-    homes = [each.detach() for each in before.tensors]
-    seeds = {recorder.reference(each).storage for each in seed_states}
-    try:
-        with _simple_kernels(), _watching_reads(recorder), recorder:
-            outputs = [each.detach() for each in function(*inputs)]
-    finally:
-        if recorder.refusal:
-            raise recorder.refusal
-    recorder.draws.finish()
+    def _number(self, source: Source, value: Any) -> Any:
+        plain = value if isinstance(value, float) else int(value)
+        number = Number(plain, partial(self._wiring.cell, source, plain), self._guards)
+        is_symbolic = self._in_arguments if source.kind == ARGUMENT else self._guards.symbolic
+        return number if is_symbolic else number.pinned()
 
-    after = Snapshot(root)
-    if (attribute := before.difference(after)) is not None:
-        raise CannotCompile(f"it changes `{attribute}`, a Python value")
-    for library, was in generators.items():
-        if _generator_states()[library] != was:
-            raise CannotCompile(f"it uses the random state of `{library}`")
-    assignments = tuple(
-        (recorder.reference(home), recorder.reference(now.detach()))
-        for home, now in zip(homes, after.tensors, strict=True)
-        if address(home) != address(now)
-    )
-    input_refs, output_refs = tuple(map(recorder.reference, inputs)), tuple(map(recorder.reference, outputs))
-    trace = Trace(
-        tuple(recorder.storages), len(state), input_refs, tuple(recorder.operations), assignments, output_refs
-    )
+    def _argument(self, source: Source, leaf: Any) -> Any:
+        if isinstance(leaf, int | float | np.int64):
+            return self._number(source, leaf)
+        with unwatched():
+            tensor = self._wiring.add(source, as_tensor(leaf).clone(memory_format=torch.contiguous_format))
+        if type(leaf) is Tensor:
+            return tensor
+        array = Array(tensor, self._guards)
+        return array if self._guards.symbolic else np.asarray(array)
 
-    changed = {home.storage for home, _ in assignments} | (recorder.written & set(range(len(state))))
-    sources = _sources(trace, recorder.read)
-    if (sources - seeds) & (changed | {each.storage for each in input_refs}):
-        raise CannotCompile("its Python reads a value that changes from step to step, as a branch on data does")
-    if recorder.used_own_generator and not sources & seeds:
-        raise CannotCompile("it draws from a `torch.Generator` of its own")
-    assumed = {number: state_before[number] for number in sources - seeds if number < len(state)}
-    state_after = [each.clone() for each in (key, *after.storages)]
-    outputs = [each.clone() for each in outputs]
-    return Recording(trace, before, assumed, given, outputs, state_before, state_after, changed)
+    def _key(self, generator: int) -> Tensor:
+        with unwatched():
+            return self._wiring.add(Source(KEY, generator), self._keys[generator])
 
-
-def _sources(trace: Trace, storages: set[int]) -> set[int]:
-    """Every storage that those were computed from."""
-    found = set(storages)
-    for operation in reversed(trace.operations) if found else ():
-        if found.intersection(storages_in(operation.results)):
-            found.update(storages_in((operation.arguments, operation.keywords)))
-    return found
-
-
-@contextmanager
-def _watching_reads(recorder: Recorder) -> Iterator[None]:
-    readers: list[tuple[Any, str, int]] = [(Tensor, name, 0) for name in _READING_METHODS]
-    with ExitStack() as patches:
-        for owner, name, position in (*readers, (Tensor, "tensor_split", 1), (torch, "tensor_split", 1)):
-            patches.enter_context(patch.object(owner, name, reading(getattr(owner, name), position, recorder)))
-        patches.enter_context(patch.object(torch.nn.functional, "one_hot", _one_hot))
-        yield
-
-
-def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """PyTorch's own reads the values, to check their range. A compiled scatter checks that by itself."""
-    count = num_classes if num_classes > 0 else int(tensor.max()) + 1
-    return tensor.new_zeros(*tensor.shape, count).scatter(-1, tensor.unsqueeze(-1), 1)
-
-
-def _generator_states() -> dict[str, Any]:
-    numpy_state: Any = np.random.get_state()
-    return {
-        "random": random.getstate(),
-        "numpy.random": (numpy_state[1].tobytes(), *numpy_state[2:]),
-    }
-
-
-@contextmanager
-def _simple_kernels() -> Iterator[None]:
-    """Attention and recurrent layers then run as the operators that they are made of."""
-    mkldnn, fast_path = torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()
-    validating = distributions_validate()
-    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
-    torch.backends.mha.set_fastpath_enabled(False)
-    torch.distributions.Distribution.set_default_validate_args(False)  # which would read every argument
-    try:
-        compiles = "torch._dynamo" in sys.modules  # or else no model has been through `torch.compile`
-        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager") if compiles else nullcontext():
-            yield
-    finally:
-        torch.backends.mkldnn.enabled = mkldnn
-        torch.backends.mha.set_fastpath_enabled(fast_path)
-        torch.distributions.Distribution.set_default_validate_args(validating)
+    def _keep(self, tensor: Tensor) -> None:
+        if self._recorder.is_source(tensor):
+            self._sandbox.checkpoint.keep(tensor)

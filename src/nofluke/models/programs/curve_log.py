@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nofluke.compiler.group import side_effect
+from nofluke.compiler.effects import side_effect
 from nofluke.config.params import is_name
 from nofluke.data.rows import Array
 from nofluke.errors import UserError

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from nofluke.compiler.group import Group
-from nofluke.config.imports import user_code
+from nofluke.config.imports import load, user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
@@ -95,7 +95,8 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
             if _predictions(watched(lambda _: _fit_alone(reseeded, learner, progress))) == _predictions(outcome):
                 raise copies_error(f"{item.spec.label} predicts the same whatever its seed", lines, USE_OWN_SEED)
         return outcome
-    return watched(lambda _: _fit_and_predict(item, progress))
+    shared = [*learner.code(), *map(load, item.trial.training.imports())]
+    return watched(lambda _: Group(shared).run([partial(_fit_and_predict, item, progress)])[0])
 
 
 def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float], None]) -> Outcome:

@@ -4,7 +4,7 @@ An operator that is not here is taken apart by PyTorch's own decomposition, if t
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -42,13 +42,18 @@ def lowering_of(name: str) -> Callable[..., Any] | None:
 
 
 def _promoted(lowering: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """PyTorch's rule: a tensor without axes takes the type of those with axes, unless it is of a higher kind."""
-    views = [each for each in (*arguments, *keywords.values()) if isinstance(each, View)]
+    """PyTorch's promotion of types. Booleans are left, since some are masks, and each primitive promotes the rest."""
+    values = (*arguments, *keywords.values())
+    views = [value for value in values if isinstance(value, View) and value.dtype != torch.bool]
+    if len({view.dtype for view in views}) <= 1:
+        return lowering(*arguments, **keywords)
+    # A tensor without axes takes the type of those with axes, unless it is of a higher kind.
     dtype = common_dtype([view for view in views if view.ndim])
+    higher = [view.dtype for view in views if not view.ndim and not torch.can_cast(view.dtype, dtype)]
+    dtype = reduce(torch.promote_types, higher, dtype)
 
     def typed(argument: Any) -> Any:
-        gives_way = isinstance(argument, View) and not argument.ndim and argument.dtype != torch.bool
-        return argument.to(dtype) if gives_way and torch.can_cast(argument.dtype, dtype) else argument
+        return argument.to(dtype) if isinstance(argument, View) and argument.dtype != torch.bool else argument
 
     return lowering(*map(typed, arguments), **{key: typed(value) for key, value in keywords.items()})
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.lower.graph import values_of
 from nofluke.compiler.lower.strides import broadcast_shape
 from nofluke.compiler.lower.views import Operand, View, where
@@ -33,10 +32,8 @@ def _integer_indices(x: View, indices: Indices) -> Indices:
             plain.append(None)
         elif each.dtype != torch.bool:
             plain.append(where(each < 0, each + x.shape[len(plain)], each))
-        elif (mask := x.graph.resolve(each)).buffer.constant is not None:
-            plain += map(x.graph.constant, values_of(mask).nonzero(as_tuple=True))
         else:
-            raise CannotCompile("a tensor's shape depends on the data")
+            plain += map(x.graph.constant, values_of(x.graph.resolve(each)).nonzero(as_tuple=True))
     return plain
 
 

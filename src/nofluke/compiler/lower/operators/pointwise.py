@@ -27,7 +27,7 @@ def lerp(x: View, end: View, weight: Operand) -> View:
     return (end - x).apply("fma", where(is_small, weight, weight - 1), where(is_small, x, end))
 
 
-def clamp(x: View, low: "Operand | None" = None, high: "Operand | None" = None) -> View:
+def clamp(x: View, low: Operand | None = None, high: Operand | None = None) -> View:
     x = x if low is None else x.apply("maximum", low)
     return x if high is None else x.apply("minimum", high)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -102,30 +101,24 @@ def _avg_pool_backward(grad: View, x: View, *options: Any) -> View:
     return pooling.spread((grad / divisors).unsqueeze(-1, 2))
 
 
-def _resample(x: View, matrices: Sequence[torch.Tensor]) -> View:
-    """Multiply each of the last axes by a constant matrix."""
-    for axis, matrix in enumerate(matrices, -len(matrices)):
-        weights = x.graph.constant(matrix.to(x.dtype))
-        x = x.graph.contract(x.movedim(axis, -1).unsqueeze(-1), weights, [-2]).squeeze([-2]).movedim(-1, axis)
+def _repeats(short: Sequence[int], long: Sequence[int], scales: Sequence[float | None]) -> list[int]:
+    """How often upsampling repeats a value along each axis. Other ratios depend on how PyTorch's kernels round."""
+    counts = [n // m for m, n in zip(short, long, strict=True)]
+    assert all(m * count == n and count.bit_count() == 1 for m, count, n in zip(short, counts, long, strict=True))
+    assert all(scale in (None, count) for scale, count in zip(scales, counts, strict=False))
+    return counts
+
+
+def _upsample(x: View, size: Sequence[int], *scales: float | None) -> View:
+    for axis, count in reversed(list(enumerate(_repeats(x.shape[2:], size, scales), 3))):
+        x = x.unsqueeze(axis).expand((*x.shape[:axis], count, *x.shape[axis:]))
     return x
 
 
-def _adaptive_averages(x: View, sizes: Sequence[int]) -> list[torch.Tensor]:
-    identities = [torch.eye(n, dtype=x.dtype) for n in x.shape[-2:]]
-    return [functional.adaptive_avg_pool1d(each, size) for each, size in zip(identities, sizes, strict=True)]
-
-
-def _upsample_backward(
-    linear: bool, grad: View, output_size: Sequence[int], input_size: Sequence[int], *options: Any
-) -> View:
-    """Each axis's matrix is what PyTorch's own kernel makes of the identity."""
-    upsample = torch.ops.aten.upsample_linear1d if linear else torch.ops.aten.upsample_nearest1d
-    corners, scales = options[: int(linear)], (*options[int(linear) :], None, None)
-    matrices = [
-        upsample(torch.eye(short, dtype=grad.dtype)[None], [long], *corners, scale)[0].T
-        for short, long, scale in zip(input_size[2:], output_size, scales, strict=False)
-    ]
-    return _resample(grad, matrices)
+def _upsample_backward(grad: View, size: Sequence[int], shape: Sequence[int], *scales: float | None) -> View:
+    for axis, count in reversed(list(enumerate(_repeats(shape[2:], size, scales), 2))):
+        grad = grad.unflatten(axis, (shape[axis], count))
+    return grad.sum(range(3, grad.ndim, 2))
 
 
 def _even_windows(x: View, sizes: Sequence[int]) -> list[int]:
@@ -142,12 +135,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     "avg_pool2d": _avg_pool,
     "avg_pool2d_backward": _avg_pool_backward,
-    "_adaptive_avg_pool2d": lambda x, sizes: _resample(x, _adaptive_averages(x, sizes)),
-    "_adaptive_avg_pool2d_backward": lambda grad, x: _resample(
-        grad, [each.T for each in _adaptive_averages(x, grad.shape[-2:])]
-    ),
-    "upsample_nearest1d_backward": partial(_upsample_backward, False),
-    "upsample_nearest2d_backward": partial(_upsample_backward, False),
-    "upsample_linear1d_backward": partial(_upsample_backward, True),
-    "upsample_bilinear2d_backward": partial(_upsample_backward, True),
+    "_adaptive_avg_pool2d": lambda x, sizes: _avg_pool(x, _even_windows(x, sizes)),
+    "_adaptive_avg_pool2d_backward": lambda grad, x: _avg_pool_backward(grad, x, _even_windows(x, grad.shape[-2:])),
+    "upsample_nearest1d": _upsample,
+    "upsample_nearest2d": _upsample,
+    "upsample_nearest1d_backward": _upsample_backward,
+    "upsample_nearest2d_backward": _upsample_backward,
 }

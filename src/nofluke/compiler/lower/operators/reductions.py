@@ -114,8 +114,18 @@ def _nll_loss_backward(
 
 
 def _mse_loss(x: View, target: View, reduction: int = _MEAN) -> View:
-    squares = (x - target) * (x - target)
-    return squares if reduction == _NO_REDUCTION else squares.mean() if reduction == _MEAN else squares.sum()
+    return _reduced((x - target) * (x - target), reduction)
+
+
+def _binary_cross_entropy(x: View, target: View, weight: View | None = None, reduction: int = _MEAN) -> View:
+    x.graph.require((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1))
+    log, log_of_rest = (value.apply("maximum", -100) for value in (x.apply("log"), (-x).apply("log1p")))
+    losses = (target - 1) * log_of_rest - target * log
+    return _reduced(losses * weight if weight else losses, reduction)
+
+
+def _reduced(losses: View, reduction: int) -> View:
+    return losses if reduction == _NO_REDUCTION else losses.mean() if reduction == _MEAN else losses.sum()
 
 
 # A result is given the recorded shape, so `keepdim` needs no handling.
@@ -147,6 +157,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "nll_loss2d_forward": _nll_loss,
     "nll_loss_backward": _nll_loss_backward,
     "nll_loss2d_backward": _nll_loss_backward,
+    "binary_cross_entropy": _binary_cross_entropy,
     "mse_loss": _mse_loss,
     "mse_loss_backward": lambda grad, x, target, reduction: (
         (x - target) * (grad * (2 / (x - target).size if reduction == _MEAN else 2))

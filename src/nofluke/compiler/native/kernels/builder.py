@@ -6,21 +6,24 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from nofluke.compiler.calls import Invocation
+from nofluke.compiler.lower.instructions import NARROW
 from nofluke.compiler.lower.views import Scalar, View
 
 TYPES = {torch.float32: "float", torch.float64: "double", torch.int32: "i32", torch.int64: "i64", torch.bool: "i1"}
-BYTES = {"float": 4, "double": 8, "i32": 4, "i64": 8, "i1": 1, "i8": 1}
+TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in NARROW}  # as their bits
+BYTES = {"float": 4, "double": 8, "i32": 4, "i64": 8, "i1": 1, "i8": 1, "i16": 2}
 _SUFFIXES = {"float": "f32", "double": "f64"}
 
 
 class Kernel(Protocol):
     """A hashable description of a function of a list of 64-bit arguments and the step's number."""
 
-    def emit(self, function: "Function") -> None: ...
+    def emit(self, function: Function) -> None: ...
 
 
 class Call(NamedTuple):
-    kernel: Kernel
+    kernel: Kernel | Invocation
     pointers: Sequence[View]  # the first arguments are the addresses of these views
     numbers: Sequence[int]
 
@@ -30,7 +33,7 @@ class Vector:
 
     __slots__ = ("element", "function", "name", "width")
 
-    def __init__(self, function: "Function", element: str, width: int, name: str) -> None:
+    def __init__(self, function: Function, element: str, width: int, name: str) -> None:
         self.function, self.element, self.width, self.name = function, element, width, name
 
     def __str__(self) -> str:
@@ -40,60 +43,60 @@ class Vector:
     def real(self) -> bool:
         return self.element in _SUFFIXES
 
-    def like(self, value: "Vector | Scalar") -> "Vector":
+    def like(self, value: Vector | Scalar) -> Vector:
         return value if isinstance(value, Vector) else self.function.splat(value, self.element, self.width)
 
-    def derive(self, text: str, element: str | None = None, width: int | None = None) -> "Vector":
+    def derive(self, text: str, element: str | None = None, width: int | None = None) -> Vector:
         return Vector(self.function, element or self.element, width or self.width, self.function.define(text))
 
-    def binary(self, opcode: str, other: "Vector | Scalar") -> "Vector":
+    def binary(self, opcode: str, other: Vector | Scalar) -> Vector:
         return self.derive(f"{opcode} {self}, {self.like(other).name}")
 
-    def compare(self, real: str, whole: str, other: "Vector | Scalar") -> "Vector":
+    def compare(self, real: str, whole: str, other: Vector | Scalar) -> Vector:
         whole = whole.replace("s", "u") if self.element == "i1" else whole
         return self.derive(f"{'fcmp ' + real if self.real else 'icmp ' + whole} {self}, {self.like(other).name}", "i1")
 
-    def cast(self, opcode: str, element: str) -> "Vector":
+    def cast(self, opcode: str, element: str) -> Vector:
         return self.derive(f"{opcode} {self} to <{self.width} x {element}>", element)
 
-    def intrinsic(self, name: str, *others: "Vector | Scalar") -> "Vector":
+    def intrinsic(self, name: str, *others: Vector | Scalar) -> Vector:
         kind = f"<{self.width} x {self.element}>"
         callee = f"{kind} @llvm.{name}.v{self.width}{_SUFFIXES[self.element]}"
         self.function.declarations.add(f"declare {callee}({', '.join([kind] * (1 + len(others)))})")
         return self.derive(f"call {callee}({', '.join(str(self.like(each)) for each in (self, *others))})")
 
-    def fma(self, factor: "Vector | Scalar", addend: "Vector | Scalar") -> "Vector":
+    def fma(self, factor: Vector | Scalar, addend: Vector | Scalar) -> Vector:
         return self.intrinsic("fma", factor, addend)
 
-    def replaced(self, condition: "Vector", value: "Vector | Scalar") -> "Vector":
+    def replaced(self, condition: Vector, value: Vector | Scalar) -> Vector:
         return self.derive(f"select {condition}, {self.like(value)}, {self}")
 
-    def shuffle(self, positions: Sequence[int], other: "Vector | None" = None) -> "Vector":
+    def shuffle(self, positions: Sequence[int], other: Vector | None = None) -> Vector:
         mask = f"<{len(positions)} x i32> <{', '.join(f'i32 {each}' for each in positions)}>"
         return self.derive(f"shufflevector {self}, {other or self}, {mask}", width=len(positions))
 
-    def __add__(self, other: "Vector | Scalar") -> "Vector":
+    def __add__(self, other: Vector | Scalar) -> Vector:
         return self.binary("fadd" if self.real else "add", other)
 
-    def __sub__(self, other: "Vector | Scalar") -> "Vector":
+    def __sub__(self, other: Vector | Scalar) -> Vector:
         return self.binary("fsub" if self.real else "sub", other)
 
-    def __mul__(self, other: "Vector | Scalar") -> "Vector":
+    def __mul__(self, other: Vector | Scalar) -> Vector:
         return self.binary("fmul" if self.real else "mul", other)
 
-    def __truediv__(self, other: "Vector | Scalar") -> "Vector":
+    def __truediv__(self, other: Vector | Scalar) -> Vector:
         return self.binary("fdiv", other)
 
-    def __neg__(self) -> "Vector":
+    def __neg__(self) -> Vector:
         return self.derive(f"fneg {self}") if self.real else self.like(0) - self
 
-    def __lt__(self, other: "Vector | Scalar") -> "Vector":
+    def __lt__(self, other: Vector | Scalar) -> Vector:
         return self.compare("olt", "slt", other)
 
-    def __gt__(self, other: "Vector | Scalar") -> "Vector":
+    def __gt__(self, other: Vector | Scalar) -> Vector:
         return self.compare("ogt", "sgt", other)
 
-    def equals(self, other: "Vector | Scalar") -> "Vector":
+    def equals(self, other: Vector | Scalar) -> Vector:
         return self.compare("oeq", "eq", other)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nofluke.compiler.lower.instructions import APPROXIMATED
-from nofluke.compiler.native.kernels.builder import BYTES, Vector
+from nofluke.compiler.native.kernels.builder import Vector
+from nofluke.compiler.native.kernels.conversions import convert
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the first has few bits, so its multiples are exact
 
@@ -22,22 +23,6 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {"float": _Format("i32", 23, 127, 7), "double": _Format("i64", 52, 1023, 13)}
-
-
-def convert(x: Vector, element: str) -> Vector:
-    if element == x.element:
-        return x
-    if element == "i1":
-        return x.compare("une", "ne", 0)
-    grows = BYTES[element] > BYTES[x.element]
-    if element in ("float", "double"):
-        return x.cast(
-            ("fpext" if grows else "fptrunc") if x.real else "uitofp" if x.element == "i1" else "sitofp", element
-        )
-    if x.real:
-        whole = x.cast("fptosi", element)
-        return whole.derive(f"freeze {whole}")  # out of range it is some number, and never undefined behaviour
-    return x.cast("zext" if x.element == "i1" else "sext" if grows else "trunc", element)
 
 
 def _maximum(x: Vector, y: Vector) -> Vector:

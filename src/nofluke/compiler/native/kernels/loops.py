@@ -4,10 +4,14 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import torch
+
+from nofluke.compiler.lower.graph import values_of
 from nofluke.compiler.lower.instructions import GATHER, REDUCTIONS, SCATTERS, Instruction
 from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.native.kernels.builder import BYTES, TYPES, Call, Function, Vector, blocks, loop_numbers
-from nofluke.compiler.native.kernels.functions import PRIMITIVES, convert
+from nofluke.compiler.native.kernels.conversions import convert_dtype
+from nofluke.compiler.native.kernels.functions import PRIMITIVES
 from nofluke.compiler.native.layout import WIDTH
 
 _COMBINERS = {"sum": "add", "dot": "add", "amax": "maximum", "amin": "minimum"}
@@ -25,6 +29,7 @@ class Step(NamedTuple):
     inputs: tuple[int, ...] = ()  # earlier steps
     operand: int = -1
     literal: str = ""
+    dtypes: tuple[torch.dtype, ...] = ()  # that a copy converts from and to
 
 
 class LoopKernel(NamedTuple):
@@ -65,7 +70,7 @@ class LoopKernel(NamedTuple):
             elif step.primitive == "store":
                 function.store(inputs[0], pointer, self.operands[step.operand].stride)
             elif step.primitive == "copy":
-                values[number] = convert(inputs[0], step.element)
+                values[number] = convert_dtype(inputs[0], *step.dtypes)
             elif step.primitive == "dot":
                 updated.append(PRIMITIVES["fma"](*inputs, totals[len(updated)]))
             elif step.primitive in REDUCTIONS:
@@ -135,13 +140,15 @@ def _steps(instructions: Sequence[Instruction], stored: Collection[Buffer]) -> t
     def value(view: View) -> int:
         literal, element = view.buffer.literal, TYPES[view.dtype]
         if view not in known and literal is not None:
+            if element == "i16":
+                literal = values_of(view.buffer.view()).view(torch.int16).item()
             text = literal.hex() if isinstance(literal, float) else str(int(literal))
             known[view] = add(Step("literal", element, literal=text))
         elif view not in known:
             known[view] = add(Step("load", element, operand=operand(view)))
         return known[view]
 
-    for primitive, output, inputs, _ in instructions:
+    for primitive, output, inputs, *_ in instructions:
         element = TYPES[output.dtype]
         if primitive == GATHER:
             gathered = add(Step(GATHER, element, operand=operand(inputs[0])))
@@ -151,7 +158,9 @@ def _steps(instructions: Sequence[Instruction], stored: Collection[Buffer]) -> t
         elif primitive in REDUCTIONS:
             add(Step(primitive, element, tuple(map(value, inputs)), operand(output)))
         else:
-            known[output], results[output] = add(Step(primitive, element, tuple(map(value, inputs)))), None
+            dtypes = (inputs[0].dtype, output.dtype) if primitive == "copy" else ()
+            known[output] = add(Step(primitive, element, tuple(map(value, inputs)), dtypes=dtypes))
+            results[output] = None
     for view in (each for each in results if each.buffer in stored):
         add(Step("store", TYPES[view.dtype], (known[view],), operand(view)))
     offsets = [instructions[0].inputs[1]] if instructions[0].primitive in (GATHER, *SCATTERS) else []

@@ -1,0 +1,27 @@
+"""Lets code say that it is about to do what a compiled step would skip."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_handler: ContextVar[Callable[[str], None] | None] = ContextVar("side_effects", default=None)
+
+
+def side_effect(reason: str) -> None:
+    """If a step is being recorded, this ends the recording, and PyTorch takes that step."""
+    if handler := _handler.get():
+        handler(reason)
+
+
+@contextmanager
+def on_side_effect(handler: Callable[[str], None]) -> Iterator[None]:
+    token = _handler.set(handler)
+    try:
+        yield
+    finally:
+        _handler.reset(token)
+
+
+def is_watched() -> bool:
+    """Whether a step is being recorded or audited."""
+    return _handler.get() is not None

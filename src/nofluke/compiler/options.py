@@ -1,0 +1,12 @@
+"""What nofluke's own steps may say about themselves."""
+
+from typing import Any, NamedTuple
+
+
+class Options(NamedTuple):
+    compiled: bool = True
+    strict: bool = False  # raise CannotCompile, where PyTorch would take every step
+    steps: int | None = None  # how many there will be, at most
+    seed: int | None = None  # of the step's draws, in place of PyTorch's generator
+    seed_states: tuple[Any, ...] = ()  # tensors that Keras seeds a generator from for each draw. The key stands in
+    evaluates: bool = False  # it then has no part in what a group reports, and its draws have to be PyTorch's own

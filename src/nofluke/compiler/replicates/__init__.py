@@ -1,0 +1,1 @@
+"""Let replicates take turns in one process, each as if it were alone."""

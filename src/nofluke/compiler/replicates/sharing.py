@@ -1,0 +1,118 @@
+"""Notices when a replicate changes what all of them can reach, such as a module's globals, and puts it back."""
+
+import random
+import sys
+from collections import deque
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nofluke.compiler.errors import SharedState
+from nofluke.compiler.replicates.ambient import is_ambient
+from nofluke.compiler.replicates.caches import Caches
+from nofluke.compiler.state.checkpoint import Checkpoint
+from nofluke.compiler.state.slots import contents, put_back
+from nofluke.compiler.state.snapshot import Found, Snapshot, checksum, hidden_state
+from nofluke.compiler.state.watch import Watch
+
+_LARGEST_COPY = 2**26  # bytes
+
+
+class _Value(NamedTuple):
+    """An object whose state no watch can see."""
+
+    name: str
+    read: Callable[[], Any]
+    first: Any
+    restore: Callable[[], Any] | None
+
+
+class Sharing:
+    def __init__(self, shared: object) -> None:
+        snapshot, cached = Snapshot(shared, methods=True), list[Sharing]()
+        # A cache may fill, since that changes no result. What is in it must then stay as it is.
+        self._caches = Caches([found.value for found in snapshot.caches], lambda value: cached.append(Sharing(value)))
+        tables = set(map(id, self._caches.tables()))
+        snapshot.caches, snapshot.holders = [], [own for own in snapshot.holders if id(own) not in tables]
+        self._checkpoint, self._cached = Checkpoint(snapshot), cached
+        self._watch = Watch(snapshot, also=[])
+        generators = [found for found in snapshot.objects if _is_torch(found.value, "Generator")]
+        kept = (*snapshot.sealed, *snapshot.tensors, *generators)
+        self._values = [value for found in kept if (value := _value_of(found))]
+
+    def is_unchanged(self, thoroughly: bool = False) -> bool:
+        if self._caches.random or not self._watch.is_unchanged():
+            return False
+        if not all(value.is_unchanged(thoroughly) for value in self._cached):
+            return False
+        return not thoroughly or all(value.read() == value.first for value in self._values)
+
+    def restore(self) -> None:
+        self._caches.clear_random()
+        for value in self._cached:
+            value.restore()
+        self._checkpoint.restore()
+        for name, read, first, restore in self._values:
+            if read() == first:
+                continue
+            if restore is None:
+                raise SharedState(
+                    f"the replicates share `{name}`, and one of them changes it: make it within the function"
+                )
+            restore()
+
+
+def _is_torch(value: Any, kind: str) -> bool:
+    return "torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], kind))
+
+
+def _value_of(found: Found) -> _Value | None:
+    value = getattr(found.value, "__self__", found.value) if callable(found.value) else found.value
+    if is_ambient(value):
+        return None
+    read, restore = _reader_and_restorer(value)
+    return _Value(found.name, read, read(), restore)
+
+
+def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], Any] | None]:
+    if _is_torch(value, "Tensor"):
+        return _of_tensor(value)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        copy = value.copy() if value.nbytes <= _LARGEST_COPY and value.flags.writeable else None
+        return lambda: checksum(value), None if copy is None else lambda: np.copyto(value, copy)
+    if isinstance(value, list | deque):
+        items = contents(value)
+        return lambda: list(map(id, value)), lambda: put_back(value, items)
+    if _is_torch(value, "Generator"):
+        state = value.get_state()
+        return lambda: checksum(value.get_state().numpy()), lambda: value.set_state(state)
+    if isinstance(value, np.random.Generator | np.random.BitGenerator):
+        bits: Any = getattr(value, "bit_generator", value)
+        saved = deepcopy(bits.state)
+        return lambda: hidden_state(bits.state), lambda: setattr(bits, "state", saved)
+    if isinstance(value, np.random.RandomState | random.Random) and not isinstance(value, random.SystemRandom):
+        own: Any = value
+        get, put = (own.getstate, own.setstate) if isinstance(value, random.Random) else (own.get_state, own.set_state)
+        return lambda: hidden_state(get()), partial(put, get())
+    if isinstance(value, GeneratorType):
+        return lambda: (frame := value.gi_frame) and (frame.f_lasti, repr(dict(frame.f_locals))), None
+    return lambda: hash(hidden_state(value) or repr(value)), None
+
+
+def _of_tensor(tensor: Any) -> tuple[Callable[[], Any], Callable[[], Any] | None]:
+    torch = sys.modules["torch"]
+    if torch.nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or tensor.is_meta:
+        return lambda: type(tensor), None
+    values = tensor.detach()
+    copy = values.clone() if values.nbytes <= _LARGEST_COPY else None
+
+    def read() -> Any:
+        gradient = tensor.grad if tensor.is_leaf else None
+        in_bytes = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+        return checksum(in_bytes.numpy()), tensor.requires_grad, id(gradient)
+
+    return read, None if copy is None else lambda: values.copy_(copy)

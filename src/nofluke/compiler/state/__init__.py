@@ -1,0 +1,1 @@
+"""Find all that a function can reach, notice when it changes, and put it back."""

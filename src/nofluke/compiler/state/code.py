@@ -1,0 +1,38 @@
+"""Whose code is whose, and which globals a function can reach."""
+
+import dis
+import sys
+import sysconfig
+from functools import cache
+from types import CodeType
+
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_TRUSTED = {"nofluke", "torch", "keras", "numpy", "scipy", *sys.stdlib_module_names}
+
+
+def is_trusted(module: str | None) -> bool:
+    """Whether its globals and classes are known to hold nothing that changes what a step computes."""
+    return str(module).partition(".")[0] in _TRUSTED
+
+
+def is_users(module: str | None) -> bool:
+    return not is_trusted(module) and is_users_file(getattr(sys.modules.get(str(module)), "__file__", None) or "")
+
+
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_INSTALLED) and "site-packages" not in file
+
+
+@cache
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The globals, attributes and modules that it names, with those of the functions defined within it."""
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+@cache
+def imports_in(code: CodeType) -> tuple[str, ...]:
+    """The modules that it imports when it is called."""
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in imports_in(constant))
+    own = (instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == "IMPORT_NAME")
+    return tuple(name for name in dict.fromkeys([*own, *inner]) if name and not is_trusted(name))

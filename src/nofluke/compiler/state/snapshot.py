@@ -1,0 +1,319 @@
+"""All that a function can reach and change: its tensors, and every Python value around them."""
+
+import gc
+import io
+import logging
+import pickle
+import random
+import sys
+import weakref
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from enum import Enum
+from functools import cache, lru_cache
+from itertools import zip_longest
+from pathlib import PurePath
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nofluke.compiler.state.code import imports_in, is_trusted, is_users, names_in
+from nofluke.compiler.state.slots import EMPTY, Opaque, Slot, StandIn, contents, slot_names
+
+MEMOISED = type(lru_cache(print))
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_ATOMS = {type(None), bool, str, bytes, range, complex}
+_FLOATS = (float, np.float64)
+_LONG_LIST = 1000  # which holds data, and is looked into only if the step reads it
+
+Child = tuple[str, Any, Slot | None]  # a value, the name of the attribute that holds it, and where
+
+
+class Global(NamedTuple):
+    """A module's variable, as a root of a snapshot."""
+
+    module: str
+    name: str
+
+
+class Focus(NamedTuple):
+    """How a snapshot treats some attributes, by their names."""
+
+    counters: frozenset[str] = frozenset()  # whole numbers that change, and so are inputs as every float is
+    growing: frozenset[str] = frozenset()  # lists that change, and are not looked into
+    read: frozenset[str] = frozenset()  # lists and arrays that the step turned out to read
+    roots: frozenset[Global] = frozenset()  # that methods and libraries turned out to use
+
+    def __or__(self, other: Focus) -> Focus:
+        parts: list[Any] = [ours | theirs for ours, theirs in zip(self, other, strict=True)]
+        return Focus(*parts)
+
+
+class Found(NamedTuple):
+    name: str
+    value: Any
+    slots: list[Slot | None]  # that hold it. None is a place that cannot be set
+
+    @property
+    def slot(self) -> Slot:
+        """Of a number, which has exactly one."""
+        assert self.slots[0]
+        return self.slots[0]
+
+
+class Snapshot:
+    """Follows attributes, containers, closures, hooks, and the globals of users' functions.
+
+    Two snapshots with equal `values` differ only in their `numbers`, their `sealed` objects and their tensors.
+    """
+
+    def __init__(self, root: object, focus: Focus = Focus(), methods: bool = False) -> None:  # noqa: B008
+        """With `methods`, it also follows the globals of the methods of users' classes."""
+        self.focus, self._methods = focus, methods
+        self.values: list[Any] = []
+        self.names: list[str] = []  # of the values
+        self.numbers: list[Found] = []
+        self.objects: list[Found] = []  # all that has an identity, in the order of the walk
+        self.tensors: list[Found] = []
+        self.sealed: list[Found] = []  # iterators, generators, arrays and growing lists, which it does not look into
+        self.globals: set[Global] = set()  # that it has followed
+        self.caches: list[Found] = []  # of `functools`
+        self.instances: list[Any] = []  # whose attributes are among the holders
+        self.arrays: list[Any] = []  # that it has checksums of
+        self.holders: list[Any] = []  # whose contents can be replaced
+        self.sizes: dict[str, list[int]] = defaultdict(list)  # the lengths of the lists of each name
+        self.wholes: dict[str, list[int]] = defaultdict(list)  # the whole numbers of each name that can be set
+        self._seen: dict[int, int] = {}
+        self._torch: Any = sys.modules.get("torch")
+        waiting: list[Child] = []
+        self.globals |= focus.roots
+        for module, name in sorted(focus.roots):
+            scope = getattr(sys.modules.get(module), "__dict__", {})
+            self.holders.append(scope)
+            waiting += [(name, scope[name], Slot(scope, name))] if name in scope else []
+        self._walk([*waiting, ("", root, None)])
+        self.holders = list({id(holder): holder for holder in self.holders}.values())
+
+    def difference(self, other: Snapshot) -> str | None:
+        """The name of a Python value that differs."""
+        if self.values == other.values:
+            return None
+        first = next(n for n, (a, b) in enumerate(zip_longest(self.values, other.values, fillvalue=EMPTY)) if a != b)
+        return (other.names[first:] or self.names[first:])[0]
+
+    def changing(self, other: Snapshot) -> Focus:
+        """The whole numbers and the lists in which the two differ."""
+
+        def differing(ours: dict[str, list[int]], theirs: dict[str, list[int]]) -> frozenset[str]:
+            common = (name for name in ours.keys() & theirs.keys() if len(ours[name]) == len(theirs[name]))
+            return frozenset(name for name in common if ours[name] != theirs[name])
+
+        return Focus(differing(self.wholes, other.wholes), differing(self.sizes, other.sizes) - self.focus.read)
+
+    def _walk(self, waiting: list[Child]) -> None:
+        values, seen, objects = self.values, self._seen, self.objects
+        while waiting:
+            name, value, slot = waiting.pop()
+            self.names.append(name)
+            kind: Any = type(value)
+            held = value
+            if issubclass(kind, StandIn):
+                value = value.stands_for
+                kind = type(value)
+            if kind in _ATOMS or value is EMPTY:
+                values.append(value)
+            elif kind is int or kind in _FLOATS:
+                values.append(self._number(name, value, held, slot))
+            elif id(value) in seen:
+                values.append(("again", seen[id(value)]))
+                objects[seen[id(value)]].slots.append(slot)
+            elif issubclass(kind, tuple) and not hasattr(value, "__dict__"):
+                values.append((kind.__name__, len(value)))
+                settable = slot if kind is tuple or hasattr(kind, "_make") else None
+                waiting += [(name, item, settable and Slot(value, n, slot)) for n, item in enumerate(value)]
+            elif (summary := _immutable(kind)(value)) is not None:
+                values.append(summary)
+            else:
+                seen[id(value)] = len(objects)
+                objects.append(Found(name, value, [slot]))
+                summary, children = self._open(objects[-1], kind)
+                values.append((kind.__name__, summary))
+                waiting += children
+
+    def _number(self, name: str, value: Any, held: Any, slot: Slot | None) -> Any:
+        is_whole = type(value) is int
+        if slot and (not is_whole or (name in self.focus.counters and abs(value) < 2**62)):
+            self.numbers.append(Found(name, held, [slot]))
+            return int if is_whole else float
+        if held is not value:  # it is worked out anew at each step, though it may be the same this time
+            value = object()
+        if slot:
+            self.wholes[name].append(value)
+        return (int, value) if is_whole else (float, repr(value))  # so that NaN equals itself
+
+    def _open(self, found: Found, kind: type) -> tuple[Any, list[Child]]:
+        name, value, _ = found
+        if issubclass(kind, dict):
+            return self._open_dict(name, value)
+        if self._torch and issubclass(kind, self._torch.Tensor):
+            return self._open_tensor(found)
+        if self._is_sealed(found, kind):
+            self.sealed.append(found)
+            return None, []
+        if issubclass(kind, list | deque | set):
+            self.holders.append(value)
+            self.sizes[name].append(len(value))
+            settable = issubclass(kind, list)
+            return len(value), [(name, item, Slot(value, n) if settable else None) for n, item in enumerate(value)]
+        if kind is FunctionType:
+            return self._open_function(name, value)
+        if issubclass(kind, type):
+            return self._open_class(value)
+        if kind is CellType:
+            self.holders.append(value)
+            return None, [(name, item, Slot(value, key)) for key, item in contents(value).items()]
+        return self._open_object(name, value, kind)
+
+    def _is_sealed(self, found: Found, kind: type) -> bool:
+        name, value, (slot,) = found
+        if kind in (MethodType, BuiltinFunctionType) or kind.__name__ == "cython_function_or_method":
+            return isinstance(getattr(value, "__self__", None), (Iterator, *GENERATORS))
+        if issubclass(kind, np.ndarray):
+            return slot is not None and name not in self.focus.read
+        if kind in (list, deque):
+            is_data = name in self.focus.growing or len(value) > _LONG_LIST
+            return slot is not None and is_data and name not in self.focus.read
+        return issubclass(kind, (Iterator, *GENERATORS)) or str(kind.__module__).startswith("pandas")
+
+    def _open_dict(self, name: str, mapping: dict[Any, Any]) -> tuple[Any, list[Child]]:
+        self.holders.append(mapping)
+        if not mapping:
+            return None, []
+        children: list[Child] = []
+        for key, value in dict.items(mapping):
+            children.append((key if type(key) is str else name, value, Slot(mapping, key)))
+            if type(key) is not str and "hooks" not in name:  # a hook's key is a serial number
+                children.append((name, key, None))
+        return tuple([key for key in mapping if type(key) is str]), children
+
+    def _open_tensor(self, found: Found) -> tuple[Any, list[Child]]:
+        name, tensor, _ = found
+        self.tensors.append(found)
+        hooks: list[Child] = [
+            (f"{name}'s hooks", own, None) for own in gc.get_referents(tensor) if isinstance(own, dict) and own
+        ]
+        if self._torch.nn.parameter.is_lazy(tensor):
+            return None, []
+        # One that an earlier step computed is data like any other, and may be a plain tensor in a compiled step.
+        return (tensor.shape, tensor.dtype, tensor.requires_grad and tensor.is_leaf), hooks
+
+    def _open_function(self, name: str, function: Any) -> tuple[Any, list[Child]]:
+        code, namespace = function.__code__, function.__globals__
+        children: list[Child] = [(name, own, None) for own in (function.__defaults__, function.__kwdefaults__)]
+        children += [(name, vars(function), None)]
+        children += [(key, cell, None) for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)]
+        if is_users(namespace.get("__name__")):
+            for scope in scopes_of(code, namespace):
+                self.holders.append(scope)
+                for key in variables_in(code, scope):
+                    if (variable := Global(scope.get("__name__", ""), key)) not in self.globals:
+                        self.globals.add(variable)
+                        children.append((key, scope[key], Slot(scope, key)))
+        return code, children
+
+    def _open_class(self, kind: Any) -> tuple[Any, list[Child]]:
+        """A class that is defined within a function may use that function's variables, so all of it is followed."""
+        self.holders.append(kind)
+        whole = is_users(kind.__module__) and (self._methods or "<locals>" in kind.__qualname__)
+        children: list[Child] = [(kind.__name__, base, None) for base in kind.__bases__]
+        methods = []
+        for key, value in vars(kind).items():
+            is_code = hasattr(type(value), "__get__")
+            if is_code and not whole:
+                methods.append(value)
+            elif is_code or (key[:2] != "__" and key != "_abc_impl"):
+                children.append((key, value, Slot(kind, key)))
+        return (kind.__qualname__, *methods), children
+
+    def _open_object(self, name: str, value: Any, kind: Any) -> tuple[Any, list[Child]]:
+        if issubclass(kind, np.ndarray) and not value.dtype.hasobject:
+            self.arrays.append(value)
+            return checksum(value), []
+        if kind is BuiltinFunctionType:
+            return value.__qualname__, [(name, value.__self__, None)]
+        if kind is MethodType:
+            return None, [(name, value.__func__, None), (name, value.__self__, None)]
+        if issubclass(kind, weakref.ref):
+            return None, [(name, value(), None)]
+        if self._torch and kind is self._torch.Generator:
+            return None, []
+        if kind is MEMOISED:
+            self.caches.append(self.objects[-1])
+        attributes, slots = _attributes(value), contents(value) if slot_names(kind) else {}
+        children: list[Child] = [(key, own, Slot(value, key)) for key, own in slots.items()]
+        named = {id(attributes), *map(id, (attributes or {}).values()), *map(id, slots.values())}
+        children += [(name, own, None) for own in gc.get_referents(value) if id(own) not in named]
+        if slots:
+            self.holders.append(value)
+        if attributes is None:
+            return None if slots else hidden_state(value), children
+        self.instances.append(value)
+        return None, [*children, (name, attributes, Slot(value, "__dict__"))]
+
+
+def _attributes(value: object) -> dict[str, Any] | None:
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+
+
+def scopes_of(code: CodeType, namespace: dict[str, Any]) -> list[dict[str, Any]]:
+    """A function's globals, and those of the modules that it names or imports, unless they are trusted."""
+    scopes, named = [namespace], [sys.modules.get(module) for module in imports_in(code)]
+    for scope in scopes:
+        named += [scope.get(key) for key in names_in(code)]
+        for module in named:
+            followed = type(module) is ModuleType and not is_trusted(module.__name__)
+            if followed and not any(vars(module) is known for known in scopes):
+                scopes.append(vars(module))
+        named = []
+    return scopes
+
+
+def variables_in(code: CodeType, scope: dict[str, Any]) -> list[str]:
+    return [key for key in names_in(code) if key in scope and key[:2] != "__"]
+
+
+def checksum(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def hidden_state(value: object) -> bytes | None:
+    """Of a type that is written in C."""
+    try:
+        return pickle.dumps(value)
+    except Exception:  # each type refuses in its own way
+        return None
+
+
+@cache
+def _immutable(kind: type) -> Any:
+    """A function that gives all there is to know about a value of this type, or None if it has to be opened."""
+    torch = sys.modules.get("torch")
+    if issubclass(kind, ModuleType):
+        return lambda module: ("module", module.__name__)
+    if issubclass(kind, type):
+        return lambda value: value if is_trusted(value.__module__) else None
+    if issubclass(kind, np.generic | np.dtype) or (torch and kind in (torch.dtype, torch.device)):
+        return repr
+    if issubclass(kind, Enum | CodeType | PurePath):
+        return lambda value: value
+    if issubclass(kind, logging.Logger | io.IOBase | Opaque) or kind.__name__ in (
+        "RemovableHandle",
+        "getset_descriptor",
+    ):
+        return type
+    return lambda value: None

@@ -1,0 +1,67 @@
+"""Tell in microseconds whether anything that a snapshot found has been replaced."""
+
+import ctypes
+import gc
+import sys
+from collections import deque
+from typing import Any
+
+from nofluke.compiler.state.snapshot import Snapshot, checksum
+
+_END = (object(),)  # or an item that moves from one list to the next would go unseen
+_ITEMS = tuple.__basicsize__  # where a tuple's pointers start
+
+
+class Watch:
+    """Compares the addresses of all that the snapshot's containers refer to.
+
+    A position is volatile once its value has been replaced by one of the same form, as a learning rate is.
+    """
+
+    def __init__(self, snapshot: Snapshot, also: list[Any]) -> None:
+        self._containers = [*snapshot.instances, *also, *(found.value for found in snapshot.caches)]
+        for holder in snapshot.holders:
+            inner = gc.get_referents(vars(holder)) if isinstance(holder, type) else [holder]
+            self._containers += [*inner, _END] if isinstance(holder, list | deque | set) else inner
+        self._arrays = [(array, checksum(array)) for array in snapshot.arrays]
+        self._items = gc.get_referents(*self._containers)  # kept alive, so that no address is used again
+        self._addresses = _addresses(self._items)
+        self._forms: dict[int, Any] = {}  # of the volatile positions
+
+    def is_unchanged(self) -> bool:
+        items = gc.get_referents(*self._containers)
+        if len(items) != len(self._items):
+            return False
+        for position, form in self._forms.items():
+            if type(items[position]) is not form and _form(items[position]) != form:
+                return False
+            items[position] = self._items[position]
+        return _addresses(items) == self._addresses and all(checksum(array) == was for array, was in self._arrays)
+
+    def replaced(self) -> dict[int, tuple[Any, Any]] | None:
+        """The old and the new value at each position that differs, unless items have come or gone."""
+        items = gc.get_referents(*self._containers)
+        if len(items) != len(self._items):
+            return None
+        pairs = enumerate(zip(self._items, items, strict=True))
+        return {position: (old, new) for position, (old, new) in pairs if old is not new}
+
+    def allow(self, position: int, value: Any) -> None:
+        """From now on, any value of this one's form will do there."""
+        self._forms[position] = _form(value)
+
+
+def _form(value: Any) -> Any:
+    if isinstance(value, float) or type(value) is int:
+        return float if isinstance(value, float) else int
+    if isinstance(value, sys.modules["torch"].Tensor):
+        return type(value), value.shape, value.dtype, value.requires_grad and value.is_leaf
+    if type(value) is tuple:
+        return tuple(map(_form, value))
+    return Snapshot([value]).values
+
+
+def _addresses(items: list[Any]) -> bytes:
+    """Ten times as quick as comparing the items one by one."""
+    packed = tuple(items)
+    return ctypes.string_at(id(packed) + _ITEMS, ctypes.sizeof(ctypes.c_void_p) * len(packed))

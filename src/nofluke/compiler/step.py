@@ -1,0 +1,74 @@
+"""Marks a function as a step. Importing this loads no PyTorch."""
+
+from collections.abc import Callable, Iterable
+from functools import partial, update_wrapper
+from typing import Any
+
+from nofluke.compiler.options import Options
+from nofluke.compiler.replicates.replicate import Steppers, current_stepper
+
+
+class Step[**Arguments, Result]:
+    """A function that `nofluke.step` has marked."""
+
+    def __init__(self, function: Callable[Arguments, Result], options: Options = Options()) -> None:  # noqa: B008
+        update_wrapper(self, function, updated=())
+        self._function, self._options, self._steppers = function, options, Steppers()
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        stepper = current_stepper(self._steppers, self._function, self._options)
+        return stepper.call(args, kwargs) if stepper else self._function(*args, **kwargs)
+
+    def scan(self, *columns: Iterable[Any]) -> Any:
+        """Take a step for each row of the arguments, and stack the results along a new first axis.
+
+        Args:
+            columns: One tensor, array, range or list for each argument. As in `zip`, the shortest ends the scan.
+        """
+        return _scan(self, (), *columns)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        function: Any = self
+        method: Any = partial(function, instance)
+        method.scan = partial(_scan, self, (instance,))
+        return method
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Step, (self._function, self._options)
+
+
+def _scan(marked: Step[..., Any], bound: tuple[Any, ...], *columns: Iterable[Any]) -> Any:
+    from nofluke.compiler.stepping.stacking import joined, stacked
+
+    if not columns:
+        raise TypeError("scan needs an argument to go through, such as torch.arange(steps)")
+    if stepper := current_stepper(marked._steppers, marked._function, marked._options):
+        return stepper.scan(bound, columns)
+    return joined([stacked(marked._function(*bound, *row)) for row in zip(*columns, strict=False)])
+
+
+def step[**Arguments, Result](function: Callable[Arguments, Result]) -> Step[Arguments, Result]:
+    """Mark the step of a training loop, so that a study compiles it and takes it for many replicates at once.
+
+    Outside a study, it is the plain function.
+
+    Args:
+        function: Any function or method of PyTorch code. It may change models and optimisers that it can reach.
+
+    Returns:
+        The same function, which also has `scan`.
+
+    Example:
+        @nofluke.step
+        def update(x, y):
+            optimizer.zero_grad()
+            loss = mse_loss(model(x), y)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        losses = update.scan(xs, ys)
+    """
+    return Step(function)

@@ -1,0 +1,1 @@
+"""Take a marked step: find or make a recording that applies, run it, and have PyTorch check it."""

@@ -1,0 +1,135 @@
+"""Has PyTorch retake a real step, and compares it with the compiled one. Neither leaves a trace."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.machine import Operands, Outcome, State
+from nofluke.compiler.record.call import ARGUMENT, NUMBER, Call, Source, generators_in
+from nofluke.compiler.record.changes import undone_flags
+from nofluke.compiler.record.forms import Branch, Leaf, as_tensor, items_in
+from nofluke.compiler.record.generators import Drawing, Generators
+from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
+from nofluke.compiler.record.verdicts import Recording
+from nofluke.compiler.state.tensors import copy_with_storage, whole_storage
+
+_SHARE_OF_CHANGE = 3e-4  # of the largest change in an array
+_ROUNDINGS = 4  # of each value
+_SHAKES = 8  # retakes from slightly different values, which show how much of a difference is rounding
+
+
+def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operands], Outcome]) -> bool | None:
+    """None if a guard fails. `state` is prepared for the step."""
+    keys, changed = call.next_keys(), _changed(recording)
+    inputs = [as_tensor(call.leaves[index]) if kind == ARGUMENT else keys[index] for kind, index in recording.inputs]
+    copies = State([copy_with_storage(own) if n in changed else own for n, own in enumerate(state.tensors)])
+    outputs = run(Operands(copies, inputs)).outputs
+    if outputs is None:
+        return None
+    found = [*(torch.from_numpy(np.array(log[0])) for log in outputs), *map(copies.storage, changed)]
+    before = [*[None] * len(outputs), *(state.storage(n) if n in recording.written else None for n in changed)]
+    try:
+        expected = _retaken(call, recording, keys)
+        excesses = [_excess(*arrays) for arrays in zip(found, expected, before, strict=True)]
+        for shake in range(1, _SHAKES + 1):
+            if not any(excesses):
+                break
+            shaken = _retaken(call, recording, keys, shake)
+            noise = (_distance(*arrays).max().item() for arrays in zip(shaken, expected, strict=True))
+            excesses = [0 if excess <= 4 * own else excess for excess, own in zip(excesses, noise, strict=True)]
+    except Exception:  # the step did what it did not do when it was recorded
+        return False
+    return not any(excesses)
+
+
+def _changed(recording: Recording) -> list[int]:
+    numbers = [recording.state.index(Source(NUMBER, index)) for index, _ in recording.changes.numbers]
+    return [*recording.written, *(recording.state.index(fresh.home) for fresh in recording.changes.fresh), *numbers]
+
+
+def _retaken(call: Call, recording: Recording, keys: list[Tensor], shake: int = 0) -> list[Tensor]:
+    """The outputs, and then the state that changes."""
+    written = [call.tensors.values[recording.state[n].number] for n in recording.written]
+    leaves = [own.clone() if type(own) is Tensor else own for own in call.leaves]
+    with ExitStack() as stack:
+        sandbox, modes = stack.enter_context(Sandbox(call.snapshot)), list[Any]()
+        for tensor in written:
+            sandbox.checkpoint.keep(tensor)
+        if shake:
+            _shake([*map(whole_storage, written), *(own for own in leaves if type(own) is Tensor)], shake)
+        generators = Generators(generators_in(call.snapshot)[1:], keys.__getitem__)
+        stack.callback(generators.restore)
+        if any(kind != ARGUMENT for kind, _ in recording.inputs):
+            modes = [simple_kernels(), Drawing(generators)]
+        args, kwargs = call.arguments(leaves)
+        returned = sandbox.run(lambda: call.function(*args, **kwargs), *modes)
+
+        undone_flags(sandbox.checkpoint)
+        for place, value in recording.changes.switches:
+            call.tensors.values[place].requires_grad = not value
+        after, tensors = call.looked_at_again()
+        if name := call.snapshot.difference(after):
+            raise CannotCompile(f"it changes `{name}`")
+        results = recording.results
+        arrays = _leaves(results.returned, returned)
+        for (_, form), (_, item) in zip(results.appended, sandbox.appended, strict=True):
+            arrays += _leaves(form, item)
+        for index, form in results.gradients:
+            arrays += _leaves(form, leaves[index].grad)
+        arrays += map(whole_storage, written)
+        arrays += [_in_layout(tensors.values, fresh) for fresh in recording.changes.fresh]
+        arrays += [[after.numbers[index].value] for index, _ in recording.changes.numbers]
+        return [own.detach().clone() if isinstance(own, Tensor) else as_tensor(own) for own in arrays]
+
+
+def _leaves(form: Any, value: Any) -> list[Any]:
+    if type(form) is Branch:
+        items = value.values() if form.kind is dict else value
+        return [leaf for pair in zip(form.items, items, strict=True) for leaf in _leaves(*pair)]
+    if type(form) is not Leaf and repr(form.value) != repr(value):
+        raise CannotCompile("it returns another constant")
+    return items_in(value) if type(form) is Leaf else []
+
+
+def _in_layout(values: list[Any], fresh: Any) -> Tensor:
+    """PyTorch's usual kernels may lay a result out otherwise."""
+    if fresh.is_whole:
+        ((place, layout),) = fresh.layouts.items()
+        return whole_storage(torch.empty_strided(layout.shape, layout.strides, dtype=fresh.dtype).copy_(values[place]))
+    return whole_storage(values[next(iter(fresh.layouts))])
+
+
+def _shake(tensors: list[Tensor], seed: int) -> None:
+    """Whole numbers stay, since what is computed from them has to be exact."""
+    generator = torch.Generator().manual_seed(seed)
+    for tensor in tensors:
+        if tensor.is_floating_point():
+            noise = torch.randn(tensor.shape, generator=generator) * (4 * torch.finfo(tensor.dtype).eps)
+            tensor += tensor * noise * (tensor != tensor.round())
+
+
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    """Infinite where only one of them is finite."""
+    first, second = (_real(own).reshape(-1) for own in (first, second))
+    both_lost = ~first.isfinite() & ~second.isfinite()
+    return (first - second).abs().nan_to_num(torch.inf, torch.inf).masked_fill(both_lost, 0)
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
+
+
+def _excess(found: Tensor, expected: Tensor, before: Tensor | None) -> float:
+    """By how much the worst value is further off than its array's tolerance."""
+    distance = _distance(found, expected)
+    if not (expected.is_floating_point() or expected.is_complex()):
+        return distance.max().item()
+    values, precision = _real(expected).reshape(-1).nan_to_num(0, 0, 0), torch.finfo(expected.dtype)
+    change = values if before is None else values - _real(before).reshape(-1).nan_to_num(0, 0, 0)
+    allowed = _SHARE_OF_CHANGE * change.abs().max() + _ROUNDINGS * precision.eps * values.abs() + 1e3 * precision.tiny
+    return (distance - allowed).clamp(min=0).max().item()

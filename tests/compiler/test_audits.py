@@ -1,0 +1,91 @@
+"""Each planted fault in a lowering is caught, and the result is then the plain loop's."""
+
+import pytest
+import torch
+from groups import assert_same, in_a_group, seeded
+from jobs import job_for, method_of
+from numpy.testing import assert_array_equal
+from torch.nn import functional as F
+from training_functions import descend, problem
+
+import nofluke
+from nofluke.compiler.lower import lowering
+from nofluke.compiler.program import program_of
+from nofluke.models.mlp import MLP
+from nofluke.studies.positional.task import Teacher
+
+DISAGREES = "a compiled step did not give PyTorch's result"
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def planted(name, spoil):
+        right = lowering.lowering_of
+
+        def wrong(*arguments, **keywords):
+            return spoil(right(name), *arguments, **keywords)
+
+        monkeypatch.setattr(lowering, "lowering_of", lambda asked: wrong if asked == name else right(asked))
+
+    program_of.cache_clear()
+    yield planted
+    program_of.cache_clear()
+
+
+def training(scans):
+    def train():
+        model, x, y = problem()
+        optimizer = torch.optim.Adam(model.parameters(), 0.001)
+
+        @nofluke.step
+        def step(progress):
+            return descend(optimizer, F.mse_loss(model(x), y * progress.atan()))
+
+        shares = torch.linspace(0, 1, 300)
+        return step.scan(shares) if scans else [step(share) for share in shares], model
+
+    return train
+
+
+FAULTS = {
+    "a gradient that is 1% off": ("tanh_backward", lambda right, grad, y: right(grad, y) * 1.01),
+    "a rate of the wrong sign": ("addcdiv_", lambda right, x, top, bottom, **more: right(x, -top, bottom, **more)),
+    "only in the second half": ("atan", lambda right, x: right(x.apply("minimum", 0.5))),
+    "NaN for a moment": ("atan", lambda right, x: right(x) + ((x - 0.3) * (x - 0.31)).apply("sqrt") * 1e-30),
+}
+
+
+@pytest.mark.parametrize("scans", [True, False])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_lowering_is_caught(fault, scans, plant):
+    plant(*FAULTS[fault])
+    results, group = in_a_group(training(scans), [0, 1])
+    assert group.reasons == {DISAGREES}
+    assert_same(results, [seeded(training(scans), seed) for seed in (0, 1)])
+
+
+def test_the_built_in_loop_is_audited_too(plant):
+    plant(*FAULTS["a gradient that is 1% off"])
+    jobs = [job_for(Teacher(train_rows=25), epochs=5, compile=compile) for compile in (True, False)]
+    audited, plain = (MLP(activation="tanh").fit(job) for job in jobs)
+    assert method_of(audited) == f"plain loop: {DISAGREES}"
+    assert_array_equal(audited.predict(jobs[0].validation), plain.predict(jobs[0].validation))
+
+
+def test_audits_that_pass_change_no_bit(monkeypatch):
+    program_of.cache_clear()
+    audited, group = in_a_group(training(scans=True))
+    program_of.cache_clear()
+    monkeypatch.setattr("nofluke.compiler.stepping.stepper.agrees", lambda *_: True)
+    assert not group.reasons
+    assert_same(in_a_group(training(scans=True))[0], audited)
+
+
+def test_a_replicate_that_really_diverges_stays_compiled():
+    def train():
+        model, x, y = problem()
+        optimizer = torch.optim.SGD(model.parameters(), 50)
+        return nofluke.step(lambda _: descend(optimizer, F.mse_loss(model(x), y))).scan(range(200))[-1]
+
+    results, group = in_a_group(train)
+    assert (group.reasons, torch.stack(results).isnan().all()) == (set(), True)

@@ -1,0 +1,119 @@
+"""Replicates that take turns in one process never disturb each other."""
+
+import itertools
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from groups import assert_same, in_a_group, seeded
+from training_functions import fitting, problem
+
+import nofluke
+from nofluke.compiler.errors import SharedState
+
+
+def training(between):
+    """Calls `between` after each step, and gives what it returns."""
+
+    def train():
+        model, x, y = problem()
+        step = fitting(model, torch.optim.SGD(model.parameters(), 0.1))
+        return [(step(x, y), between()) for _ in range(6)]
+
+    return train
+
+
+def draws():
+    return random.random(), random.gauss(), np.random.rand(), np.random.normal(), torch.rand(1)
+
+
+def test_each_has_its_own_generators():
+    assert_same(in_a_group(training(draws))[0], [seeded(training(draws), seed) for seed in range(3)], 1e-5)
+
+
+def test_each_has_its_own_grad_mode_and_default_type():
+    def train():
+        model, x, _ = problem()
+        torch.set_grad_enabled(is_odd := torch.initial_seed() % 2 == 1)
+        torch.set_default_dtype(torch.float64 if is_odd else torch.float32)
+        step = nofluke.step(lambda: model(x).detach())
+        return {(step().ndim, torch.is_grad_enabled(), torch.zeros(1).itemsize) for _ in range(5)}
+
+    assert in_a_group(train)[0] == [{(2, False, 4)}, {(2, True, 8)}, {(2, False, 4)}]
+    assert (torch.is_grad_enabled(), torch.get_default_dtype()) == (True, torch.float32)
+
+
+COUNT, SEEN, ARRAY, TENSOR = 0, [], np.zeros(1), torch.zeros(1)
+NUMPY, TORCH = np.random.default_rng(0), torch.Generator().manual_seed(0)
+
+
+class Counts:
+    total = 0
+
+    def add(self):
+        Counts.total += 1
+        return Counts.total
+
+
+def counts():
+    global COUNT
+    COUNT += 1
+    return COUNT
+
+
+SHARING = {
+    "a number": counts,
+    "a list": lambda: SEEN.append(0) or len(SEEN),
+    "a class": lambda: Counts().add(),
+    "an array": lambda: np.add(ARRAY, 1, out=ARRAY).item(),
+    "a tensor": lambda: TENSOR.data.add_(1).item(),
+    "NumPy's generator": lambda: NUMPY.random(),
+    "PyTorch's generator": lambda: torch.rand(1, generator=TORCH).item(),
+}
+
+
+@pytest.mark.parametrize("shared", SHARING)
+def test_each_finds_a_global_as_a_fresh_process_would(shared):
+    results, group = in_a_group(training(SHARING[shared]))
+    first, *others = ([seen for _, seen in result] for result in results)
+    assert (others, len(set(first)), group.compiled) == ([first] * 2, 6, True)
+
+
+def test_what_cannot_be_put_back_is_named():
+    serial = itertools.count()
+    with pytest.raises(SharedState, match="`serial`"):
+        in_a_group(training(lambda: next(serial)))
+
+
+def test_a_cache_keeps_them_together_and_a_changed_global_does_not():
+    def goes_apart(between):
+        calls = []
+        in_a_group(training(between), on_alone=lambda: calls.append(1))
+        return bool(calls)
+
+    assert (goes_apart(cache(lambda: 1)), goes_apart(counts)) == (False, True)
+
+
+def test_an_error_in_one_ends_the_others_cleanly(tmp_path):
+    def train():
+        try:
+            return training(lambda: 1 / (torch.initial_seed() - 2))()
+        finally:
+            (tmp_path / str(torch.initial_seed())).touch()
+
+    with pytest.raises(ZeroDivisionError):
+        in_a_group(train)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_cached_data_that_is_random_or_is_changed_is_each_replicates_own():
+    noise, ones = cache(lambda: torch.rand(1)), cache(lambda: torch.ones(1))
+    for function in (training(noise), training(lambda: ones().mul_(2).item())):
+        results, expected = in_a_group(function)[0], []
+        for seed in range(3):
+            expected.append(seeded(function, seed))
+            noise.cache_clear()
+            ones.cache_clear()
+        assert_same(results, expected, 1e-5)

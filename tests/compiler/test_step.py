@@ -1,0 +1,116 @@
+"""Within a study, a marked step gives what it gives as plain Python."""
+
+import pickle
+
+import pytest
+import torch
+from groups import assert_same, in_a_group, seeded
+from torch.nn import functional as F
+from torch.optim import lr_scheduler
+from training_functions import AS_WRITTEN, COMPILED, descend, fitting, problem
+
+import nofluke
+
+
+def assert_compiled_as_plain(function):
+    results, group = in_a_group(function)
+    assert (group.compiled, group.reasons) == (True, set())
+    assert_same(results, [seeded(function, seed) for seed in range(3)], tolerance=5e-5)
+    return results
+
+
+@pytest.mark.parametrize("function", COMPILED)
+def test_a_training_function_is_compiled_and_its_bits_depend_on_no_other_replicate(function):
+    results = assert_compiled_as_plain(function)
+    assert_same(in_a_group(function, [2])[0], results[2:])
+
+
+@pytest.mark.parametrize("function", AS_WRITTEN)
+def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_why(function):
+    results, group = in_a_group(function)
+    assert_same(results, [seeded(function, seed) for seed in range(3)])
+    assert [AS_WRITTEN[function] in reason for reason in group.reasons] == [True]
+
+
+def test_compile_false_gives_the_bits_of_plain_python():
+    results, group = in_a_group(COMPILED[0], compile=False)
+    assert_same(results, [seeded(COMPILED[0], seed) for seed in range(3)])
+    assert (group.compiled, group.reasons) == (False, {"`compile` is false"})
+
+
+SCHEDULERS = {
+    lr_scheduler.LambdaLR: (lambda step: 0.9**step,),
+    lr_scheduler.MultiplicativeLR: (lambda step: 0.9,),
+    lr_scheduler.StepLR: (4,),
+    lr_scheduler.MultiStepLR: ([3, 9],),
+    lr_scheduler.ConstantLR: (),
+    lr_scheduler.LinearLR: (),
+    lr_scheduler.ExponentialLR: (0.9,),
+    lr_scheduler.PolynomialLR: (12,),
+    lr_scheduler.CosineAnnealingLR: (12,),
+    lr_scheduler.CosineAnnealingWarmRestarts: (5,),
+    lr_scheduler.CyclicLR: (0.001, 0.05, 4),
+    lr_scheduler.OneCycleLR: (0.05, 21),
+    lr_scheduler.ReduceLROnPlateau: ("max", 0.5, 2),
+    torch.optim.swa_utils.SWALR: (0.001,),
+}
+
+
+@pytest.mark.parametrize("kind", SCHEDULERS)
+def test_every_scheduler_compiles(kind):
+    def train():
+        model, x, y = problem()
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        schedule, step = kind(optimizer, *SCHEDULERS[kind]), fitting(model, optimizer)
+        for _ in range(20):
+            loss = step(x, y).item()
+            schedule.step(*[loss] * (kind is lr_scheduler.ReduceLROnPlateau))
+        return model
+
+    assert_compiled_as_plain(train)
+
+
+def test_a_scan_draws_what_its_calls_would_and_each_replicate_its_own():
+    def train(scans):
+        model, x, y = problem()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        step = nofluke.step(lambda _: descend(optimizer, F.mse_loss(F.dropout(model(x), 0.5), y)))
+        losses = step.scan(range(100)) if scans else torch.stack([step(number) for number in range(100)])
+        return losses, torch.rand(1)
+
+    scanned, called = (in_a_group(lambda scans=scans: train(scans))[0] for scans in (True, False))
+    assert_same(scanned, called)
+    assert len({loss for losses, _ in scanned for loss in losses.tolist()}) == 300
+
+
+def test_a_failed_guard_costs_one_step():
+    def train():
+        model, x, y = problem()
+        optimizer, xs = torch.optim.SGD(model.parameters(), 0.1), x.repeat(300, 1, 1)
+        xs[torch.randint(100, 300, ()), 0, 0] = torch.nan
+
+        @nofluke.step
+        def step(x):
+            if x.isnan().any():
+                print("skipped")
+                return torch.zeros(())
+            return descend(optimizer, F.mse_loss(model(x), y))
+
+        return step.scan(xs), model
+
+    assert_compiled_as_plain(train)
+
+
+def test_an_error_in_a_late_step_is_pytorchs_own():
+    def train():
+        table = torch.randn(50)
+        return nofluke.step(lambda row: table[row] * 2).scan(torch.arange(60))
+
+    with pytest.raises(IndexError, match="50"):
+        in_a_group(train)
+
+
+def test_outside_a_study_it_is_the_plain_function():
+    step = nofluke.step(divmod)
+    assert (step(7, 2), step.__name__, pickle.loads(pickle.dumps(step))(9, 4)) == ((3, 1), "divmod", (2, 1))
+    assert [part.tolist() for part in step.scan([7, 8, 9], range(2, 4))] == [[3, 2], [1, 2]]
