@@ -52,7 +52,7 @@ def record_stamps(params: Params, studies: list[str], whole_pipeline: bool, stam
 def _environment(params: Params) -> list[object]:
     """What decides, besides files, which files a run depends on."""
     paths = [os.environ.get(name) for name in ("PYTHONPATH", "MLFLOW_TRACKING_URI", "DVC_ROOT")]
-    return [str(Path.cwd()), sys.executable, __file__, *paths, named_files(params.model_dump())]
+    return [str(Path.cwd()), sys.prefix, sys.version, __file__, *paths, named_files(params.model_dump())]
 
 
 def _stamp(name: str) -> list[int] | None:
