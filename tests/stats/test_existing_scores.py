@@ -186,6 +186,7 @@ def test_an_mlruns_folder_is_read_and_asked_which_step_counts(tmp_path, monkeypa
         ("outcome", "good", "killed"),
         ("finished", True, False),
         ("exit_code", 0, 137),
+        ("error", "", "CUDA out of memory"),
     ],
 )
 def test_unfinished_runs_are_never_scored_in_silence(column, finished, cut_short):
@@ -224,13 +225,28 @@ def test_the_curves_of_two_runs_give_no_verdict():
     assert nofluke.verdict(chart, **QUESTION, step="last")[0].verdict == "no_verdict"
 
 
+def test_curves_show_by_their_values_whatever_the_steps_are_called():
+    x, noise = np.arange(30), np.random.default_rng(0).normal(0, 0.01, (2, 30))
+    chart = {"x": x, "old": 1 - np.exp(-x / 9) + noise[0], "new": 1 - np.exp(-x / 7) + noise[1]}
+    with pytest.raises(nofluke.UserError, match="--step-column"):
+        nofluke.verdict(chart, **QUESTION)
+    assert nofluke.verdict(chart, **QUESTION, seed_column="x")[0].replicates == 30
+
+
 def test_the_epoch_at_which_each_run_stopped_is_no_curve():
     [found] = nofluke.verdict(LONG.assign(epoch=[9, 4, 7, 8, 3, 5, 9, 2, 6, 6]), **QUESTION)
     assert found.p_adjusted == pytest.approx(PAIRED)
 
 
 @pytest.mark.parametrize(
-    "other", [{"new_std": [0.01, 0.02, 0.01, 0.03, 0.02]}, {"rows": [310, 250, 900, 120, 77]}, {"wall": [31.5] * 5}]
+    "other",
+    [
+        {"new_std": [0.01, 0.02, 0.01, 0.03, 0.02]},
+        {"rows": [310, 250, 900, 120, 77]},
+        {"wall": [31.5] * 5},
+        {"val_loss": [0.61, 0.58, 0.66, 0.6, 0.59]},
+        {"day": [f"2024-01-1{n}" for n in range(5)]},
+    ],
 )
 def test_a_wide_table_is_asked_for_its_variants_when_in_doubt(other):
     table = {"seed": range(5), "old": OLD, "new": NEW} | other
@@ -250,6 +266,8 @@ def test_rows_with_names_may_be_data_sets(tmp_path):
     assert (found.design, found.p_adjusted) == ("tasks", pytest.approx(PAIRED))
 
 
-def test_seeds_may_run_across_the_columns(tmp_path):
-    LONG.pivot_table("accuracy", "variant", "seed").rename_axis("model").to_csv(tmp_path / "scores.csv")
+@pytest.mark.parametrize("ending", ["\n", ",\n"])
+def test_seeds_may_run_across_the_columns(ending, tmp_path):
+    text = LONG.pivot_table("accuracy", "variant", "seed").rename_axis("model").to_csv(lineterminator="\n")
+    (tmp_path / "scores.csv").write_text(text.replace("\n", ending))
     assert nofluke.verdict(tmp_path / "scores.csv", **QUESTION)[0].p_adjusted == pytest.approx(PAIRED)

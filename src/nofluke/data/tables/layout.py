@@ -145,10 +145,8 @@ def _numbers_columns(first: list[str], rows: list[list[str]]) -> bool:
     """As pandas does by default, or as seeds do above their scores, after a word such as `model`."""
     if len(first) > 2 and first == [str(n) for n in range(len(first))]:
         return first not in rows
-    below = [cell for row in rows for cell in row[1:]]
-    are_seeds = (
-        len(set(first)) == len(first) > 2 and all(map(str.isdecimal, first[1:])) and not _DATUM.fullmatch(first[0])
-    )
+    seeds, below = list(filter(None, first[1:])), [cell for row in rows for cell in row[1:] if cell.strip()]
+    are_seeds = len(set(seeds)) == len(seeds) > 1 and all(map(str.isdecimal, seeds)) and not _DATUM.fullmatch(first[0])
     return are_seeds and sum(bool(re.search(r"\d[.,]\d", cell)) for cell in below) > 0.75 * len(below)
 
 

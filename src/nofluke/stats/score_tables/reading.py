@@ -55,6 +55,8 @@ def read_scores(
         rows = steps.one_score_for_each_run(rows, step, notes)
     elif "step" in rows and not columns.step:
         raise UserError(f"the columns are steps of runs, and steps are not runs. {steps.ASK_FOR_STEP}")
+    elif not (columns.variant or columns.seed or columns.fold or columns.task):
+        steps.refuse_curves(rows)
     _check_runs(rows, others, columns)
     return ExistingScores(rows, rows["fold"].nunique() if "fold" in rows else 0, notes)
 

@@ -14,6 +14,7 @@ STEP_NAME = re.compile(
     r"(.*[/_ .])?((time)?step|epoch|iter|iteration|update|episode|round|generation|checkpoint|frame)s?"
     r"([_ ](total|num))?"
 )
+_FEWEST_STEPS = 12  # from which chance hardly ever makes independent scores look like a curve
 ASK_FOR_STEP = "Say which counts: `--step last`, `--step mean` as for folds, or a step's number"
 
 
@@ -54,6 +55,16 @@ def are_curves(by_run: list[Array], has_seeds: bool) -> bool:
     changes = np.sign(np.concatenate([np.diff(steps) for steps in curves]))
     moves = changes[changes != 0]
     return are_shared or (len(moves) > 2 and abs(moves.mean()) >= 0.6)
+
+
+def refuse_curves(rows: pd.DataFrame) -> None:
+    """Whatever the columns are called, runs do not each score like the one before them, as steps do."""
+    ranks = [own.dropna().rank() for _, own in rows.groupby("variant")["score"]]
+    if all(len(own) >= _FEWEST_STEPS and own.nunique() > 2 and own.autocorr() > 0.85 for own in ranks):
+        raise UserError(
+            "each row scores like the one before it, as steps do, and steps are not runs. Name the column of steps "
+            "with --step-column. If each row is a run after all, give it a seed, or name that with --seed-column"
+        )
 
 
 def one_score_for_each_run(rows: pd.DataFrame, step: Step, notes: list[str]) -> pd.DataFrame:

@@ -16,6 +16,7 @@ _CUT_SHORT = (
     r"|incomplete|unfinished)"
 )
 _STATUS_NAME = r"((run|trial|job|exit)[ _.-]?)?(state|status)"
+_ERROR_NAME = r"(error|exception|traceback)([ _](message|msg|type))?"
 _TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
 _MOST_NAMED = 10
 
@@ -36,6 +37,8 @@ def _cut_short(name: object, text: pd.Series) -> pd.Series | None:
         return ~finished
     if title.str.fullmatch(r"(exit|return)[ _]?(code|status)").all():
         return text.ne("0")
+    if title.str.fullmatch(_ERROR_NAME).all() and answers.str.contains(r"[a-z]{4}").all():
+        return ~text.isin((*MISSING, "none"))
     cut_short = text.str.fullmatch(_CUT_SHORT)
     # Among numbers, such a word stands in for a score, and is refused as no number.
     return cut_short if cut_short.any() and not answers.str.fullmatch(r"[-+\d.,e% ]+").any() else None

@@ -17,9 +17,11 @@ _INDEX_NAME = re.compile(r"column_1|unnamed: 0|index|id|#|repeat|repetition|tria
 _DERIVED = ("total", "diff", "difference", "delta")
 _NO_SCORE = re.compile(
     r"(.*[ _(.-])?(mean|average|avg|median|min|max|std|stdev|sd|se|sem|stderr|var|ci|rank|gain|gap|improvement|ratio"
-    r"|diff|delta|p|pvalue|time|runtime|seconds|duration|params|memory|lr|rate|decay|dropout|momentum|size|count)\)?"
+    r"|diff|delta|p|pvalue|time|runtime|seconds|duration|params|memory|lr|rate|decay|dropout|momentum|size|count"
+    r"|threshold|fraction|share)\)?"
     r"|(n|num|p)[ _-].*|best|oracle"
 )
+_METRICS = {"acc", "accuracy", "loss", "error", "f1", "auc", "auroc", "precision", "recall", "mse", "rmse", "mae", "r2"}
 _MOST_APART = 5  # times, between the typical scores of variants that need no naming
 
 
@@ -46,8 +48,10 @@ def variant_columns(cells: pd.DataFrame, reference: str, metric: str, locale: Lo
     others = [name for name in cells if name != reference and (is_text(cells[name]) or name.casefold() in _DERIVED)]
     if others:
         notes.append(f"these columns hold no variant's scores, and were left out: {', '.join(others)}")
-    scores = read_columns(cells.drop(columns=others), locale, dict.fromkeys(cells, NUMBERS))[0]
+    unread = [name for name in cells if name not in (reference, *others) and not _has_numbers(cells[name])]
+    scores = read_columns(cells.drop(columns=others + unread), locale, dict.fromkeys(cells, NUMBERS))[0]
     doubts = {name: _doubt(scores, name, reference, metric) for name in scores if name != reference}
+    doubts |= dict.fromkeys(unread, "it has no numbers")
     for name, reason in doubts.items():
         if reason:
             sure = [reference, *(other for other in doubts if not doubts[other])]
@@ -58,12 +62,17 @@ def variant_columns(cells: pd.DataFrame, reference: str, metric: str, locale: Lo
     return list(scores)
 
 
+def _has_numbers(column: pd.Series) -> bool:
+    """Dates and hashes of commits have digits, but are none."""
+    return bool(as_text(column).str.fullmatch(r"\W*\d[\d.,' ]*([eE][-+]?\d+)?\D*").any())
+
+
 def _doubt(scores: pd.DataFrame, name: str, reference: str, metric: str) -> str | None:
     own, theirs, title = scores[name].dropna(), scores[reference].dropna(), name.casefold()
     if _NO_SCORE.fullmatch(title) or (metric.casefold() in _words(reference) and metric.casefold() not in _words(name)):
         return "its name suggests another quantity"
-    if own.empty:
-        return "it is empty"
+    if scores.shape[1] > 2 and _METRICS.intersection(_words(name)) - {*_words(metric), *_words(reference)}:
+        return "its name suggests another metric"
     if scores.shape[1] == 2 or theirs.empty:
         return None
     if (theirs % 1).any() and not (own % 1).any():
