@@ -26,7 +26,7 @@ class Invocation(NamedTuple):
 def results_of(returned: Any, written: Sequence[Tensor]) -> list[Tensor | None]:
     """The plain tensors that an operator made, then those that it changed. None stands for one that holds nothing."""
     results: list[Tensor | None] = []
-    for value in returned if isinstance(returned, tuple | list) else [returned]:
+    for value in returned if isinstance(returned, (tuple, list)) else [returned]:
         if value is not None and not any(value is target for target in written):
             results += plain_tensors([value]) or [None]
         elif value is None and returned is not None:

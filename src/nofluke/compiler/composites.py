@@ -41,7 +41,7 @@ def plain_tensors(values: Iterable[Any]) -> list[Tensor]:
         if isinstance(value, Tensor):
             made = composite(value)
             found += plain_tensors(made.parts) if made else [value]
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             found += plain_tensors(value)
     return found
 

@@ -119,7 +119,7 @@ class Graph:
         primitive = _ON_BOOLEANS.get(primitive, primitive) if common == torch.bool else primitive
         typed = [self.typed(number, common) for number in numbers]
         views = [self.resolve(each) for each in (*condition, *typed)]  # type: ignore[arg-type]
-        shape = broadcast_shape(each.shape for each in views)
+        shape = broadcast_shape([each.shape for each in views])
         views = [each.expand(shape) for each in views]
 
         if primitive == "where" and views[0].buffer.literal is not None:
@@ -132,9 +132,9 @@ class Graph:
             return views[1]
         views = _without_repeats(views)
         key = (primitive, dtype, *views)
-        if key not in self._known:
-            self._known[key] = self._elementwise(primitive, views, dtype)
-        return self._known[key].expand(shape)
+        if (result := self._known.get(key)) is None:
+            result = self._known[key] = self._elementwise(primitive, views, dtype)
+        return result.expand(shape)
 
     def reduce(self, primitive: str, x: View, axes: Iterable[int]) -> View:
         axes = {d % x.ndim for d in axes} if x.ndim else set()
@@ -201,7 +201,7 @@ class Graph:
         self.emit(primitive, output, views, order)
         return output
 
-    def _reduction(self, primitive: str, views: list[View], axes: set[int], order: list[int]) -> View:
+    def _reduction(self, primitive: str, views: list[View], axes: set[int], order: Sequence[int]) -> View:
         assert views[0].dtype in COMPUTED
         shape, views = _reduced(views[0].shape, axes), _without_repeats(views)
         if all(views[0].shape[d] == 1 for d in axes):
@@ -283,6 +283,8 @@ def _leader(views: Sequence[View]) -> View:
 
 def _without_repeats(views: list[View]) -> list[View]:
     """Cut each axis along which nothing varies to length 1."""
+    if all(views[0].strides):
+        return views
     shape = tuple(
         [n if any(steps) else 1 for n, *steps in zip(views[0].shape, *(each.strides for each in views), strict=True)]
     )

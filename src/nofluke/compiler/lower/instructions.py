@@ -59,11 +59,11 @@ def instruction(
 ) -> Instruction:
     """With its axes in the given order, and as few of them as possible."""
     views = [output, *inputs]
-    order = range(output.ndim) if order is None else order
-    shape, strides = collapse(
-        tuple([output.shape[d] for d in order]), [tuple([view.strides[d] for d in order]) for view in views]
-    )
-    output, *inputs = (View(view.offset, shape, steps, view.buffer) for view, steps in zip(views, strides, strict=True))
+    shape, strides = collapse(output.shape, *[view.strides for view in views], order=tuple(order) if order else None)
+    if shape != output.shape or strides != tuple([view.strides for view in views]):
+        output, *inputs = [
+            View(view.offset, shape, steps, view.buffer) for view, steps in zip(views, strides, strict=True)
+        ]
     return Instruction(primitive, output, tuple(inputs), first_write)
 
 

@@ -88,7 +88,7 @@ def _apply(lowering: Callable[..., Any], graph: Graph, operation: Operation) -> 
             [part.to(dtype) for part in arguments[0]] if isinstance(arguments[0], list) else arguments[0].to(dtype)
         )
     values = lowering(*arguments, **keywords)
-    values = values if isinstance(values, tuple | list) else [values]
+    values = values if isinstance(values, (tuple, list)) else [values]
     for result, value in zip(operation.results, values, strict=False):  # it has assigned any others itself
         if result is not None and value is not None:
             fits = isinstance(value, View) and value.size == prod(result.shape)
@@ -100,7 +100,7 @@ def _read(graph: Graph, value: Any, empty_is_none: bool = False) -> Any:
         return View(*normalised(value.offset, value.shape, value.strides), graph.storages[value.storage])
     if isinstance(value, Composite) and value.build is empty and empty_is_none:
         return None
-    if isinstance(value, Composite | complex):
+    if isinstance(value, (Composite, complex)):
         raise TypeError("only PyTorch computes with this")
     return [_read(graph, item, empty_is_none) for item in value] if isinstance(value, tuple) else value
 

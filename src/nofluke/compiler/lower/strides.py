@@ -1,8 +1,12 @@
-"""The arithmetic of strided arrays. Nothing here knows what the elements are."""
+"""The arithmetic of strided arrays. Nothing here knows what the elements are.
+
+An unrolled loop asks the same questions at every turn, only at other offsets, so the answers are remembered.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from functools import lru_cache
+from itertools import accumulate, compress, pairwise
 from math import prod
 from operator import mul
 from typing import Self
@@ -12,6 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
+_remembered = lru_cache(maxsize=2**14)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -37,12 +42,11 @@ class Strided:
     @property
     def footprint(self) -> int:
         """Its size without the axes along which it only repeats."""
-        return prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return prod(compress(self.shape, self.strides))
 
-    def order(self) -> list[int]:
+    def order(self) -> Shape:
         """Its axes from the outermost in memory to the innermost. Those that repeat keep their places."""
-        moving = iter(sorted((d for d in range(self.ndim) if self.strides[d]), key=lambda d: -self.strides[d]))
-        return [next(moving) if stride else d for d, stride in enumerate(self.strides)]
+        return _order(self.strides)
 
     def permute(self, axes: Sequence[int]) -> Self:
         return self.at(self.offset, [self.shape[d] for d in axes], [self.strides[d] for d in axes])
@@ -92,29 +96,52 @@ class Strided:
 
     def restride(self, shape: Sequence[int]) -> Self | None:
         """The same elements in another shape, if strides can express that."""
-        strides: list[int] = []
-        wanted = list(shape)
-        sizes, (steps,) = collapse(self.shape, [self.strides])
-        for size, step in zip(reversed(sizes), reversed(steps), strict=True):
-            taken = 1
-            while taken < size:
-                strides.append(step * taken)
-                taken *= wanted.pop()
-            if taken != size:
-                return None
-        return self.at(self.offset, shape, [0] * len(wanted) + strides[::-1])
+        shape = tuple(shape)
+        strides = _restrided(self.shape, self.strides, shape)
+        return None if strides is None else self.at(self.offset, shape, strides)
 
     def within(self, array: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return as_strided(array[self.offset :], self.shape, self.strides)
 
 
+@_remembered
+def _order(strides: Shape) -> Shape:
+    moving = iter(sorted((d for d, stride in enumerate(strides) if stride), key=lambda d: -strides[d]))
+    return tuple(next(moving) if stride else d for d, stride in enumerate(strides))
+
+
+@_remembered
+def _restrided(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    found: list[int] = []
+    wanted = list(new_shape)
+    sizes, (steps,) = collapse(shape, strides)
+    for size, step in zip(reversed(sizes), reversed(steps), strict=True):
+        taken = 1
+        while taken < size:
+            found.append(step * taken)
+            taken *= wanted.pop()
+        if taken != size:
+            return None
+    return (0,) * len(wanted) + tuple(reversed(found))
+
+
 def normalised(offset: int, shape: Iterable[int], strides: Iterable[int]) -> tuple[int, Shape, Shape]:
     shape = tuple(shape)
-    return offset, shape, tuple([stride if n != 1 else 0 for n, stride in zip(shape, strides, strict=True)])
+    return offset, shape, _still_where_single(shape, tuple(strides))
+
+
+@_remembered
+def _still_where_single(shape: Shape, strides: Shape) -> Shape:
+    return tuple(stride if n != 1 else 0 for n, stride in zip(shape, strides, strict=True))
 
 
 def dense(shape: Sequence[int], order: Sequence[int] | None = None) -> Strided:
     """A layout without gaps, whose axes lie in memory in the given order."""
+    return _dense(tuple(shape), None if order is None else tuple(order))
+
+
+@_remembered
+def _dense(shape: Shape, order: Shape | None) -> Strided:
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
@@ -127,8 +154,11 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
     return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
 
 
-def collapse(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """Drop axes of length 1, and merge neighbours that every array steps through evenly."""
+@_remembered
+def collapse(shape: Shape, *strides: Shape, order: Shape | None = None) -> tuple[Shape, tuple[Shape, ...]]:
+    """With the axes in this order, drop those of length 1, and merge neighbours that every array steps through evenly."""
+    if order is not None:
+        return collapse(*(tuple(each[d] for d in order) for each in (shape, *strides)))
     sizes: list[int] = []
     steps: list[Shape] = []
     for n, step in zip(shape, zip(*strides, strict=True), strict=True):
@@ -139,9 +169,10 @@ def collapse(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]
         else:
             sizes.append(n)
             steps.append(step)
-    return tuple(sizes), list(zip(*steps, strict=True)) if steps else [()] * len(strides)
+    return tuple(sizes), tuple(zip(*steps, strict=True)) if steps else ((),) * len(strides)
 
 
+@_remembered
 def refine(first: Shape, second: Shape) -> Shape | None:
     """The coarsest shape that splits the axes of both, if there is one."""
     if first == second:
@@ -159,17 +190,21 @@ def translate(wanted: Strided, place: Strided, source: Strided) -> tuple[int, Sh
 
     It is None if `wanted` reaches outside `place`, or if strides cannot express it.
     """
-    if (wanted.offset, wanted.shape, wanted.strides) == (place.offset, place.shape, place.strides):
+    start = wanted.offset - place.offset
+    if not start and wanted.shape == place.shape and wanted.strides == place.strides:
         return source.offset, source.shape, source.strides
-    order = place.order()
-    sizes, (ours, theirs) = collapse(
-        tuple(place.shape[d] for d in order), [tuple(each.strides[d] for d in order) for each in (place, source)]
-    )
+    moves = _translated(start, wanted.shape, wanted.strides, place.shape, place.strides, source.strides)
+    return None if moves is None else (source.offset + moves[0], wanted.shape, moves[1:])
+
+
+@_remembered
+def _translated(
+    start: int, shape: Shape, strides: Shape, copied: Shape, in_place: Shape, in_source: Shape
+) -> Shape | None:
+    """How far the start, and then a step along each axis, lead in the source."""
+    sizes, (ours, theirs) = collapse(copied, in_place, in_source, order=_order(in_place))
     reach, translated = [0] * len(sizes), []
-    for count, distance in [
-        (1, wanted.offset - place.offset),
-        *zip([n - 1 for n in wanted.shape], wanted.strides, strict=True),
-    ]:
+    for count, distance in [(1, start), *zip([n - 1 for n in shape], strides, strict=True)]:
         if distance < 0:
             return None
         moved = 0
@@ -180,17 +215,20 @@ def translate(wanted: Strided, place: Strided, source: Strided) -> tuple[int, Sh
         if distance:
             return None
         translated.append(moved)
-    if any(index >= n for index, n in zip(reach, sizes, strict=True)):
-        return None
-    return source.offset + translated[0], wanted.shape, tuple(translated[1:])
+    return None if any(index >= n for index, n in zip(reach, sizes, strict=True)) else tuple(translated)
 
 
 def overlap(first: Strided, second: Strided) -> bool:
-    ends = [
-        each.offset + sum((n - 1) * stride for n, stride in zip(each.shape, each.strides, strict=True))
-        for each in (first, second)
-    ]
-    if ends[0] < second.offset or ends[1] < first.offset:
+    if first.offset > second.offset:
+        first, second = second, first
+    return _overlap(first.shape, first.strides, second.offset - first.offset, second.shape, second.strides)
+
+
+@_remembered
+def _overlap(shape: Shape, strides: Shape, gap: int, later_shape: Shape, later_strides: Shape) -> bool:
+    first, second = Strided(0, shape, strides), Strided(gap, later_shape, later_strides)
+    ends = [each.offset + sum(map(mul, each.shape, each.strides)) - sum(each.strides) for each in (first, second)]
+    if ends[0] < gap:
         return False
     memory = np.empty(max(ends) + 1, dtype=np.bool_)
     return bool(np.shares_memory(first.within(memory), second.within(memory)))

@@ -21,6 +21,8 @@ class _Access(NamedTuple):
 
 
 class Group:
+    __slots__ = ("accesses", "followers", "fusable", "host", "instructions", "position", "reduced", "shape")
+
     def __init__(self, first: Instruction, position: int, wide: bool) -> None:
         self.instructions, self.shape, self.position = [first], first.output.shape, position
         self.host = self  # the group that it has been merged into
@@ -43,7 +45,8 @@ class Group:
 
     def absorb(self, other: Group, at_front: bool = False) -> bool:
         """Take in another group's instructions, if each turn of the loops then needs only its own elements."""
-        if not (self.fusable and other.fusable) or len(self.instructions + other.instructions) > _MOST_INSTRUCTIONS:
+        count = len(self.instructions) + len(other.instructions)
+        if not (self.fusable and other.fusable) or count > _MOST_INSTRUCTIONS:
             return False
         shape = refine(self.shape, other.shape)
         if shape is None or (self.reduced and other.reduced and self.reduced != other.reduced):
@@ -83,8 +86,10 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
             groups.append(host := group)
         for earlier in awaited:
             # An earlier group that nothing else waits for can move down into this one.
-            waiting = {follower.current() for follower in earlier.followers} - {host, earlier}
-            if earlier is not host and (waiting or not host.absorb(earlier, at_front=True)):
+            if earlier is host:
+                continue
+            is_awaited = any(follower.current() not in (host, earlier) for follower in earlier.followers)
+            if is_awaited or not host.absorb(earlier, at_front=True):
                 earlier.followers.add(host)
         for buffer in (target, *(view.buffer for view in each.results)):
             writers[buffer].append(host)
@@ -104,7 +109,7 @@ def _conflict(first: _Access, second: _Access) -> bool:
 
 
 def _pattern(view: View) -> tuple[int, Shape, Shape]:
-    shape, (strides,) = collapse(view.shape, [view.strides])
+    shape, (strides,) = collapse(view.shape, view.strides)
     return view.offset, shape, strides
 
 

@@ -66,8 +66,9 @@ def aligned(instructions: list[Instruction]) -> list[Instruction]:
             each.primitive not in ("copy", CALL, GATHER, *SCATTERS) and each.output.ndim and each.output.shape[-1] >= 4
         ):
             order = list(range(each.output.ndim))
-            inputs = [copied(view, order) if _is_crosswise(view, each) else view for view in each.inputs]
-            each = instruction(each.primitive, each.output, inputs, first_write=each.first_write)
+            inputs = tuple(copied(view, order) if _is_crosswise(view, each) else view for view in each.inputs)
+            if inputs != each.inputs:
+                each = instruction(each.primitive, each.output, inputs, first_write=each.first_write)
         result.append(each)
     return result
 

@@ -1,6 +1,6 @@
 """Place a program's temporary buffers in one block, reusing memory so that it stays in the caches."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
 
 from nofluke.compiler.lower.views import Buffer
@@ -43,23 +43,35 @@ def _size(buffer: Buffer, lanes: int) -> int:
 class _Block:
     def __init__(self) -> None:
         self.size = 0
-        self._gaps: list[tuple[int, int]] = []  # their starts and ends, in order
+        self._gaps: list[tuple[int, int]] = []  # their sizes and starts, in order
+        self._ends: dict[int, int] = {}  # of the gaps, by their starts
+        self._starts: dict[int, int] = {}  # and the reverse
 
     def take(self, size: int) -> int:
-        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= size]
-        if not fitting:
-            start = self._gaps.pop()[0] if self._gaps and self._gaps[-1][1] == self.size else self.size
+        """From the smallest gap that fits."""
+        fitting = bisect_left(self._gaps, (size, 0))
+        if fitting == len(self._gaps):
+            start = self._starts.get(self.size, self.size)
+            self._close(start)
             self.size = start + size
             return start
-        start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
-        self._gaps.remove((start, end))
-        if start + size < end:
-            insort(self._gaps, (start + size, end))
+        start = self._gaps[fitting][1]
+        self._open(start + size, self._close(start))
         return start
 
     def give_back(self, start: int, size: int) -> None:
-        touching = [gap for gap in self._gaps if gap[1] == start or gap[0] == start + size]
-        for gap in touching:
-            self._gaps.remove(gap)
-        ends = [start, start + size, *(end for gap in touching for end in gap)]
-        insort(self._gaps, (min(ends), max(ends)))
+        earliest = self._starts.get(start, start)
+        self._close(earliest)
+        self._open(earliest, self._close(start + size))
+
+    def _open(self, start: int, end: int) -> None:
+        if start < end:
+            self._ends[start], self._starts[end] = end, start
+            insort(self._gaps, (end - start, start))
+
+    def _close(self, start: int) -> int:
+        """Remove any gap that starts here, and return its end."""
+        end = self._ends.pop(start, start)
+        if start < end:
+            del self._starts[end], self._gaps[bisect_left(self._gaps, (end - start, start))]
+        return end

@@ -1,10 +1,11 @@
 """From a lowered program to the calls of one step, for a number of lanes."""
 
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 from nofluke.compiler.lower.instructions import GATHER, PRODUCT, Instruction, Lowered
-from nofluke.compiler.lower.strides import Shape
+from nofluke.compiler.lower.strides import Shape, Strided
 from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.native.fusion import fuse
 from nofluke.compiler.native.jit import Target
@@ -58,14 +59,18 @@ def _with_lanes(instruction: Instruction, shape: Shape, lanes: int, tables: froz
     """In its group's shape, with the replicates as one more axis. Constants and tables have no lanes."""
 
     def extended(view: View) -> View:
-        refined = view if view.shape == shape else view.restride(shape)
-        assert refined
-        if view.buffer.constant is not None or view.buffer in tables:
-            return View(view.offset, (*shape, lanes), (*refined.strides, 0), view.buffer)
-        strides = (*[each * lanes for each in refined.strides], int(lanes > 1))
-        return View(view.offset * lanes, (*shape, lanes), strides, view.buffer)
+        apart = 1 if view.buffer.constant is not None or view.buffer in tables else lanes
+        return View(view.offset * apart, with_lanes, _lane_strides(view.shape, view.strides, shape, apart), view.buffer)
 
-    return instruction._replace(output=extended(instruction.output), inputs=tuple(map(extended, instruction.inputs)))
+    with_lanes = (*shape, lanes)
+    return Instruction(instruction.primitive, extended(instruction.output), tuple(map(extended, instruction.inputs)))
+
+
+@lru_cache(maxsize=2**12)
+def _lane_strides(shape: Shape, strides: Shape, refined: Shape, lanes: int) -> Shape:
+    place = Strided(0, shape, strides).restride(refined)
+    assert place
+    return (*(stride * lanes for stride in place.strides), int(lanes > 1))
 
 
 def _can_overwrite(output: View, addend: View, factors: tuple[View, ...]) -> bool:

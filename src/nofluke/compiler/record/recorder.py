@@ -1,6 +1,7 @@
 """The dispatch mode that lists a call's operators while PyTorch's own kernels compute them."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -84,23 +85,21 @@ class Recorder(DispatchMode):
         if is_composite(func):  # such as `reshape` or `to`, which only sometimes give a view
             with self:
                 return func.decompose(*args, **kwargs)
-        is_view = func.is_view or name in _VIEWS or torch.Tag.inplace_view in func.tags
-        if func.namespace == "profiler" or (is_view and args[0].layout == torch.strided):
+        if func.namespace == "profiler" or (_is_view(func) and args[0].layout == torch.strided):
             return func(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in func.tags:
+        if _is_random(func):
             return self._generators.draw(self, func, args, kwargs, made=self._keep)
 
         tensors, written = plain_tensors((*args, *kwargs.values())), written_by(func, args, kwargs)
-        if any(
-            address(each) not in self._made and address(each) not in self._varying for each in plain_tensors(written)
-        ):
+        changed = plain_tensors(written)
+        if any(address(each) not in self._made and address(each) not in self._varying for each in changed):
             raise CannotCompile("it changes a tensor that is no part of the model")
         if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._varying for each in tensors):
             return self._constant(func(*args, **kwargs), name, written)
         if name in _READS:
             with self:
                 return self._read(func, name, args, kwargs)
-        for target in plain_tensors(written):
+        for target in changed:
             self.before_write(target)
         definition = definition_of(func, name)
         if definition and func not in self._decomposing and all(map(_is_ordinary, (*args, *kwargs.values()))):
@@ -119,7 +118,7 @@ class Recorder(DispatchMode):
     def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
         if any(target.layout != torch.strided for target in written):
             raise CannotCompile("it changes a sparse tensor in place")
-        arguments, keywords = self._described(args), self._described(tuple(kwargs.items()))
+        arguments, keywords = self._described(args), self._described(tuple(kwargs.items())) if kwargs else ()
         returned = func(*args, **kwargs)
         results, changed = results_of(returned, written), plain_tensors(written)
         made = len(results) - len(changed)
@@ -140,7 +139,7 @@ class Recorder(DispatchMode):
             self._keep(tensor)
             self._add_storage(tensor, None)
         self._varying.add(address(tensor))
-        return self.reference(tensor)
+        return self._described(tensor)
 
     def _decompose(
         self, definition: Callable[..., Any], func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]
@@ -160,7 +159,9 @@ class Recorder(DispatchMode):
         for own, part in zip(_flat(result), _flat(defined), strict=True):
             if isinstance(own, Tensor) and own.numel() and address(own) not in self._varying:
                 arguments = (self._described(part),)
-                self.operations.append(Operation("clone", _CLONE, arguments, (), (self._result(own),)))
+                self.operations.append(
+                    Operation("clone", _CLONE, arguments, (), (self._result(*plain_tensors([own])),))
+                )
         return result
 
     def _read(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -176,7 +177,7 @@ class Recorder(DispatchMode):
 
     def _described(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
-            return tuple(map(self._described, value)) if isinstance(value, tuple | list) else value
+            return tuple(map(self._described, value)) if isinstance(value, (tuple, list)) else value
         if made := composite(value):
             return Composite(made.build, self._described(made.parts))
         number = self._numbers.get(address(value))
@@ -206,6 +207,16 @@ class Recorder(DispatchMode):
         self._bytes += storage.nbytes()
         if self._bytes > _MOST_BYTES:
             raise CannotCompile("a step is too large to gain from compiling")
+
+
+@cache
+def _is_view(operator: Operator) -> bool:
+    return operator.is_view or operator.overloadpacket.__name__ in _VIEWS or torch.Tag.inplace_view in operator.tags
+
+
+@cache
+def _is_random(operator: Operator) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags
 
 
 def _flat(result: Any) -> Sequence[Any]:

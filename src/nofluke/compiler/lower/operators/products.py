@@ -38,8 +38,7 @@ def _unmerged(x: View, axis: int) -> Shape:
     if not step or not x.buffer.pieces or len(x.buffer.pieces) > 1:
         return (length,)
     place, value, _ = x.buffer.pieces[0]
-    place, value = place.permute(place.order()), value.permute(place.order())
-    _, (boundaries, _) = collapse(place.shape, [place.strides, value.strides])
+    _, (boundaries, _) = collapse(place.shape, place.strides, value.strides, order=place.order())
     cuts = [each // step for each in boundaries if step < each < step * length and each % step == 0]
     cuts = [length, *(each for each in cuts if length % each == 0), 1]
     return tuple(outer // inner for outer, inner in pairwise(cuts))

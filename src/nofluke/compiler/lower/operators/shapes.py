@@ -58,7 +58,7 @@ def at_position(x: Any, position: Sequence[int]) -> Any:
     return x
 
 
-def _order(x: View) -> list[int]:
+def _order(x: View) -> Sequence[int]:
     return x.forwarded().order()
 
 
