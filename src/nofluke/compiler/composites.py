@@ -1,4 +1,4 @@
-"""Complex and sparse tensors, and others that are more than strided numbers, as the plain tensors that they consist of."""
+"""Complex, sparse and other tensors that are more than strided numbers, as the plain tensors that they consist of."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -115,6 +115,7 @@ class Graph:
         condition, numbers = (operands[:1], operands[1:]) if primitive == "where" else ((), operands)
         common = common_dtype(numbers, real=primitive in REAL_FUNCTIONS)
         assert common in COMPUTED or primitive in ("copy", "where")
+        assert common != torch.bool or primitive not in ("sub", "neg", "abs", "fma")
         dtype = dtype or (torch.bool if primitive in COMPARISONS else common)
         primitive = _ON_BOOLEANS.get(primitive, primitive) if common == torch.bool else primitive
         typed = [self.typed(number, common) for number in numbers]

@@ -26,6 +26,8 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in COMPARISONS | REAL_FUNCTIONS | _ARITHMETIC | _BITWISE},
     **{f"precise_{name}": getattr(torch, name) for name in APPROXIMATED},
     "copy": lambda x: x,
+    # In float32, PyTorch's vectorised kernel gives NaN where the quotient overflows.
+    "fmod": lambda x, y, out=None: _written(torch.fmod(x.double(), y.double()).to(x.dtype), out),
     "fma": lambda x, y, z, out=None: torch.addcmul(z, x, y, out=out),
     "quotient": partial(torch.div, rounding_mode="trunc"),  # of integers, by neither 0 nor -1
 }
@@ -39,6 +41,10 @@ CALL = "call"
 
 COMPUTED = {torch.float32, torch.float64, torch.int32, torch.int64, torch.bool}
 NARROW = {torch.uint8, torch.int8, torch.int16, torch.float16, torch.bfloat16}  # which are only moved and converted
+
+
+def _written(values: Tensor, out: Tensor | None) -> Tensor:
+    return values if out is None else out.copy_(values)
 
 
 class Instruction(NamedTuple):

@@ -156,7 +156,7 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
 
 @_remembered
 def collapse(shape: Shape, *strides: Shape, order: Shape | None = None) -> tuple[Shape, tuple[Shape, ...]]:
-    """With the axes in this order, drop those of length 1, and merge neighbours that every array steps through evenly."""
+    """In this order, drop axes of length 1, and merge neighbours that every array steps through evenly."""
     if order is not None:
         return collapse(*(tuple(each[d] for d in order) for each in (shape, *strides)))
     sizes: list[int] = []

@@ -16,7 +16,7 @@ LONGEST_RANKING = 64  # values, beyond which PyTorch's sort is quicker than comp
 
 _ACTIVATIONS = """
     _prelu_kernel _prelu_kernel_backward celu elu elu_backward glu glu_backward hardshrink hardsigmoid
-    hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward log_sigmoid_forward
+    hardswish hardswish_backward hardtanh hardtanh_backward log_sigmoid_forward
     log_sigmoid_backward mish mish_backward softshrink threshold
 """
 _LOSSES = """
@@ -41,6 +41,11 @@ def definition_of(operator: Operator, name: str) -> Callable[..., Any] | None:
     if operator.namespace == "prims" or (operator.namespace == "aten" and name.removesuffix("_") in TRUSTED):
         return decomposition(operator)
     return _OWN.get(operator)
+
+
+def reaches_beyond(operator: Operator) -> bool:
+    """Whether it takes places in its argument's storage. A call, which is handed a copy, would read other ones."""
+    return operator in (_aten.as_strided_copy.default, _aten.as_strided_scatter.default)
 
 
 def ranks(x: Tensor, descending: bool = False) -> Tensor:
@@ -73,7 +78,6 @@ _aten = torch.ops.aten
 _OWN: dict[Operator, Callable[..., Any]] = {
     _aten.sort.default: _sort,
     _aten.sort.stable: _sort,
-    # These two reach beyond their argument, into the rest of its storage.
     _aten.as_strided_copy.default: lambda x, *place: x.as_strided(*place).clone(memory_format=torch.contiguous_format),
     _aten.as_strided_scatter.default: _as_strided_scatter,
 }

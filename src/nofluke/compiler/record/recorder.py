@@ -12,7 +12,7 @@ from nofluke.compiler.composites import Composite, composite, plain_tensors
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import DispatchMode, Operator, is_composite, unwatched, written_by
 from nofluke.compiler.lower.instructions import COMPUTED, NARROW
-from nofluke.compiler.record.decompositions import definition_of
+from nofluke.compiler.record.decompositions import definition_of, reaches_beyond
 from nofluke.compiler.record.generators import Generators
 from nofluke.compiler.state.tensors import address, whole_storage
 from nofluke.compiler.trace import Operation, Storage, TensorRef, storages_in
@@ -102,7 +102,9 @@ class Recorder(DispatchMode):
         for target in changed:
             self.before_write(target)
         definition = definition_of(func, name)
-        if definition and func not in self._decomposing and all(map(_is_ordinary, (*args, *kwargs.values()))):
+        if definition and not reaches_beyond(func) and not all(map(_is_ordinary, (*args, *kwargs.values()))):
+            definition = None
+        if definition and func not in self._decomposing:
             return self._decompose(definition, func, args, kwargs, written)
         return self._list(func, args, kwargs, written)
 
@@ -216,7 +218,8 @@ def _is_view(operator: Operator) -> bool:
 
 @cache
 def _is_random(operator: Operator) -> bool:
-    return torch.Tag.nondeterministic_seeded in operator.tags
+    is_attention = operator.overloadpacket.__name__.endswith("attention_for_cpu")  # which refuses dropout
+    return torch.Tag.nondeterministic_seeded in operator.tags and not is_attention
 
 
 def _flat(result: Any) -> Sequence[Any]:

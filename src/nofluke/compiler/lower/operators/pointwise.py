@@ -10,6 +10,8 @@ import torch
 from nofluke.compiler.lower.graph import common_dtype
 from nofluke.compiler.lower.views import Operand, View, where
 
+_SIXTH = torch.tensor(1 / 6, dtype=torch.float32).item()  # which PyTorch's kernel uses in float64 too
+
 
 def add(x: View, y: Operand, alpha: Operand = 1) -> View:
     return x + y if alpha == 1 else _multiply_add(y, alpha, x)
@@ -185,6 +187,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "leaky_relu_backward": lambda grad, x, slope, is_result: where(x > 0, grad, grad * slope),
     "tanh_backward": lambda grad, y: grad * (-y).apply("fma", y, 1),
     "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
+    "hardsigmoid_backward": lambda grad, x: where((x > -3) & (x < 3), grad * _SIXTH, 0),
     "silu": lambda x: x * x.apply("sigmoid"),
     "silu_backward": lambda grad, x: grad * (x.apply("sigmoid") * (1 - x.apply("sigmoid")).apply("fma", x, 1)),
     "gelu": lambda x, approximate="none": x * _normal_cdf(x, approximate),

@@ -85,6 +85,7 @@ def _averaging(
     *options: Any,
 ) -> tuple[Pooling, View]:
     """And each window's divisor, which PyTorch's own kernel is asked for."""
+    assert x.dtype.is_floating_point
     pooling = Pooling(x, kernel, stride, padding, (1,), ceil_mode)
     geometry = (pooling.ones, pooling.kernel, pooling.stride, pooling.padding, ceil_mode)
     divisors = functional.avg_pool2d(*geometry, divisor_override=1) / functional.avg_pool2d(*geometry, *options)

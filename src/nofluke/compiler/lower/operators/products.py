@@ -13,6 +13,7 @@ def matmul(left: View, right: View, bias: View | None = None, beta: float = 1, a
 
     PyTorch copies an operand in order to merge its batch axes. Splitting them again reads the original.
     """
+    assert left.dtype.is_floating_point or beta == alpha == 1
     left, right = left.unsqueeze(-1), right.unsqueeze(-3)
     shape, summed = (*left.shape[:-2], right.shape[-1]), 1
     bias = bias and bias.expand(shape)

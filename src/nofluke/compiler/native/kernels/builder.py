@@ -76,7 +76,7 @@ class Vector:
         return self.derive(f"shufflevector {self}, {other or self}, {mask}", width=len(positions))
 
     def __add__(self, other: Vector | Scalar) -> Vector:
-        return self.binary("fadd" if self.real else "add", other)
+        return self.binary("fadd" if self.real else "or" if self.element == "i1" else "add", other)
 
     def __sub__(self, other: Vector | Scalar) -> Vector:
         return self.binary("fsub" if self.real else "sub", other)

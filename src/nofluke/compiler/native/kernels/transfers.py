@@ -1,4 +1,4 @@
-"""Kernels that only move values: transposing, fetching rows, copying to and from the replicates, and the loop over steps."""
+"""Kernels that only move values: transposing, fetching rows, copying replicates in and out, and the loop over steps."""
 
 from typing import NamedTuple
 
