@@ -59,6 +59,29 @@ class Instruction(NamedTuple):
     def views(self) -> tuple[View, ...]:
         return (self.output, *self.inputs, *self.results)
 
+    @property
+    def left(self) -> View:
+        """Of a product, as are the next two."""
+        return self.inputs[0]
+
+    @property
+    def right(self) -> View:
+        return self.inputs[1]
+
+    @property
+    def addend(self) -> View | None:
+        return self.inputs[2] if len(self.inputs) > 2 else None
+
+    @property
+    def indexed(self) -> View | None:
+        """What a gather reads or a scatter writes, before its offsets shift it."""
+        return self.inputs[0] if self.primitive == GATHER else self.output if self.primitive in SCATTERS else None
+
+    @property
+    def offsets(self) -> View:
+        """Of a gather or a scatter."""
+        return self.inputs[1]
+
 
 def instruction(
     primitive: str, output: View, inputs: Sequence[View], order: Sequence[int] | None = None, first_write: bool = False

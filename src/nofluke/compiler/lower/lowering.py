@@ -53,7 +53,8 @@ def _with_roles(lowered: Lowered) -> Lowered:
     written, used = set[Buffer](), set[Buffer]()
     for instruction in lowered.instructions:
         written.add(instruction.output.buffer)
-        used.update(view.buffer for view in instruction.inputs[instruction.primitive == GATHER :])
+        read_whole = [instruction.offsets] if instruction.primitive == GATHER else instruction.inputs
+        used.update(view.buffer for view in read_whole)
     state = frozenset(lowered.state)
     return lowered._replace(changed=state & written, tables=state - written - used)
 

@@ -38,7 +38,7 @@ def aligned(instructions: list[Instruction]) -> list[Instruction]:
     rows = Counter[View]()
     for each in instructions:
         if each.primitive == PRODUCT:
-            rows[_compact(each.inputs[1])] += each.output.size // each.inputs[1].footprint
+            rows[_compact(each.right)] += each.output.size // each.right.footprint
     result: list[Instruction] = []
     copies: dict[tuple[View, tuple[int, ...]], View] = {}
 
@@ -54,7 +54,7 @@ def aligned(instructions: list[Instruction]) -> list[Instruction]:
 
     for each in instructions:
         if each.primitive == PRODUCT:
-            axis, right = sum(map(bool, each.output.strides)) - 1, each.inputs[1]
+            axis, right = sum(map(bool, each.output.strides)) - 1, each.right
             span = prod(right.shape[axis + 1 :]) * right.strides[-1] * right.dtype.itemsize
             if right.strides[axis] != 1 or (span > _CACHE and rows[_compact(right)] >= 48):
                 each = _in_panels(each, axis)

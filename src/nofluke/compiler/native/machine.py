@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,14 @@ from nofluke.compiler.program import Program
 _Driver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 TorchCall = Callable[[int], None]
 Calls = list[tuple[Kernel | TorchCall, list[int]]]  # each with its arguments
+
+
+class _InPlace(NamedTuple):
+    """The kernels' arguments that point into a replicate's own state, and so are set for each block."""
+
+    positions: Array  # among a step's arguments
+    numbers: Array  # of the storages
+    offsets: Array  # bytes
 
 
 def lanes_for(program: Program, replicates: int, target: Target | None = None) -> int:
@@ -83,8 +91,8 @@ class NativeMachine(Machine):
         for cursors, log in zip(self._outputs, logs, strict=True):
             cursors[...] = log.ctypes.data + members * log.strides[0]
         if self.lanes == 1:
-            for table, (positions, numbers, offsets) in zip(self._steps, self._in_place, strict=True):
-                table.arguments[positions] = addresses[0, numbers] + offsets
+            for table, in_place in zip(self._steps, self._in_place, strict=True):
+                table.arguments[in_place.positions] = addresses[0, in_place.numbers] + in_place.offsets
 
         self._torch_calls.replicates = len(block)
         self._load.run(1)
@@ -112,8 +120,7 @@ class NativeMachine(Machine):
         finite = [np.isfinite(self._span([number])).reshape(-1, self.lanes).all(axis=0) for number in self._reals]
         return watched & ~np.all(finite, axis=0)[: len(block)]
 
-    def _step(self, program: Program) -> tuple[Calls, Array]:
-        """The calls of one step, and the position, state and offset of each argument that points at a replicate."""
+    def _step(self, program: Program) -> tuple[Calls, _InPlace]:
         lowered, plan = program.lowered, program.schedule(self.lanes, self.target)
         numbers, scratch = {home: number for number, home in enumerate(lowered.state)}, self._scratch.ctypes.data
 
@@ -136,12 +143,15 @@ class NativeMachine(Machine):
             for index, view in enumerate(pointers):
                 if view.buffer in numbers and numbers[view.buffer] not in self._offsets:
                     in_place.append((position + index, numbers[view.buffer], arguments[index]))
-            tables = [self._sources[in_place[-1][1]].ctypes.data] if isinstance(kernel, FetchKernel) else []
-            calls.append((kernel, [*arguments, *sizes, *tables]))
-            position += len(calls[-1][1])
+            arguments += sizes
+            if isinstance(kernel, FetchKernel):
+                _, table, _ = pointers
+                arguments.append(self._sources[numbers[table.buffer]].ctypes.data)
+            calls.append((kernel, arguments))
+            position += len(arguments)
         for view, cursors in zip(lowered.outputs, self._outputs, strict=True):
             calls += self._stream(view.buffer, address(view.buffer), cursors, False)
-        return calls, np.array(in_place, dtype=np.int64).reshape(-1, 3).T
+        return calls, _InPlace(*np.array(in_place, dtype=np.int64).reshape(-1, 3).T)
 
     def _stream(self, buffer: Buffer, address: int, cursors: Array, inwards: bool) -> Calls:
         parts = stream_kernels(buffer.dtype.itemsize, buffer.size, self.lanes, inwards)

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
-from nofluke.compiler.lower.instructions import GATHER, PRODUCT, Instruction, Lowered
+from nofluke.compiler.lower.instructions import PRODUCT, Instruction, Lowered
 from nofluke.compiler.lower.strides import Shape, Strided
 from nofluke.compiler.lower.views import Buffer, View
 from nofluke.compiler.native.fusion import fuse
@@ -41,11 +41,11 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
         first = instructions[0]
         if first.primitive == PRODUCT:
             own = product_calls(first, lanes, target)
-            if len(first.inputs) > 2 and _can_overwrite(first.output, first.inputs[2], first.inputs[:2]):
-                replaces[first.output.buffer] = first.inputs[2].buffer
+            if first.addend and _can_overwrite(first.output, first.addend, (first.left, first.right)):
+                replaces[first.output.buffer] = first.addend.buffer
         elif lanes == 1 and (axes := transposed_axes(first)):
             own = [transpose_call(first, *axes, target)]
-        elif lanes > 1 and first.primitive == GATHER and first.inputs[0].buffer in lowered.tables:
+        elif lanes > 1 and first.indexed and first.indexed.buffer in lowered.tables:
             own = [fetch_call(first, lanes)]
         else:
             own = loop_calls(instructions, stored, lanes)

@@ -84,11 +84,10 @@ class LoopKernel(NamedTuple):
     def _indexed(self, function: Function, step: Step, pointers: list[str], inputs: list[Vector]) -> Vector:
         """A gather or a scatter, whose offsets are the last operand. Lanes that share one move as a vector."""
         element, stride, unit = self.operands[step.operand]
-        shared, places = not self.operands[-1].stride, []
+        offsets, offsets_stride = pointers[-1], self.operands[-1].stride
+        shared, places = not offsets_stride, []
         for lane in range(1 if shared else self.width):
-            offset = function.define(
-                f"load i32, ptr {function.shifted(pointers[-1], 4 * lane * self.operands[-1].stride)}"
-            )
+            offset = function.define(f"load i32, ptr {function.shifted(offsets, 4 * lane * offsets_stride)}")
             distance = function.define(
                 f"mul i64 {function.define(f'zext i32 {offset} to i64')}, {unit * BYTES[element]}"
             )
@@ -163,7 +162,7 @@ def _steps(instructions: Sequence[Instruction], stored: Collection[Buffer]) -> t
             results[output] = None
     for view in (each for each in results if each.buffer in stored):
         add(Step("store", TYPES[view.dtype], (known[view],), operand(view)))
-    offsets = [instructions[0].inputs[1]] if instructions[0].primitive in (GATHER, *SCATTERS) else []
+    offsets = [instructions[0].offsets] if instructions[0].indexed else []
     return tuple(steps), [*operands, *offsets]
 
 
@@ -174,9 +173,10 @@ def _vector_axis(instructions: Sequence[Instruction], views: list[View], reduced
     def cost(axis: int) -> float:
         width = min(shape[axis], WIDTH)
         apart = [each.strides[axis] > 1 for each in views]
-        if first.primitive in (GATHER, *SCATTERS) and views[-1].strides[axis]:
+        if first.indexed and first.offsets.strides[axis]:
             apart.append(True)
-        if first.primitive in SCATTERS and width > 1 and (views[-1].strides[axis] or not first.output.strides[axis]):
+        scatters_lanes = first.primitive in SCATTERS and width > 1
+        if scatters_lanes and (first.offsets.strides[axis] or not first.output.strides[axis]):
             return math.inf  # two lanes could write to one place
         turn = len(instructions) + len(views) + width * sum(apart)
         total = turn * math.ceil(shape[axis] / WIDTH) / shape[axis]

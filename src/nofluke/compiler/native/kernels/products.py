@@ -12,10 +12,10 @@ from nofluke.compiler.native.jit import Target
 from nofluke.compiler.native.kernels.builder import TYPES, Call, Function, Vector, blocks, loop_numbers
 from nofluke.compiler.native.kernels.functions import PRIMITIVES
 
+_OUTPUT, _LEFT, _RIGHT, _ADDEND = range(4)  # a kernel's pointers, of which the last is optional
+
 
 class ProductKernel(NamedTuple):
-    """Its pointers are the output, the left factor, the right factor and any addend."""
-
     element: str
     width: int
     rows: int
@@ -44,15 +44,17 @@ class ProductKernel(NamedTuple):
             return function.load(pointer, self.element, self.width, self.lane_strides[operand])
 
         def accumulate(factors: list[str], sums: list[Vector]) -> list[Vector]:
-            right = [load(factors[1], 2, 0, column) for column in range(self.columns)]
-            left = cache(lambda row: load(factors[0], 1, row, 0))  # each when it is needed, to spare registers
+            left_start, right_start = factors
+            right = [load(right_start, _RIGHT, 0, column) for column in range(self.columns)]
+            left = cache(lambda row: load(left_start, _LEFT, row, 0))  # each when it is needed, to spare registers
             return [PRIMITIVES["fma"](left(row), right[n], total) for (row, n), total in zip(cells, sums, strict=True)]
 
         def tile(pointers: list[str], _: object) -> None:
             zero = function.splat(0, self.element, self.width)
-            starts = [load(pointers[3], 3, *cell) if count > 3 else zero for cell in cells]
-            for cell, total in zip(cells, function.nest(inner, pointers[1:3], accumulate, starts), strict=True):
-                function.store(total, address(pointers[0], 0, *cell))
+            starts = [load(pointers[_ADDEND], _ADDEND, *cell) if count > _ADDEND else zero for cell in cells]
+            totals = function.nest(inner, [pointers[_LEFT], pointers[_RIGHT]], accumulate, starts)
+            for cell, total in zip(cells, totals, strict=True):
+                function.store(total, address(pointers[_OUTPUT], _OUTPUT, *cell))
 
         function.nest(outer, pointers, tile)
 
@@ -97,7 +99,7 @@ def product_calls(product: Instruction, lanes: int, target: Target) -> list[Call
 
 
 def _numbers(views: list[View], outer: list[int], summed: list[int]) -> list[int]:
-    return loop_numbers(views, outer) + loop_numbers(views[1:3], summed)
+    return loop_numbers(views, outer) + loop_numbers([views[_LEFT], views[_RIGHT]], summed)
 
 
 @cache
