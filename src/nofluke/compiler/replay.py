@@ -1,5 +1,6 @@
 """Run a program with PyTorch's own kernels and a leading replicate axis. On a GPU, a step is one CUDA graph."""
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -64,6 +65,26 @@ def _plain(tensor: Tensor) -> Tensor:
     return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).flatten()
 
 
+def _strides(view: View) -> tuple[int, ...]:
+    """With the replicates first. They share constants."""
+    return (view.buffer.size if view.buffer.constant is None else 0, *view.strides)
+
+
+def captured(work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    """CUDA forbids destroying a graph during another's capture, which the garbage collector might do at any time."""
+    work()  # libraries set themselves up on their first call, which cannot be captured
+    graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+    gc.collect()  # which also returns the memory of graphs that are no longer used
+    gc.disable()
+    try:
+        with torch.cuda.graph(graph):
+            work()
+    finally:
+        if was_collecting:
+            gc.enable()
+    return graph
+
+
 class _Step:
     """One program, on a machine's state."""
 
@@ -84,7 +105,7 @@ class _Step:
         self.inputs = [self._memory[buffer] for buffer in lowered.inputs]
         invocations = {instruction.invocation for instruction in lowered.instructions}
         self._callers = {invocation: Caller(invocation, size) for invocation in invocations if invocation}
-        self._graph = self._captured() if device.type == "cuda" and not self._callers else None
+        self._graph = captured(self._interpret) if device.type == "cuda" and not self._callers else None
 
     def take(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         for home, values in zip(self.inputs, inputs, strict=True):
@@ -94,13 +115,6 @@ class _Step:
         else:
             self._interpret()
         return [self._tensor(view).clone() for view in self._lowered.outputs]
-
-    def _captured(self) -> torch.cuda.CUDAGraph:
-        self._interpret()  # libraries set themselves up on their first call, which cannot be captured
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self._interpret()
-        return graph
 
     def _interpret(self) -> None:
         for turn, each in enumerate(self._lowered.instructions):
@@ -125,9 +139,9 @@ class _Step:
             failed, *buffers = (self._memory[view.buffer] for view in instruction.views)
             self._callers[instruction.invocation](self._size, failed, buffers[: len(inputs)], buffers[len(inputs) :])
         elif primitive == GATHER:
-            self._tensor(output).copy_(self._memory[inputs[0].buffer].view(-1)[self._places(inputs[0], inputs[1])])
+            self._tensor(output).copy_(self._memory[inputs[0].buffer].view(-1)[self._places(instruction)])
         else:
-            flat, places = self._memory[output.buffer].view(-1), self._places(output, inputs[1])
+            flat, places = self._memory[output.buffer].view(-1), self._places(instruction)
             # Unlike scatter_add_, this gives the same sums on every run on a GPU.
             flat.index_put_((places,), self._tensor(inputs[0]), accumulate=primitive == "scatter_add")
 
@@ -145,19 +159,20 @@ class _Step:
             total = getattr(torch, primitive)(first, axes, keepdim=True)
         target.copy_(reduce(torch.add, others[1:], total))
 
-    def _places(self, start: View, offsets: View) -> Tensor:
-        """Positions in the flattened memory of all replicates."""
-        memory = self._memory[start.buffer]
-        numbering = torch.arange(memory.numel(), device=memory.device).view(memory.shape)
-        return self._strided(numbering, start, start.shape) + self._tensor(offsets)
+    def _places(self, instruction: Instruction) -> Tensor:
+        """Of a gather or a scatter, in the flattened memory of all replicates."""
+        start = instruction.indexed
+        assert start
+        places = self._tensor(instruction.offsets).long() + start.offset
+        for axis, (length, stride) in enumerate(zip(places.shape, _strides(start), strict=True)):
+            if stride:
+                steps = torch.arange(length, device=self._device) * stride
+                places = places + steps.view(-1, *[1] * (start.ndim - axis))
+        return places
 
     def _tensor(self, view: View, repeats: bool = True) -> Tensor:
         shape = [n if stride or repeats else 1 for n, stride in zip(view.shape, view.strides, strict=True)]
-        return self._strided(self._memory[view.buffer], view, shape)
-
-    def _strided(self, memory: Tensor, view: View, shape: Sequence[int]) -> Tensor:
-        apart = memory.shape[1] if view.buffer.constant is None else 0
-        return memory.as_strided((self._size, *shape), (apart, *view.strides), view.offset)
+        return self._memory[view.buffer].as_strided((self._size, *shape), _strides(view), view.offset)
 
     def _new(self, buffer: Buffer, make: Callable[..., Tensor] = torch.zeros) -> Tensor:
         return make((self._size, buffer.size), dtype=buffer.dtype, device=self._device)
