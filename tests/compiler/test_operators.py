@@ -146,6 +146,11 @@ FUNCTIONS = {
         Y,
     ),
     "large products": (lambda x, y: [x @ y.T, (x @ y.T) @ y + x], normal(50, 200), normal(96, 200)),
+    "long products": (
+        lambda x, y: [(x.T @ y).addmm(x.T, y.sin()), x[:300, :8].T @ y[:300]],
+        normal(700, 32),
+        normal(700, 80),
+    ),
     "batched products": (
         lambda x: [x @ x.mT, x.mT @ x[0], x[0, 0, :4].baddbmm(x, x.mT), x.transpose(0, 1) @ x[0].T],
         CUBE,

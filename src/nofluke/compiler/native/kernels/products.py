@@ -4,6 +4,7 @@ Each sum takes its terms in order, by fused multiply-add, so the tile's shape ca
 """
 
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 from nofluke.compiler.lower.instructions import Instruction
@@ -13,6 +14,9 @@ from nofluke.compiler.native.kernels.builder import TYPES, Call, Function, Vecto
 from nofluke.compiler.native.kernels.functions import PRIMITIVES
 
 _OUTPUT, _LEFT, _RIGHT, _ADDEND = range(4)  # a kernel's pointers, of which the last is optional
+_RUN, _MOST_RUNS = 128, 64  # terms in a run, and runs in a sum
+_LATENCY = 8  # multiply-adds that a core has under way at once
+_CACHED = 2**18  # bytes of factors that stay in the second cache
 
 
 class ProductKernel(NamedTuple):
@@ -61,7 +65,31 @@ class ProductKernel(NamedTuple):
 
 def product_calls(product: Instruction, lanes: int, target: Target) -> list[Call]:
     """With more than one lane, the last axis is the replicates. Otherwise vectors run along the output's rows."""
-    views = list(product.views)
+    parts = _in_runs(product) if lanes == 1 else [list(product.views)]
+    return [call for views in parts for call in _tiled(views, lanes, target)]
+
+
+def _in_runs(product: Instruction) -> list[list[View]]:
+    """A weight's gradient reads its left factor across the rows, which stay in the cache only for a short run of terms.
+
+    Each run goes on from the totals so far, so the terms keep their order.
+    """
+    output, left, right = product.output, product.left, product.right
+    summed = [d for d, n in enumerate(output.shape) if n > 1 and not output.strides[d]]
+    axis, terms = summed[0], prod(output.shape[d] for d in summed)
+    is_cached = (left.footprint + right.footprint) * output.dtype.itemsize <= _CACHED
+    if terms <= _RUN or is_cached or left.strides[summed[-1]] == 1:
+        return [list(product.views)]
+    length = output.shape[axis]
+    run = max(length * _RUN // terms, -(-length // _MOST_RUNS))
+    return [
+        [view.narrow(axis, start, min(run, length - start)) for view in views]
+        for start in range(0, length, run)
+        for views in [(output, left, right, output) if start else product.views]
+    ]
+
+
+def _tiled(views: list[View], lanes: int, target: Target) -> list[Call]:
     shape, (output, left, right, *_) = views[0].shape, views
     summed = [d for d, n in enumerate(shape) if n > 1 and not output.strides[d]]
     kept = [d for d in range(len(shape) - 1) if output.strides[d]]
@@ -81,7 +109,7 @@ def product_calls(product: Instruction, lanes: int, target: Target) -> list[Call
         # The right factor's panel stays in the cache while the rows pass by it.
         order = [*(d for d in kept if d not in row_axes and d != column_axis), column_axis]
         order += [*(d for d in row_axes if d != row_axis), row_axis]
-        for height, strip in blocks(parts, row_axis, rows):
+        for height, strip in _strips(parts, row_axis, rows, columns):
             for length, tiles in blocks(strip, column_axis, columns):
                 outer = [d for d in order if tiles[0].shape[d] > 1]
                 kernel = ProductKernel(
@@ -98,6 +126,16 @@ def product_calls(product: Instruction, lanes: int, target: Target) -> list[Call
     return calls
 
 
+def _strips(views: list[View], axis: int, rows: int, columns: int) -> list[tuple[int, list[View]]]:
+    """A last strip that is too thin to keep the processor busy shares rows with the one before it."""
+    length = views[0].shape[axis]
+    last_two = rows + length % rows
+    if not 0 < length % rows * columns < _LATENCY or last_two > length or last_two % 2:
+        return blocks(views, axis, rows)
+    earlier = blocks([view.narrow(axis, 0, length - last_two) for view in views], axis, rows)
+    return earlier + blocks([view.narrow(axis, length - last_two, last_two) for view in views], axis, last_two // 2)
+
+
 def _numbers(views: list[View], outer: list[int], summed: list[int]) -> list[int]:
     return loop_numbers(views, outer) + loop_numbers([views[_LEFT], views[_RIGHT]], summed)
 
@@ -112,7 +150,7 @@ def _tile(rows: int, columns: int, registers: int) -> tuple[float, int, int]:
     def cost(height: int, length: int) -> float:
         shapes = [(m * n, p, q) for m, p in parts(rows, height) for n, q in parts(columns, length)]
         # A turn is bound by its multiplications, its loads or its latency. Each shape is one more kernel.
-        turns = sum(count * (max(p * q, 1.5 * (p + q), 8) + 0.1 * (p + q) + 1) for count, p, q in shapes)
+        turns = sum(count * (max(p * q, 1.5 * (p + q), _LATENCY) + 0.1 * (p + q) + 1) for count, p, q in shapes)
         return turns / (rows * columns) + 0.04 * len(shapes)
 
     return min(
