@@ -24,7 +24,8 @@ def composite(tensor: Tensor) -> Composite | None:
         by_rows = tensor.layout in (torch.sparse_csr, torch.sparse_bsr)
         starts = tensor.crow_indices() if by_rows else tensor.ccol_indices()
         places = tensor.col_indices() if by_rows else tensor.row_indices()
-        return Composite(_compressed_tensor, (starts, places, tensor.values(), tensor.shape, tensor.layout))
+        values = tensor.values().detach()  # or autograd takes it for a view of a tensor that has no strides
+        return Composite(_compressed_tensor, (starts, places, values, tensor.shape, tensor.layout))
     if not tensor.numel():
         return Composite(empty, (tensor.shape, tensor.dtype))
     if tensor.is_neg():

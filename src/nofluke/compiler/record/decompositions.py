@@ -21,7 +21,6 @@ _ACTIVATIONS = """
 """
 _LOSSES = """
     binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss huber_loss_backward smooth_l1_loss
-    smooth_l1_loss_backward
 """
 _ARITHMETIC = """
     _euclidean_dist _weight_norm_interface addmv addr aminmax count_nonzero fmax fmin isneginf isposinf linalg_cross

@@ -117,6 +117,12 @@ def _mse_loss(x: View, target: View, reduction: int = _MEAN) -> View:
     return _reduced((x - target) * (x - target), reduction)
 
 
+def _smooth_l1_backward(grad: View, x: View, target: View, reduction: int, beta: float) -> View:
+    error = x - target
+    slope = where(error <= -beta, -1, where(error >= beta, 1, error / beta))
+    return slope * (grad / error.size if reduction == _MEAN else grad)
+
+
 def _binary_cross_entropy(x: View, target: View, weight: View | None = None, reduction: int = _MEAN) -> View:
     x.graph.require((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1))
     log, log_of_rest = (value.apply("maximum", -100) for value in (x.apply("log"), (-x).apply("log1p")))
@@ -158,6 +164,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "nll_loss_backward": _nll_loss_backward,
     "nll_loss2d_backward": _nll_loss_backward,
     "binary_cross_entropy": _binary_cross_entropy,
+    "smooth_l1_loss_backward": _smooth_l1_backward,
     "mse_loss": _mse_loss,
     "mse_loss_backward": lambda grad, x, target, reduction: (
         (x - target) * (grad * (2 / (x - target).size if reduction == _MEAN else 2))
