@@ -88,7 +88,7 @@ def with_gradients(function, parameters=()):
         outputs = function(*leaves)
         outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
         ends = [output for output in outputs if output.requires_grad]
-        weights = [torch.arange(end.numel()).cos().to(end.dtype).view(end.shape) for end in ends]
+        weights = [torch.arange(end.numel()).cos().add(0.5).to(end.dtype).view(end.shape) for end in ends]
         wanted = [x for x in (*leaves, *parameters) if x.requires_grad]
         return outputs + list(torch.autograd.grad(ends, wanted, weights, materialize_grads=True) if ends else [])
 
@@ -99,17 +99,32 @@ def scale_of(tensor):
     return float(tensor.nan_to_num(0, 0, 0).abs().max()) if tensor.is_floating_point() else 0.0
 
 
-def assert_each_close(found, expected, tolerance, label):
-    """Each to its own scale. One that is only rounding error, as a bias's gradient before a norm is, has none."""
-    noise = tolerance * max(map(scale_of, expected))
-    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        scale, where = scale_of(theirs), f"{label}, output {number}"
-        bounds = {"rtol": tolerance, "atol": noise if scale < noise else tolerance * scale}
-        bounds = bounds if theirs.is_floating_point() else {}
+def assert_each_close(found, expected, tolerance, label, noises):
+    """Each output has a tolerance of its own, by its largest value and by what rounding does to it in PyTorch."""
+    for number, (ours, theirs, noise) in enumerate(zip(found, expected, noises, strict=True)):
+        bounds = {"rtol": 0, "atol": tolerance * scale_of(theirs) + noise} if theirs.is_floating_point() else {}
+        where = f"{label}, output {number}"
         assert_close(ours, theirs, equal_nan=True, msg=lambda text, where=where: f"{where}: {text}", **bounds)
 
 
-def assert_compiles_right(function, inputs, root=None, tolerance=2e-5, machines=MACHINES):
+def rounding_noises(function, inputs, root, expected):
+    """How far each output moves with the inputs' last bits. A bias's gradient before a norm is nothing else."""
+    generator, noises = torch.Generator().manual_seed(0), [0.0] * len(expected)
+    for _ in range(2):
+        moved = recorded(function, [nudged(x, generator) for x in inputs], root)
+        pairs = zip([*moved.outputs, *map(plain, moved.state_after)], expected, strict=True)
+        noises = [max(noise, scale_of(a.double() - b.double())) for noise, (a, b) in zip(noises, pairs, strict=True)]
+    # A larger move is a jump, which a compiled step has to take as PyTorch does.
+    return [4 * noise if noise < 1e-4 else 0 for noise in noises]
+
+
+def nudged(x, generator=None):
+    if not x.is_floating_point():
+        return x
+    return x * (1 + torch.finfo(x.dtype).eps * torch.randint(-3, 4, x.shape, generator=generator).to(x.dtype))
+
+
+def assert_compiles_right(function, inputs, root=None, tolerance=4e-6, machines=MACHINES):
     """Forward and backward, and any change of state, in each layout."""
     function = with_gradients(function, list(root.parameters()) if root else [])
     # The program comes from other inputs and draws, so a value that was taken for a constant shows.
@@ -117,8 +132,9 @@ def assert_compiles_right(function, inputs, root=None, tolerance=2e-5, machines=
     recording = recorded(function, inputs, root)
     assert recording.trace == other.trace
     expected = [*recording.outputs, *map(plain, recording.state_after)]
+    noises = rounding_noises(function, inputs, root, expected)
     for name in machines:
         outputs, state = run(recording, MACHINES[name])
         assert outputs is not None, f"{name}: it was left to PyTorch"
-        assert_each_close([*outputs, *map(plain, state)], expected, tolerance, name)
+        assert_each_close([*outputs, *map(plain, state)], expected, tolerance, name, noises)
     return recording
