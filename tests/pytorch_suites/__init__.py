@@ -1,0 +1,1 @@
+"""PyTorch's own samples of its operators, modules and optimisers, run through the compiler."""
