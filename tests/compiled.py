@@ -71,7 +71,7 @@ def plain(tensor):
 
 
 def run(recording, machine, inputs=None):
-    """One step beside another replicate. Returns the outputs, or None if PyTorch would have to take it, and the state."""
+    """One step beside another replicate. Returns the outputs, or None if PyTorch has to take it, and the state."""
     inputs = copies([recording.key, *(inputs or recording.inputs)])
     rolled = [tensor.roll(1) for tensor in inputs]
     replicates = [Operands(State(copies(recording.state_before)), given) for given in (rolled, inputs)]

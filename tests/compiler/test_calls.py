@@ -100,3 +100,10 @@ def test_a_call_that_raises_an_error_leaves_the_step_to_pytorch(machine):
 def test_a_shape_that_depends_on_the_data_is_refused(function):
     with pytest.raises(CannotCompile, match="shape depends on the data"):
         program_of(recorded(lambda x: [function(x).sum()], [X]).trace)
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+@pytest.mark.parametrize("function", [lambda x: x.exp().resize_(30)[:24], lambda x: torch.exp(x, out=x.sum(0))])
+def test_enlarging_a_tensor_in_place_is_refused(function):
+    with pytest.raises(CannotCompile, match="enlarges a tensor"):
+        recorded(lambda x: [function(x)], [X])

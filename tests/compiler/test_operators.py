@@ -362,6 +362,17 @@ def test_an_index_out_of_range_is_reported_and_not_followed(function, index, mac
     assert run(recording, MACHINES[machine], [X, torch.tensor([0, 1, index, 3, 4])])[0] is None
 
 
+def test_the_slices_of_a_long_loop_are_not_all_held_in_memory():
+    def scanned(x):
+        state = x[0].tanh()
+        for position in range(1, len(x)):
+            state = (0.9 * state + x[position]).tanh()
+        return state
+
+    # The gradient of each slice is 2 MB, and so is each sum of them.
+    assert_compiles_right(scanned, [normal(256, 2048) / 3], machines=["wide"], tolerance=2e-5)
+
+
 def test_dividing_whole_numbers_by_zero_is_reported():
     recording = recorded(lambda n: [(n * 0 + -(2**63)) // n], [CLASSES + 1])
     assert run(recording, MACHINES["lanes"], [torch.tensor([-1, 1, 2, 3, 4])])[0] is not None

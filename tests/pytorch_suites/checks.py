@@ -113,7 +113,8 @@ def rounding_noise(case, inputs, expected, number):
     """How far one output moves when the last bits of the inputs and the weights change. A jump does not count."""
     noise, limit = torch.zeros_like(expected[number]), 1e-3 * max(map(scale_of, (*expected, *inputs)))
     for _ in range(8):
-        if (moved := by_pytorch(case, list(map(nudged, inputs)), changed=nudged)) and moved[number].shape == noise.shape:
+        moved = by_pytorch(case, list(map(nudged, inputs)), changed=nudged)
+        if moved and moved[number].shape == noise.shape:
             change = (moved[number] - expected[number]).abs()
             noise = noise.maximum(change.where(change < limit, 0))
     return noise if case.by_value else noise.max()

@@ -1,7 +1,8 @@
 """The dispatch mode that lists a call's operators while PyTorch's own kernels compute them."""
 
+import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from nofluke.compiler.trace import Operation, Storage, TensorRef, storages_in
 
 _DTYPES = COMPUTED | NARROW
 _CLONE = torch.ops.aten.clone.default
-_MOST_BYTES = 2**29  # of all the tensors of one call, which recording keeps alive
+_MOST_BYTES = 2**28  # of the tensors that one call holds at a time
 
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_reshape_alias"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"}
@@ -40,10 +41,10 @@ class Recorder(DispatchMode):
         self.written: set[int] = set()
         self.refusal: CannotCompile | None = None
         self._generators = generators
-        self._numbers: dict[int, int] = {}  # by address, as are the next two
+        self._numbers: dict[int, int] = {}  # by address, as are `_varying` and `_watched`
         self._varying: set[int] = set()
-        self._made: set[int] = set()
-        self._alive: list[object] = []  # so that no address is used twice
+        self._kept: list[object] = []  # sources and constants, so that their addresses are not used again
+        self._watched: dict[int, object] = {}  # what the call made, which is forgotten when it is freed
         self._bytes = 0
         self._decomposing: list[Operator] = []
         for tensor in state:
@@ -52,10 +53,11 @@ class Recorder(DispatchMode):
     def add_source(self, tensor: Tensor) -> int:
         """Take its storage for state or an input, and return the storage's number."""
         self._varying.add(address(tensor))
+        self._kept.append(tensor.untyped_storage())
         return self._add_storage(tensor, None)
 
     def is_source(self, tensor: Tensor) -> bool:
-        return self.varies(tensor) and address(tensor) not in self._made
+        return self.varies(tensor) and address(tensor) not in self._watched
 
     def varies(self, tensor: Tensor) -> bool:
         """Whether the state or the inputs reach it."""
@@ -71,8 +73,15 @@ class Recorder(DispatchMode):
         return described
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        resizable = written_by(func, args, kwargs) if name.startswith("resize") or "out" in kwargs else ()
+        storages = [tensor.untyped_storage() for tensor in plain_tensors(resizable)] if resizable else []
+        starts = [storage.data_ptr() for storage in storages]
         try:
-            return self._dispatch(func, func.overloadpacket.__name__, args, kwargs or {})
+            result = self._dispatch(func, name, args, kwargs)
+            if starts != [storage.data_ptr() for storage in storages]:  # and tensors are known by their addresses
+                raise CannotCompile("it enlarges a tensor in place")
+            return result
         except CannotCompile as refusal:
             self.refusal = self.refusal or refusal  # the model's code may catch it, or wrap it in another
             raise
@@ -92,7 +101,7 @@ class Recorder(DispatchMode):
 
         tensors, written = plain_tensors((*args, *kwargs.values())), written_by(func, args, kwargs)
         changed = plain_tensors(written)
-        if any(address(each) not in self._made and address(each) not in self._varying for each in changed):
+        if any(address(each) not in self._watched and address(each) not in self._varying for each in changed):
             raise CannotCompile("it changes a tensor that is no part of the model")
         if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._varying for each in tensors):
             return self._constant(func(*args, **kwargs), name, written)
@@ -138,7 +147,7 @@ class Recorder(DispatchMode):
         if tensor is None:
             return None
         if address(tensor) not in self._numbers:
-            self._keep(tensor)
+            self._watch(tensor)
             self._add_storage(tensor, None)
         self._varying.add(address(tensor))
         return self._described(tensor)
@@ -184,6 +193,7 @@ class Recorder(DispatchMode):
             return Composite(made.build, self._described(made.parts))
         number = self._numbers.get(address(value))
         if number is None:
+            self._kept.append(value.untyped_storage())
             number = self._add_storage(value, whole_storage(value))
         dtype = self.storages[number].dtype
         if dtype not in _DTYPES:
@@ -197,18 +207,31 @@ class Recorder(DispatchMode):
         constant = None if contents is None else contents.view(torch.uint8).numpy().tobytes()
         dtype = tensor.dtype.to_real()  # a complex number is two real ones
         size = tensor.untyped_storage().nbytes() // dtype.itemsize
-        self._alive.append(tensor.untyped_storage())
         self._numbers[address(tensor)] = len(self.storages)
         self.storages.append(Storage(dtype, size, constant))
         return len(self.storages) - 1
 
     def _keep(self, tensor: Tensor) -> None:
+        self._kept.append(tensor.untyped_storage())
+        self._watch(tensor)
+
+    def _watch(self, tensor: Tensor) -> None:
+        """Results are not kept: the gradient of each of a long loop's slices is as large as the whole."""
         storage = tensor.untyped_storage()
-        self._made.add(storage.data_ptr())
-        self._alive.append(storage)
-        self._bytes += storage.nbytes()
+        start, size = storage.data_ptr(), storage.nbytes()
+        if start not in self._watched:
+            self._watched[start] = weakref.ref(storage, partial(_forget, weakref.ref(self), start, size))
+            self._bytes += size
         if self._bytes > _MOST_BYTES:
             raise CannotCompile("a step is too large to gain from compiling")
+
+
+def _forget(watcher: "weakref.ref[Recorder]", start: int, size: int, storage: object) -> None:
+    if recorder := watcher():
+        del recorder._watched[start]
+        recorder._numbers.pop(start, None)
+        recorder._varying.discard(start)
+        recorder._bytes -= size
 
 
 @cache
