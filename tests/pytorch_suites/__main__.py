@@ -34,7 +34,7 @@ def examine(suite, name, most):
     random.Random(seed).shuffle(cases)
     problems, count = {}, 0
     for case, machine in zip(islice(cases, most), cycle(MACHINES)):
-        verdict, problem = check(case, machine, UNFIT_VALUES.get(name))
+        verdict, problem = check(case, machine, UNFIT_VALUES.get(name, ()))
         problems.setdefault(verdict, f"{problem} ({machine}, {[(x.dtype, *x.shape) for x in case.inputs[:3]]})")
         count += verdict != SKIPPED
     verdict = next((verdict for verdict in (DIFFERENT, REFUSED, SHAPED_BY_DATA, SAME) if verdict in problems), SKIPPED)

@@ -30,7 +30,7 @@ def extremes(x):
     return EXTREMES[torch.randint(len(EXTREMES), x.shape)]
 
 
-def check(case, machine, unfit=None):
+def check(case, machine, unfit=()):
     """A verdict, and what went wrong."""
     if (expected := by_pytorch(case, case.inputs)) in (None, []):
         return SKIPPED, ""
@@ -54,7 +54,7 @@ def check(case, machine, unfit=None):
     if recording.draws or not any(x.dtype in (torch.float32, torch.float64) for x in case.inputs):
         return SAME, ""
     for hard in (ties, extremes, extremes) if case.elementwise else (ties, one_nan):
-        if hard is unfit:
+        if hard in unfit:
             continue
         inputs = [hard(x).to(x.dtype) if x.is_floating_point() else x for x in case.inputs]
         if found := by_compiler(inputs):  # or else PyTorch takes that step
