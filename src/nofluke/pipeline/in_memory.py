@@ -10,6 +10,7 @@ from nofluke.data.rows import Array, Splits
 from nofluke.data.task import sample_replicates
 from nofluke.pipeline.evaluation import evaluate, evaluate_task
 from nofluke.pipeline.storage.datasets import DataRecord, Dataset
+from nofluke.pipeline.storage.files import with_wide_types
 from nofluke.pipeline.storage.runs import Run, RunRecord, by_prefix, key
 from nofluke.pipeline.workers.dealing import VariantInTraining, train_all
 from nofluke.pipeline.workers.local import LocalWorkers, train_items
@@ -38,7 +39,7 @@ class _InMemoryRun(VariantInTraining, Run):
         self._arrays: dict[str, dict[str, Array]] = {}
 
     def keep(self, item: WorkItem, arrays: bytes) -> None:
-        found = safetensors.numpy.load(arrays)
+        found = with_wide_types(safetensors.numpy.load(arrays))
         self._arrays |= {
             prefix: {name: found[prefix + name] for name in names} for prefix, names in by_prefix(found).items()
         }

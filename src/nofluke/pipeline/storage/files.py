@@ -17,6 +17,7 @@ from nofluke.data.rows import Array
 from nofluke.errors import UserError
 
 FORMAT = 2  # of everything stored; docs/architecture.md describes it
+_WIDE_TYPES = ("complex128", "float128", "complex256")
 
 
 @contextmanager
@@ -51,7 +52,23 @@ def publish(target: Path, text: str) -> None:
 
 
 def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()})
+    """safetensors has no type of more than 64 bits, such as complex128. The name then ends with it."""
+    stored = {}
+    for name, given in arrays.items():
+        array = np.array(given, order="C")
+        if array.dtype.name in _WIDE_TYPES:
+            name, array = f"{name}|{array.dtype.name}", array[..., None].view(np.float64)
+        stored[name] = array
+    return safetensors.numpy.save(stored)
+
+
+def with_wide_types(stored: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays that `encode_arrays` was given."""
+    arrays = {}
+    for name, array in stored.items():
+        start, bar, dtype = name.rpartition("|")
+        arrays |= {start: array.view(dtype)[..., 0]} if bar and dtype in _WIDE_TYPES else {name: array}
+    return arrays
 
 
 def open_arrays(path: Path) -> Any:

@@ -12,7 +12,7 @@ from nofluke.config.folders import RUNS
 from nofluke.config.params import suite_and_task
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.files import FORMAT, open_arrays, read_versioned
+from nofluke.pipeline.storage.files import FORMAT, open_arrays, read_versioned, with_wide_types
 from nofluke.pipeline.storage.migrations import upgraded_run, upgraded_weights
 from nofluke.plan.specs import TrainSpec
 
@@ -88,5 +88,5 @@ class StoredRun(Run):
         if prefix not in self._index:
             return {}
         file, names = self._index[prefix]
-        found = {name: self._open(file).get_tensor(prefix + name) for name in names}
+        found = with_wide_types({name: self._open(file).get_tensor(prefix + name) for name in names})
         return upgraded_weights(found, self.about.format, self.about.spec, trial) if kind == "weights" else found
