@@ -15,11 +15,12 @@ from itertools import cycle, islice
 import torch
 from compiled import MACHINES
 
-from pytorch_suites.cases import MOST_VALUES, suites
+from pytorch_suites.cases import MOST_VALUES, module_suite, operator_suite
 from pytorch_suites.checks import CRASHED, DIFFERENT, REFUSED, SAME, SHAPED_BY_DATA, SKIPPED, check
 from pytorch_suites.exceptions import LEFT_TO_PYTORCH, UNFIT_VALUES
+from pytorch_suites.optimizers import optimizer_suite
 
-SUITES = suites()
+SUITES = {"op_db": operator_suite(), "module_db": module_suite(), "optim_db": optimizer_suite()}
 SAMPLE = {"op_db": 60, "module_db": 12, "optim_db": 3}  # names, with this many cases of each:
 SAMPLED_CASES = 3
 MOST_SECONDS = 120  # for one name, after which it counts as crashed
@@ -30,12 +31,18 @@ def examine(suite, name, most):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # LAPACK prints a line for each NaN that it is given
     resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     torch.manual_seed(seed := zlib.crc32(name.encode()))
-    cases = [case for case in SUITES[suite][name]() if 0 < sum(x.numel() for x in case.inputs) <= MOST_VALUES]
+    cases = list(SUITES[suite][name]())
+    if suite != "optim_db":
+        cases = [case for case in cases if 0 < sum(x.numel() for x in case.inputs) <= MOST_VALUES]
     random.Random(seed).shuffle(cases)
     problems, count = {}, 0
     for case, machine in zip(islice(cases, most), cycle(MACHINES)):
-        verdict, problem = check(case, machine, UNFIT_VALUES.get(name, ()))
-        problems.setdefault(verdict, f"{problem} ({machine}, {[(x.dtype, *x.shape) for x in case.inputs[:3]]})")
+        if suite == "optim_db":
+            verdict, problem = case.check()
+        else:
+            verdict, problem = check(case, machine, UNFIT_VALUES.get(name, ()))
+            problem += f" ({machine}, {[(x.dtype, *x.shape) for x in case.inputs[:3]]})"
+        problems.setdefault(verdict, problem)
         count += verdict != SKIPPED
     verdict = next((verdict for verdict in (DIFFERENT, REFUSED, SHAPED_BY_DATA, SAME) if verdict in problems), SKIPPED)
     return verdict, problems.get(verdict), count

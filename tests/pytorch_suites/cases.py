@@ -1,4 +1,4 @@
-"""The samples of `op_db`, `module_db` and `optim_db`, as functions of tensors."""
+"""The samples of `op_db` and `module_db`, as functions of tensors."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from compiled import with_gradients
-from torch.testing._internal import common_methods_invocations, common_optimizers
+from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -35,17 +35,14 @@ class Case(NamedTuple):
     by_value: bool = False  # whether each value is judged by its own size, and not by its output's largest
 
 
-def suites():
-    """For each suite and each name in it, a function that gives the cases."""
+def operator_suite():
+    """For each name, a function that gives its cases."""
     operators = [op for op in common_methods_invocations.op_db if not op.full_name.startswith(UNDEFINED)]
-    optimizers = [info for info in common_optimizers.optim_db if not info.step_requires_closure]
-    return {
-        "op_db": {op.full_name: partial(operator_cases, op) for op in operators},
-        "module_db": {info.name: partial(module_cases, info) for info in module_db},
-        "optim_db": {
-            info.name: partial(optimizer_cases, info) for info in optimizers if not info.only_supports_sparse_grads
-        },
-    }
+    return {op.full_name: partial(operator_cases, op) for op in operators}
+
+
+def module_suite():
+    return {info.name: partial(module_cases, info) for info in module_db}
 
 
 def operator_cases(op):
@@ -72,24 +69,6 @@ def module_cases(info):
                 if info.is_lazy:
                     module(*given.args, **given.kwargs)
                 yield case_of(module.train(training), given.args, given.kwargs, module)
-
-
-def optimizer_cases(info):
-    def steps(options, first, second, slopes):
-        weights = [first.clone().requires_grad_(), second.clone().requires_grad_()]
-        optimizer = info.optim_cls(weights, **options)
-        for slope in slopes:
-            for weight in weights:
-                weight.grad = (weight.detach() + slope[: len(weight)]).sin()
-            optimizer.step()
-        # The change, which an error in a small step would hardly show in the weights.
-        return [weights[0].detach() - first, weights[1].detach() - second]
-
-    every = common_optimizers._get_optim_inputs_including_global_cliquey_kwargs
-    for sample in every("cpu", torch.float32, info, skip=("differentiable",)):
-        yield Case(
-            partial(steps, sample.kwargs), [torch.randn(5, 7) / 1000, torch.randn(3, 7) / 1000, torch.randn(7, 5, 7)]
-        )
 
 
 def case_of(function, args, kwargs, module=None):
