@@ -226,7 +226,7 @@ class Recorder(DispatchMode):
             raise CannotCompile("a step is too large to gain from compiling")
 
 
-def _forget(watcher: "weakref.ref[Recorder]", start: int, size: int, storage: object) -> None:
+def _forget(watcher: weakref.ref[Recorder], start: int, size: int, storage: object) -> None:
     if recorder := watcher():
         del recorder._watched[start]
         recorder._numbers.pop(start, None)
