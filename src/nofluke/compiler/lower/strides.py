@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, compress, pairwise
-from math import prod
+from math import prod, sumprod
 from operator import mul
 from typing import Self
 
@@ -227,7 +227,7 @@ def overlap(first: Strided, second: Strided) -> bool:
 @_remembered
 def _overlap(shape: Shape, strides: Shape, gap: int, later_shape: Shape, later_strides: Shape) -> bool:
     first, second = Strided(0, shape, strides), Strided(gap, later_shape, later_strides)
-    ends = [each.offset + sum(map(mul, each.shape, each.strides)) - sum(each.strides) for each in (first, second)]
+    ends = [each.offset + int(sumprod(each.shape, each.strides)) - sum(each.strides) for each in (first, second)]
     if ends[0] < gap:
         return False
     memory = np.empty(max(ends) + 1, dtype=np.bool_)

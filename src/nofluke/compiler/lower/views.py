@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,8 @@ from nofluke.compiler.lower.strides import Strided, dense, normalised, overlap, 
 if TYPE_CHECKING:
     from nofluke.compiler.lower.graph import Graph
 
-Scalar: TypeAlias = bool | int | float
-Operand: TypeAlias = "View | Scalar"
+type Scalar = bool | int | float
+type Operand = View | Scalar
 
 
 class Piece(NamedTuple):

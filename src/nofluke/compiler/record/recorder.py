@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
@@ -29,6 +30,21 @@ _NEED_ONLY_A_SHAPE |= {"is_same_size", "_has_compatible_shallow_copy_type", "_ha
 _READS = {"_local_scalar_dense", "equal", "allclose", "is_nonzero"}
 
 
+@dataclass
+class _Addresses:
+    """The storages that are alive, each by its address."""
+
+    numbers: dict[int, int] = field(default_factory=dict)
+    varying: set[int] = field(default_factory=set)
+    made: dict[int, int] = field(default_factory=dict)  # by the call, with their sizes
+    bytes: int = 0  # of those
+
+    def forget(self, start: int, storage: object) -> None:
+        self.numbers.pop(start, None)
+        self.varying.discard(start)
+        self.bytes -= self.made.pop(start)
+
+
 class Recorder(DispatchMode):
     """An operator is listed only if the state or the inputs reach it. What the others give is a constant."""
 
@@ -41,27 +57,25 @@ class Recorder(DispatchMode):
         self.written: set[int] = set()
         self.refusal: CannotCompile | None = None
         self._generators = generators
-        self._numbers: dict[int, int] = {}  # by address, as are `_varying` and `_watched`
-        self._varying: set[int] = set()
+        self._known = _Addresses()
         self._kept: list[object] = []  # sources and constants, so that their addresses are not used again
-        self._watched: dict[int, object] = {}  # what the call made, which is forgotten when it is freed
-        self._bytes = 0
+        self._watchers: list[object] = []
         self._decomposing: list[Operator] = []
         for tensor in state:
             self.add_source(tensor)
 
     def add_source(self, tensor: Tensor) -> int:
         """Take its storage for state or an input, and return the storage's number."""
-        self._varying.add(address(tensor))
+        self._known.varying.add(address(tensor))
         self._kept.append(tensor.untyped_storage())
         return self._add_storage(tensor, None)
 
     def is_source(self, tensor: Tensor) -> bool:
-        return self.varies(tensor) and address(tensor) not in self._watched
+        return self.varies(tensor) and address(tensor) not in self._known.made
 
     def varies(self, tensor: Tensor) -> bool:
         """Whether the state or the inputs reach it."""
-        return tensor.layout == torch.strided and bool(tensor.numel()) and address(tensor) in self._varying
+        return tensor.layout == torch.strided and bool(tensor.numel()) and address(tensor) in self._known.varying
 
     def reference(self, tensor: Tensor) -> TensorRef:
         """A complex tensor is given as its real and imaginary parts, along one more axis."""
@@ -101,9 +115,9 @@ class Recorder(DispatchMode):
 
         tensors, written = plain_tensors((*args, *kwargs.values())), written_by(func, args, kwargs)
         changed = plain_tensors(written)
-        if any(address(each) not in self._watched and address(each) not in self._varying for each in changed):
+        if any(address(each) not in self._known.made and address(each) not in self._known.varying for each in changed):
             raise CannotCompile("it changes a tensor that is no part of the model")
-        if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._varying for each in tensors):
+        if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._known.varying for each in tensors):
             return self._constant(func(*args, **kwargs), name, written)
         if name in _READS:
             with self:
@@ -123,7 +137,7 @@ class Recorder(DispatchMode):
         if name in _UNINITIALISED:
             result.zero_()  # or two recordings would differ
         for each in plain_tensors(written):
-            self._numbers.pop(address(each), None)  # its next use is another constant
+            self._known.numbers.pop(address(each), None)  # its next use is another constant
         return result
 
     def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
@@ -135,7 +149,9 @@ class Recorder(DispatchMode):
         made = len(results) - len(changed)
         # A result in the memory of an argument, as the values of a sparse tensor are, is only a view.
         views = [
-            n for n, tensor in enumerate(results[:made]) if tensor is not None and address(tensor) in self._numbers
+            n
+            for n, tensor in enumerate(results[:made])
+            if tensor is not None and address(tensor) in self._known.numbers
         ]
         if not views or len(views) < len(results):
             references = tuple(None if n in views else self._result(tensor) for n, tensor in enumerate(results))
@@ -146,10 +162,10 @@ class Recorder(DispatchMode):
     def _result(self, tensor: Tensor | None) -> TensorRef | None:
         if tensor is None:
             return None
-        if address(tensor) not in self._numbers:
+        if address(tensor) not in self._known.numbers:
             self._watch(tensor)
             self._add_storage(tensor, None)
-        self._varying.add(address(tensor))
+        self._known.varying.add(address(tensor))
         return self._described(tensor)
 
     def _decompose(
@@ -168,7 +184,7 @@ class Recorder(DispatchMode):
             return defined
         result = func(*args, **kwargs)
         for own, part in zip(_flat(result), _flat(defined), strict=True):
-            if isinstance(own, Tensor) and own.numel() and address(own) not in self._varying:
+            if isinstance(own, Tensor) and own.numel() and address(own) not in self._known.varying:
                 arguments = (self._described(part),)
                 self.operations.append(
                     Operation("clone", _CLONE, arguments, (), (self._result(*plain_tensors([own])),))
@@ -191,7 +207,7 @@ class Recorder(DispatchMode):
             return tuple(map(self._described, value)) if isinstance(value, (tuple, list)) else value
         if made := composite(value):
             return Composite(made.build, self._described(made.parts))
-        number = self._numbers.get(address(value))
+        number = self._known.numbers.get(address(value))
         if number is None:
             self._kept.append(value.untyped_storage())
             number = self._add_storage(value, whole_storage(value))
@@ -207,7 +223,7 @@ class Recorder(DispatchMode):
         constant = None if contents is None else contents.view(torch.uint8).numpy().tobytes()
         dtype = tensor.dtype.to_real()  # a complex number is two real ones
         size = tensor.untyped_storage().nbytes() // dtype.itemsize
-        self._numbers[address(tensor)] = len(self.storages)
+        self._known.numbers[address(tensor)] = len(self.storages)
         self.storages.append(Storage(dtype, size, constant))
         return len(self.storages) - 1
 
@@ -218,20 +234,13 @@ class Recorder(DispatchMode):
     def _watch(self, tensor: Tensor) -> None:
         """Results are not kept: the gradient of each of a long loop's slices is as large as the whole."""
         storage = tensor.untyped_storage()
-        start, size = storage.data_ptr(), storage.nbytes()
-        if start not in self._watched:
-            self._watched[start] = weakref.ref(storage, partial(_forget, weakref.ref(self), start, size))
-            self._bytes += size
-        if self._bytes > _MOST_BYTES:
+        known, start = self._known, storage.data_ptr()
+        if start not in known.made:
+            known.made[start] = storage.nbytes()
+            known.bytes += storage.nbytes()
+            self._watchers.append(weakref.ref(storage, partial(known.forget, start)))
+        if known.bytes > _MOST_BYTES:
             raise CannotCompile("a step is too large to gain from compiling")
-
-
-def _forget(watcher: weakref.ref[Recorder], start: int, size: int, storage: object) -> None:
-    if recorder := watcher():
-        del recorder._watched[start]
-        recorder._numbers.pop(start, None)
-        recorder._varying.discard(start)
-        recorder._bytes -= size
 
 
 @cache
