@@ -42,6 +42,10 @@ def zeroed():
     return model
 
 
+def two_columns():
+    return nn.Linear(6, 2)
+
+
 def squashed():
     return nn.Sequential(nn.Linear(6, 1), nn.Sigmoid())
 
@@ -364,3 +368,14 @@ def test_a_stored_model_opens_even_if_its_loss_would_be_refused():
     fitted = own(column).fit(job)
     restored = own(column).restore(flat_job(loss=f"{__name__}:unsqueezes"), fitted.weights)
     assert_allclose(restored.predict(job.validation), fitted.predict(job.validation), atol=2e-5)
+
+
+def test_one_hot_targets_of_two_classes_keep_a_logit_each():
+    job, learner = flat_job(classes=True, loss="torch.nn:BCEWithLogitsLoss"), own(two_columns)
+    job = replace(job, metadata=TaskMetadata(labels=[0, 1], one_hot_targets=True))
+
+    def meant(output, target):
+        return functional.binary_cross_entropy_with_logits(output, functional.one_hot(target, 2).float())
+
+    expected = logits_by_hand(start_of(learner, job), job, meant).softmax(1)
+    assert_allclose(learner.fit(job).predict(job.validation)[0], expected, atol=2e-5)

@@ -85,7 +85,7 @@ class UserLoss(Loss):
         self._targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
         unbound = called.func if isinstance(called, partial) else getattr(called, "__func__", called)
         self._takes_logits = classes and unbound in _LOSSES_OF_LOGITS
-        self._takes_one_logit = classes and unbound in _LOSSES_OF_ONE_LOGIT
+        self._takes_one_logit = classes and not one_hot and unbound in _LOSSES_OF_ONE_LOGIT
 
     def __call__(self, outputs: Outputs, batch: Batch, model: Any) -> Tensor:
         logits = outputs.prediction
