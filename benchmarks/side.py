@@ -17,6 +17,7 @@ from nofluke.environment import collect_garbage_rarely, configure_keras, keep_fr
 from nofluke.pipeline.staleness import require_unchanged
 from nofluke.pipeline.storage.runs import key
 from nofluke.pipeline.workers.local import work
+from nofluke.pipeline.workers.shared_files import new_ledger
 from nofluke.pipeline.workers.work_items import Outcome, WorkItem
 from nofluke.plan.catalog import build_learner
 from nofluke.training.learner import COMPILED
@@ -46,9 +47,10 @@ def main(side: str, order: Path) -> None:
 
         def train(trial, replicates):
             stored = {}
-            for group in batched(replicates.items(), trial.group, strict=False):
-                for outcome in outcomes(WorkItem(spec, 0, metadata, dict(group))):
-                    stored |= safetensors.numpy.load(outcome.arrays)
+            with new_ledger() as ledger:
+                for group in batched(replicates.items(), trial.group, strict=False):
+                    for outcome in outcomes(WorkItem(spec, 0, metadata, dict(group), ledger)):
+                        stored |= safetensors.numpy.load(outcome.arrays)
             return [stored[key(0, k, "predictions", "test")] for k in replicates]
     else:
         train = getattr(import_module("benchmarks.in_jax" if side == "jax" else "benchmarks.plain"), kind)

@@ -51,7 +51,7 @@ class Graph:
 
     def constant(self, values: Tensor) -> View:
         flat = values.contiguous().flatten()
-        content = flat.view(torch.uint8).numpy().tobytes()
+        content = flat.as_strided([flat.numel()], [1]).view(torch.uint8).numpy().tobytes()
         if content == content[: flat.element_size()] * len(flat):
             return self.literal(flat[0].item(), flat.dtype).expand(tuple(values.shape))
         key = (content, flat.dtype)

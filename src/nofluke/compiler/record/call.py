@@ -42,6 +42,11 @@ class Call(NamedTuple):
         snapshot = Snapshot((self.function, self.objects), self.snapshot.focus)
         return snapshot, Tensors(snapshot)
 
+    def refreshed(self) -> Call:
+        """With the numbers and tensors that have been replaced since its snapshot was taken."""
+        snapshot, tensors = self.looked_at_again()
+        return self._replace(snapshot=snapshot, tensors=tensors)
+
     def next_keys(self) -> list[Tensor]:
         """This step's key from each generator, which stays as it is."""
         keys = []
@@ -54,12 +59,12 @@ class Call(NamedTuple):
     def contents(self, source: Source) -> Any:
         """In a form that can be compared."""
         if source.kind == NUMBER:
-            return repr(self.snapshot.numbers[source.number].value)
+            return repr(self.snapshot.numbers[source.number].slot.get())
         is_state = source.kind == STORAGE
         tensor = (
             whole_storage(self.tensors.values[source.number]) if is_state else as_tensor(self.leaves[source.number])
         )
-        return tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
+        return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().tobytes()
 
 
 def generators_in(snapshot: Snapshot) -> list[torch.Generator]:

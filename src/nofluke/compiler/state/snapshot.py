@@ -8,7 +8,7 @@ import random
 import sys
 import weakref
 import zlib
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from enum import Enum
 from functools import cache, lru_cache
@@ -192,11 +192,16 @@ class Snapshot:
         if not mapping:
             return None, []
         children: list[Child] = []
+        unused: list[str] = []  # tables of hooks, which are most of what a module holds
         for key, value in dict.items(mapping):
+            if type(value) is OrderedDict and not value and type(key) is str and "hooks" in key:
+                self.holders.append(value)
+                unused.append(key)
+                continue
             children.append((key if type(key) is str else name, value, Slot(mapping, key)))
             if type(key) is not str and "hooks" not in name:  # a hook's key is a serial number
                 children.append((name, key, None))
-        return tuple([key for key in mapping if type(key) is str]), children
+        return (*[key for key in mapping if type(key) is str], *unused), children
 
     def _open_tensor(self, found: Found) -> tuple[Any, list[Child]]:
         name, tensor, _ = found

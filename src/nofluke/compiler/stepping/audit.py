@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
-from nofluke.compiler.machine import Operands, Outcome, State
+from nofluke.compiler.machine import Array, Operands, Outcome, State
 from nofluke.compiler.record.call import ARGUMENT, NUMBER, Call, Source, generators_in
 from nofluke.compiler.record.changes import undone_flags
 from nofluke.compiler.record.forms import Branch, Leaf, as_tensor, items_in
@@ -23,6 +23,7 @@ _ROUNDINGS = 4  # of each value
 _SHAKES = 8  # retakes from slightly different values, which show how much of a difference is rounding
 
 
+@np.errstate(all="ignore")
 def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operands], Outcome]) -> bool | None:
     """None if a guard fails. `state` is prepared for the step."""
     keys, changed = call.next_keys(), _changed(recording)
@@ -40,7 +41,7 @@ def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operan
             if not any(excesses):
                 break
             shaken = _retaken(call, recording, keys, shake)
-            noise = (_distance(*arrays).max().item() for arrays in zip(shaken, expected, strict=True))
+            noise = (_distance(*arrays).max() for arrays in zip(shaken, expected, strict=True))
             excesses = [0 if excess <= 4 * own else excess for excess, own in zip(excesses, noise, strict=True)]
     except Exception:  # the step did what it did not do when it was recorded
         return False
@@ -113,23 +114,25 @@ def _shake(tensors: list[Tensor], seed: int) -> None:
             tensor += tensor * noise * (tensor != tensor.round())
 
 
-def _distance(first: Tensor, second: Tensor) -> Tensor:
+def _array(tensor: Tensor) -> Array:
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return tensor.double().numpy().reshape(-1)
+
+
+def _distance(first: Tensor, second: Tensor) -> Array:
     """Infinite where only one of them is finite."""
-    first, second = (_real(own).reshape(-1) for own in (first, second))
-    both_lost = ~first.isfinite() & ~second.isfinite()
-    return (first - second).abs().nan_to_num(torch.inf, torch.inf).masked_fill(both_lost, 0)
-
-
-def _real(tensor: Tensor) -> Tensor:
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).double()
+    ours, theirs = _array(first), _array(second)
+    is_finite = np.isfinite(ours)
+    return np.where(is_finite != np.isfinite(theirs), np.inf, np.where(is_finite, abs(ours - theirs), 0))
 
 
 def _excess(found: Tensor, expected: Tensor, before: Tensor | None) -> float:
     """By how much the worst value is further off than its array's tolerance."""
     distance = _distance(found, expected)
-    if not (expected.is_floating_point() or expected.is_complex()):
-        return distance.max().item()
-    values, precision = _real(expected).reshape(-1).nan_to_num(0, 0, 0), torch.finfo(expected.dtype)
-    change = values if before is None else values - _real(before).reshape(-1).nan_to_num(0, 0, 0)
-    allowed = _SHARE_OF_CHANGE * change.abs().max() + _ROUNDINGS * precision.eps * values.abs() + 1e3 * precision.tiny
-    return (distance - allowed).clamp(min=0).max().item()
+    if not distance.any() or not (expected.is_floating_point() or expected.is_complex()):
+        return float(distance.max())
+    values, precision = _array(expected), torch.finfo(expected.dtype)
+    change = abs(values if before is None else values - _array(before))
+    allowed = _SHARE_OF_CHANGE * change.max(where=np.isfinite(change), initial=0) + 1e3 * precision.tiny
+    rounding = np.where(np.isfinite(values), _ROUNDINGS * precision.eps * abs(values), 0)
+    return float((distance - allowed - rounding).max(initial=0))

@@ -31,13 +31,20 @@ class Case:
 
 @dataclass
 class Policy:
+    steps: int | None  # in all, if that is known
     taken: int = 0
+    audited: int = 0  # the last step that was due for it
     streak: int = 0  # of steps that PyTorch has taken
     looks: int = 0  # at all that the step can reach
     recorded: int = 0  # cases
 
     def new_case(self) -> Case:
         return Case(min(2 ** (self.recorded - _FREE_CASES + 1), _MOST_SIGHTINGS) if self.recorded >= _FREE_CASES else 0)
+
+    def audits(self, step: int, ends_a_call: bool) -> bool:
+        """Ever more rarely, and most rarely within a scan, whose steps cost the least."""
+        due = 2 * self.audited + 16 if ends_a_call else 8 * self.audited + 4096
+        return step >= due or step + 1 == self.steps
 
     def rests(self) -> bool:
         """Whether to leave this step to PyTorch without a look, so that one that does not compile loses no time."""

@@ -25,7 +25,7 @@ def outcomes(key: Any, call: Call) -> Iterator[Recording | Focus | CannotCompile
     """
     verdicts = verdicts_for((key, call.form, len(call.options.seed_states)))
     yield from [verdict.outcome for verdict in verdicts if verdict.applies_to(call)]
-    verdict = record(call)
+    verdict = record(call := call.refreshed())
     if not isinstance(verdict.outcome, Recording):  # the first call in a process may fill a cache
         verdict = record(call)
     if verdict.assumed is not None:

@@ -28,18 +28,18 @@ _ONE_STEP = (Stretch(0, 1),)
 _MOST_SCENES = 4
 _MOST_RECORDINGS = 4  # for one case
 _MOST_WIDENINGS = 8
-_FIRST_STRETCH = 64
+_FIRST_STRETCH = 512
 
 
 class Stepper:
     def __init__(self, function: Callable[..., Any], options: Options, replicate: Replicate) -> None:
         self._function, self._options, self._replicate = function, options, replicate
-        self._tally, self._policy, self._focus = replicate.tally(function, options), Policy(), Focus()
+        self._tally, self._policy, self._focus = replicate.tally(function, options), Policy(options.steps), Focus()
         self._scenes: list[Scene] = []  # the latest first
         self._bindings: dict[Scene, dict[Recording, Binding]] = {}
         self._cases: dict[Any, dict[Any, Case]] = {}  # by a scene's key, and then by the arguments' form
         self._stays_finite = True  # until PyTorch has confirmed that it does not
-        self._next_audit, self._ahead = 0, 0  # `_ahead` steps are known to follow
+        self._ahead = 0  # steps that are left of a scan
         self._stretch, self._growth = _FIRST_STRETCH, 8
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -152,25 +152,15 @@ class Stepper:
         return bindings[recording]
 
     def _call(self, scene: Scene, form: Any, leaves: list[Any]) -> Call:
-        call = Call(
-            self._function,
-            form,
-            leaves,
-            scene.objects,
-            scene.snapshot,
-            scene.tensors,
-            self._options,
-            self._policy.taken,
-        )
-        snapshot, tensors = call.looked_at_again()  # for the numbers and tensors that have since been replaced
-        return call._replace(snapshot=snapshot, tensors=tensors)
+        options, taken = self._options, self._policy.taken
+        return Call(self._function, form, leaves, scene.objects, scene.snapshot, scene.tensors, options, taken)
 
     def _take_one(self, binding: Binding, form: Any, leaves: list[Any]) -> list[Array] | None:
         state = binding.prepared(leaves)
         if state is None:
             raise CannotCompile("it is given a tensor that is part of a graph from outside it, or that it also changes")
         taken = self._policy.taken
-        if binding.program.audited_at < 0 or taken >= self._next_audit or self._is_last(taken):
+        if binding.program.audited_at < 0 or self._policy.audits(taken, ends_a_call=self._ahead <= 1):
             self._audit_if_due(binding, form, leaves)
         outcome = self._run([binding], _ONE_STEP, state, lambda index: as_tensor(leaves[index]))
         if outcome.overflowed:
@@ -180,13 +170,10 @@ class Stepper:
             return self._take_one(binding, form, leaves)
         return outcome.outputs
 
-    def _is_last(self, step: int) -> bool:
-        return step + 1 == self._options.steps or (self._ahead == 1 and 3 * step >= 2 * self._next_audit > 32)
-
     def _audit_if_due(self, binding: Binding, form: Any, leaves: list[Any]) -> None:
         """The first replicate to get this far stands for the others."""
         taken, program = self._policy.taken, binding.program
-        self._next_audit = 2 * taken + 16
+        self._policy.audited = taken
         if taken > program.audited_at:
             if (verdict := self._audit(binding, form, leaves)) is False:
                 self._replicate.disagree(program)
@@ -194,22 +181,21 @@ class Stepper:
 
     def _audit(self, binding: Binding, form: Any, leaves: list[Any]) -> bool | None:
         with self._replicate.aside(binding.program) as run:
-            return agrees(self._call(binding.scene, form, leaves), binding.recording, binding.state, run)
+            return agrees(self._call(binding.scene, form, leaves).refreshed(), binding.recording, binding.state, run)
 
     def _take_many(self, columns: Columns, first: int) -> tuple[int, Any]:
         """As many steps as can be taken in one run, and their results."""
         last, taken = min(columns.steps, first + min(self._stretch, columns.most_at_once)), self._policy.taken
-        end = taken + last - first - 1
-        if end + 1 == self._options.steps or (last == columns.steps and 3 * end >= 2 * self._next_audit > 32):
-            last -= 1  # which is audited
-        is_due = taken >= self._next_audit and self._stretch > 1
+        if last == columns.steps and self._policy.audits(taken + last - first - 1, ends_a_call=True):
+            last -= 1
+        is_due = self._policy.audits(taken, ends_a_call=False)
         scene = (
             self._scene(list(columns.bound)) if last - first > 1 and not self._policy.streak and not is_due else None
         )
         bindings, stretches = self._plan(scene, columns, first, last) if scene else ([], ())
         state = bindings[0].prepared(columns.tensors) if bindings else None
         if state is None:
-            self._stretch = max(self._stretch, 2) if last - first > 1 or self._stretch > 1 else 2
+            self._stretch = max(self._stretch, 2)
             return 0, None
         steps = sum(stretch.steps for stretch in stretches)
         outcome = self._run(bindings, stretches, state, lambda index: columns.stream(index, first, first + steps))
