@@ -137,3 +137,11 @@ def test_a_sweep_of_the_data_gives_its_own_inputs():
     variants = {"line": "linear", "swept": {"model": "linear", "sweep": {"data.width": [3, 5]}}}
     result = compare(variants, task, [width], compare={"metric": "width"})
     assert result.sweeps["width"].tolist() == [3] * 4 + [5] * 4
+
+
+@pytest.mark.parametrize("model", [linear, keras_linear])
+def test_a_metric_that_changes_the_model_leaves_the_other_curves_alone(model):
+    result = compare({"mine": model}, (X, Y), [ruins_the_model, mse_again], training={"steps": 20, "eval_every": 10})
+    last = result.curves.dropna(subset="mse").iloc[-1]
+    for column in ("mse", "train_mse", "mse_again", "train_mse_again"):
+        assert_allclose(last[column], trained(result)[column].median(), rtol=1e-4)

@@ -3,8 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -196,10 +197,20 @@ class Curves:
     ) -> None:
         assert self._scorer
         metadata = trained.job.metadata
-        for name in (each for each in sets if each not in metadata.rollouts):
-            (predicted,) = trained.predict_set(lambda rows: [predict(rows[0])], name, [place])
+        weights = cache(lambda: deepcopy(model().state_dict()))
+
+        def model_copy() -> ModelCopy:
+            model().load_state_dict(weights())  # an earlier metric may have changed them
+            return ModelCopy(model(), trained, place)
+
+        predictions = {
+            name: trained.predict_set(lambda rows: [predict(rows[0])], name, [place])[0]
+            for name in sets
+            if name not in metadata.rollouts
+        }
+        for name, predicted in predictions.items():
             rows = trained.splits[place][name]
-            origin = Origin(partial(rows.take, slice(None)), lambda: ModelCopy(model(), trained, place))
+            origin = Origin(partial(rows.take, slice(None)), model_copy)
             scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)), origin)
             self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
 
