@@ -64,7 +64,7 @@ def encode_arrays(arrays: Mapping[str, Array]) -> bytes:
 
 def with_wide_types(stored: Mapping[str, Array]) -> dict[str, Array]:
     """The arrays that `encode_arrays` was given."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, array in stored.items():
         start, bar, dtype = name.rpartition("|")
         arrays |= {start: array.view(dtype)[..., 0]} if bar and dtype in _WIDE_TYPES else {name: array}
