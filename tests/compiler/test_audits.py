@@ -89,3 +89,15 @@ def test_a_replicate_that_really_diverges_stays_compiled():
 
     results, group = in_a_group(train)
     assert (group.reasons, torch.stack(results).isnan().all()) == (set(), True)
+
+
+def test_rounding_in_bfloat16_is_no_disagreement():
+    def train():
+        layers = [torch.nn.Linear(8, 32, bias=False), torch.nn.Tanh(), torch.nn.Linear(32, 3, bias=False)]
+        model = torch.nn.Sequential(*layers)
+        optimizer = torch.optim.Muon(model.parameters(), lr=0.02)
+        nofluke.step(lambda x: descend(optimizer, F.mse_loss(model(x), x[:, :3]))).scan(torch.randn(100, 16, 8))
+
+    _, group = in_a_group(train, range(16))
+    assert group.compiled
+    assert not group.reasons

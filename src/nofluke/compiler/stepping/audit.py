@@ -19,7 +19,7 @@ from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.state.tensors import copy_with_storage, whole_storage
 
 _SHARE_OF_CHANGE = 3e-4  # of the largest change in an array
-_ROUNDINGS = 4  # of each value
+_ROUNDINGS = 4  # of each value, and of a change that passes through a type with fewer digits
 _SHAKES = 8  # retakes from slightly different values, which show how much of a difference is rounding
 
 
@@ -36,7 +36,8 @@ def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operan
     before = [*[None] * len(outputs), *(state.storage(n) if n in recording.written else None for n in changed)]
     try:
         expected = _retaken(call, recording, keys)
-        excesses = [_excess(*arrays) for arrays in zip(found, expected, before, strict=True)]
+        share = _share_of_change(recording)
+        excesses = [_excess(*arrays, share) for arrays in zip(found, expected, before, strict=True)]
         for shake in range(1, _SHAKES + 1):
             if not any(excesses):
                 break
@@ -46,6 +47,12 @@ def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operan
     except Exception:  # the step did what it did not do when it was recorded
         return False
     return not any(excesses)
+
+
+def _share_of_change(recording: Recording) -> float:
+    """The last bit of a float32 may decide that of a bfloat16, too rarely for a few shakes to show it."""
+    dtypes = {storage.dtype for storage in recording.trace.storages if storage.dtype.is_floating_point}
+    return max([_SHARE_OF_CHANGE, *(_ROUNDINGS * torch.finfo(dtype).eps for dtype in dtypes)])
 
 
 def _changed(recording: Recording) -> list[int]:
@@ -126,13 +133,13 @@ def _distance(first: Tensor, second: Tensor) -> Array:
     return np.where(is_finite != np.isfinite(theirs), np.inf, np.where(is_finite, abs(ours - theirs), 0))
 
 
-def _excess(found: Tensor, expected: Tensor, before: Tensor | None) -> float:
+def _excess(found: Tensor, expected: Tensor, before: Tensor | None, share: float) -> float:
     """By how much the worst value is further off than its array's tolerance."""
     distance = _distance(found, expected)
     if not distance.any() or not (expected.is_floating_point() or expected.is_complex()):
         return float(distance.max())
     values, precision = _array(expected), torch.finfo(expected.dtype)
     change = abs(values if before is None else values - _array(before))
-    allowed = _SHARE_OF_CHANGE * change.max(where=np.isfinite(change), initial=0) + 1e3 * precision.tiny
+    allowed = share * change.max(where=np.isfinite(change), initial=0) + 1e3 * precision.tiny
     rounding = np.where(np.isfinite(values), _ROUNDINGS * precision.eps * abs(values), 0)
     return float((distance - allowed - rounding).max(initial=0))
