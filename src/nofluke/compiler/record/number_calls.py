@@ -18,6 +18,11 @@ _FACTORS = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "valu
 _FOREACH_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 
+def factor_of(func: Callable[..., Any]) -> str | None:
+    """The keyword of the number that it multiplies an operand by."""
+    return _FACTORS.get(getattr(func, "__name__", "").strip("_"))
+
+
 def call_with_numbers(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     full_name, args, kwargs = getattr(func, "__name__", ""), list(args), dict(kwargs)
     name = full_name.strip("_")

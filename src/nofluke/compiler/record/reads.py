@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from nofluke.compiler.internals import unwatched
 from nofluke.compiler.record.guards import Guards, recording_guards
 from nofluke.compiler.record.indexing import get_item, set_item
+from nofluke.compiler.record.number_calls import call_with_numbers, factor_of
 from nofluke.compiler.record.numbers import MATH, Number, is_symbolic, pinned, value_of
 from nofluke.compiler.record.tripwires import Array
 
@@ -154,6 +155,8 @@ class SymbolicCalls(TorchFunctionMode):
             return None
         if func in _CONSTRUCTORS and args and not isinstance(args[-1], Tensor) and _has_stand_ins(args[-1]):
             return _constructed(func, args, kwargs)
+        if guards.symbolic and kwargs and (key := factor_of(func)) and isinstance(kwargs.get(key), Tensor):
+            return call_with_numbers(func, args, kwargs | {key: kwargs[key].item()})  # or PyTorch would read it
         return func(*args, **kwargs)
 
 
