@@ -192,6 +192,21 @@ def ordinary() -> Table:
     return Table(header, [*rows, ["Geometric mean", "", "", f"{mean:.3g}×", ""]])
 
 
+def peers() -> Table:
+    rows = [
+        [
+            row["case"],
+            *(f"{row['milliseconds'][side]:.3g}" for side in ("nofluke", "jax", "torch_compile", "plain")),
+            f"{row['over_best_peer']:.1f}×",
+            f"{row['share_of_limit']:.0%} of {row['limit_gflops']:.0f} GFLOP/s",
+        ]
+        for row in _json("benchmarks/peers.json")
+    ]
+    return Table(
+        ["Model", "nofluke", "JAX", "`torch.compile`", "Plain loop", "Over the best peer", "Share of the limit"], rows
+    )
+
+
 def seconds() -> Table:
     sides = {}
     for row in (row for row in _json("benchmarks/results.json") if row["case"] in RECIPES):
@@ -229,7 +244,7 @@ def breadth() -> Table:
 
 
 _OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
-_OF_BENCHMARKS = (calibration, headline, speed, ordinary, seconds, against_plain, features, releases, breadth)
+_OF_BENCHMARKS = (calibration, headline, speed, ordinary, peers, seconds, against_plain, features, releases, breadth)
 TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 

@@ -62,7 +62,7 @@ class Caller:
                 shapes = (shape for shape in self._invocation.shapes if shape is not None)
                 zeros = [torch.zeros(shape, dtype=output.dtype) for shape, output in zip(shapes, outputs, strict=True)]
                 found = [zeros if results is None else results for results in found]
-            for output, values in zip(outputs, zip(*found, strict=True), strict=True):  # type: ignore[misc]
+            for output, values in zip(outputs, zip(*found, strict=True), strict=True):
                 output.copy_(torch.stack(values).reshape(output.shape))
 
     def _results(self, arguments: Any, keywords: Any) -> list[Tensor] | None:

@@ -27,7 +27,7 @@ def written_by(operator: Operator, arguments: Sequence[Any], keywords: dict[str,
     places = _written_places(operator)
     if operator is torch.ops.aten.native_batch_norm.default and arguments[5]:  # in training; its schema omits them
         places = ((3, "running_mean"), (4, "running_var"))
-    written = []
+    written: list[torch.Tensor] = []
     for position, name in places:
         value = arguments[position] if position < len(arguments) else keywords.get(name)
         written += value if isinstance(value, tuple | list) else [] if value is None else [value]
@@ -42,7 +42,7 @@ def _written_places(operator: Operator) -> tuple[tuple[int, str], ...]:
 
 def below_autocast() -> AbstractContextManager[Any]:
     """Recorded operators already have the types that autocast chose."""
-    return torch._C._DisableAutocast()  # type: ignore[return-value]
+    return torch._C._DisableAutocast()
 
 
 def negated_view(tensor: torch.Tensor) -> torch.Tensor:
