@@ -108,10 +108,16 @@ def assert_each_close(found, expected, tolerance, label, noises):
 
 
 def rounding_noises(function, inputs, root, expected):
-    """How far each output moves with the inputs' last bits. A bias's gradient before a norm is nothing else."""
+    """How far each output moves with the last bits of inputs and weights. Some gradients are nothing else."""
     generator, noises = torch.Generator().manual_seed(0), [0.0] * len(expected)
-    for _ in range(2):
+    weights = [weight.detach() for weight in root.parameters()] if root else []
+    before = copies(weights)
+    for _ in range(3):
+        for weight in weights:
+            weight.copy_(nudged(weight, generator))
         moved = recorded(function, [nudged(x, generator) for x in inputs], root)
+        for weight, values in zip(weights, before, strict=True):
+            weight.copy_(values)
         pairs = zip([*moved.outputs, *map(plain, moved.state_after)], expected, strict=True)
         noises = [max(noise, scale_of(a.double() - b.double())) for noise, (a, b) in zip(noises, pairs, strict=True)]
     # A larger move is a jump, which a compiled step has to take as PyTorch does.
