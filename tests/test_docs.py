@@ -134,7 +134,7 @@ def test_every_package_that_is_imported_is_declared():
             "nofluke",
             "benchmarks",
             "scripts",
-            *(file.stem for file in (ROOT / "tests").glob("*.py")),
+            *(file.stem for file in (ROOT / "tests").iterdir()),
         }
         imported = {
             name.partition(".")[0] for file in files for name, level in parse(file).imports if level == 0
