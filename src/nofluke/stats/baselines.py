@@ -1,5 +1,6 @@
 """What can be scored without looking at the inputs."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -20,10 +21,17 @@ def baselines(task: Task, metadata: TaskMetadata, main: Metric | None) -> dict[s
 def _random_guess(classes: int, train: Rows, rows: Rows, rng: np.random.Generator) -> Predictions:
     pool = _pool(classes, train, rows)
     drawn = pool[rng.integers(len(pool), size=rows.targets.shape[: rows.targets.ndim - pool.ndim + 1])]
+    if not classes:
+        return drawn
+    seed = rng.spawn(1)[0].integers(2**63)
+
+    def probabilities(parts: Iterable[slice]) -> Iterator[Array]:
+        ties = np.random.default_rng(seed)
+        return (_with_ties_broken(_one_hot(drawn[part], classes), ties) for part in parts)
+
     if not is_summarised(rows.targets, classes):
-        return _with_ties_broken(_one_hot(drawn, classes), rng.spawn(1)[0]) if classes else drawn
-    parts = slices(drawn, classes)
-    return Summary.of(drawn, drawn == rows.targets, classes, lambda: (_one_hot(drawn[each], classes) for each in parts))
+        return next(probabilities([slice(None)]))
+    return Summary.of(drawn, drawn == rows.targets, classes, lambda: probabilities(slices(drawn, classes)))
 
 
 def _one_hot(chosen: Array, classes: int) -> Array:
