@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import signal, stats
 
+from benchmarks.one_table import equal_forecasters, random_walk, rare_class
 from benchmarks.one_test_set import accuracies, areas_under_roc, heavy_tails, squared_errors
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.divergence import with_stand_ins
@@ -101,6 +102,16 @@ def fixed_rows(draw, replicates, trials, rng, corrected=True):
     }
 
 
+def among_equals(draw, replicates, trials, rng):
+    return {"false_findings": np.mean([finds(*draw(replicates, rng)) for _ in range(trials)])}
+
+
+def beating_the_last_value(replicates, trials, rng, in_time=True):
+    studies = (random_walk(replicates, rng, in_time) for _ in range(trials))
+    verdicts = [compare(nearest, last, HIGHER, dependence=own).verdict for (last, nearest), own in studies]
+    return {"false_findings": np.isin(verdicts, ["better"]).mean()}
+
+
 def rare_failures(replicates, trials, rng):
     """One arm fails badly on one seed in twenty, and is otherwise better by just enough to have the same mean."""
     studies = rng.normal(0, 0.01, (trials, 2, replicates))
@@ -159,6 +170,19 @@ def on_one_test_set(trials):
     return [*rows, {"scores": "one test set, ignoring its rows", "replicates": 64} | ignored]
 
 
+def on_one_table(trials):
+    rng = np.random.default_rng(2)
+    cases = [
+        ("forecasts from overlapping windows", partial(among_equals, equal_forecasters), 10),
+        ("forecasts from overlapping windows", partial(among_equals, equal_forecasters), 64),
+        ("a random walk, split in time", beating_the_last_value, 10),
+        ("the same, split at random", partial(beating_the_last_value, in_time=False), 10),
+        ("1% positives, average precision", partial(among_equals, rare_class), 10),
+        ("1% positives, average precision", partial(among_equals, rare_class), 64),
+    ]
+    return [{"scores": name, "replicates": count} | simulate(count, trials, rng) for name, simulate, count in cases]
+
+
 def main(trials=10_000):
     rng, rows = np.random.default_rng(0), []
 
@@ -176,7 +200,7 @@ def main(trials=10_000):
     add("the best of eight", best_set, 10, 64)
     rows.append({"scores": "advised, for a difference"} | advised(0.4, 0, trials, rng))
     rows.append({"scores": "advised, for equivalence"} | advised(0, 0.4, trials, rng))
-    rows += on_one_test_set(trials)
+    rows += on_one_test_set(trials) + on_one_table(trials)
     Path(__file__).with_name("calibration.json").write_text(json.dumps(rows, indent=1) + "\n")
 
 

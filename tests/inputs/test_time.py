@@ -10,6 +10,7 @@ from sklearn.datasets import load_diabetes, load_digits
 from sklearn.neighbors import KNeighborsRegressor
 
 import nofluke
+from benchmarks import calibration, one_table
 from nofluke.config.recipe import Prepare
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.preprocessing import Preprocessing
@@ -111,6 +112,13 @@ def test_in_time_nothing_beats_the_last_value_of_a_random_walk():
 
     assert verdict({"task": "arrays", "inputs": inputs, "targets": targets, "independent_rows": True}) == "better"
     assert verdict((inputs, targets), time=time) in ("worse", "inconclusive")
+
+
+def test_calibration():
+    rng = np.random.default_rng(0)
+    assert calibration.among_equals(one_table.equal_forecasters, 10, 200, rng)["false_findings"] <= 0.05
+    in_time, at_random = (calibration.beating_the_last_value(10, 50, rng, in_time) for in_time in (True, False))
+    assert in_time["false_findings"] <= 0.05 < 0.9 < at_random["false_findings"]
 
 
 def test_training_windows_end_before_the_test_and_validation_targets(tmp_path):
