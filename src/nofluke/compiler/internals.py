@@ -98,6 +98,7 @@ def has_plain_modes() -> bool:
 
 
 set_grad_enabled = torch._C._set_grad_enabled  # a tenth of the public one's cost
+tensor_users, storage_users = torch._C.TensorBase._use_count, torch._C._storage_Use_Count
 increment_versions = torch._C._increment_version
 
 

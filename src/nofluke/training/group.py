@@ -7,8 +7,9 @@ from typing import Any
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.group import Group, why_plain
 from nofluke.compiler.options import Options
+from nofluke.compiler.replicates.ambient import Ambient
 from nofluke.data.rows import Array, Rows
-from nofluke.data.seeds import preserving_generators, seed_libraries
+from nofluke.data.seeds import seed_libraries
 from nofluke.errors import TrainApart
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.determinism import reproducible_kernels
@@ -28,6 +29,7 @@ class Networks:
         self.trainables: dict[int, Trainable] = {}  # by place in the job, as are the next two
         self._reasons: dict[int, str | None] = {}  # for the plain loop
         self._shares: dict[int, float] = {}  # of the training that is done
+        self._prediction_seeds = [seeds.integer("prediction") for seeds in job.seeds]
         self._schedules = Schedules(job.training)
 
     def fit(self) -> History:
@@ -94,17 +96,20 @@ class Networks:
             return copy, copy.marked(copy.predictions, Options(evaluates=True))
 
         def observe(step: int) -> None:
-            with preserving_generators():
+            generators = Ambient()
+            try:
                 copy, predictions = spare()
                 copy.model.train()  # like the original, since a model may swap its weights when its mode changes
                 with trainable.with_averaged_weights():
                     copy.load(trainable.weights())
                 self._job.observe(step, place, partial(self._predict, copy, place, predictions), copy.model.eval)
+            finally:
+                generators.install()
 
         return observe
 
     def _predict(self, trainable: Trainable, place: int, predictions: Any, rows: Rows) -> Array:
-        seed_libraries(self._job.seeds[place].integer("prediction"))
+        seed_libraries(self._prediction_seeds[place])
         return trainable.predict(self._batch(rows, trainable.device), predictions).numpy()
 
     def _spread_over_cores(self) -> None:

@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
 class Call(NamedTuple):
     function: Callable[..., Any]
-    form: Any  # of (args, kwargs)
+    form: Any  # of the arguments
     leaves: list[Any]
     objects: list[Any]
     snapshot: Snapshot
@@ -36,7 +36,9 @@ class Call(NamedTuple):
     taken: int  # steps before this one
 
     def arguments(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return filled(self.form, iter(leaves), iter(self.objects))
+        (forms, names), sources = self.form, (iter(leaves), iter(self.objects))
+        values, count = [filled(form, *sources) for form in forms], len(forms) - len(names)
+        return tuple(values[:count]), dict(zip(names, values[count:], strict=True))
 
     def looked_at_again(self) -> tuple[Snapshot, Tensors]:
         snapshot = Snapshot((self.function, self.objects), self.snapshot.focus)

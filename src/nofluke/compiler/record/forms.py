@@ -1,6 +1,6 @@
 """Splits a step's arguments and results into their values, which change from call to call, and their form."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from nofluke.compiler.state.slots import rebuilt
 
 _LARGEST_INPUT = 2**16  # elements. A larger argument is read where it lies, as the model's own tensors are
 _MOST_ITEMS = 64
+_new: Any = tuple.__new__  # a fifth of the cost of calling a named tuple's class
 _CONSTANTS = {type(None), bool, str}
 _NUMBER_TYPES = {float: torch.float64, int: torch.int64}
 _ARRAY_TYPES = {np.dtype(name) for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")}
@@ -38,13 +39,18 @@ OBJECT = Leaf(object)  # the place of anything else, which a snapshot has to loo
 Form = Leaf | Branch | Constant
 
 
+def form_of_call(args: Sequence[Any], kwargs: dict[str, Any], leaves: list[Any], objects: list[Any]) -> Any:
+    """The forms of all the arguments, and the names of the last ones."""
+    return tuple([form_of(value, leaves, objects) for value in (*args, *kwargs.values())]), tuple(kwargs)
+
+
 def form_of(value: Any, leaves: list[Any], objects: list[Any]) -> Any:
     """Of an argument. Its leaves and its other objects are added to the two lists."""
     kind = type(value)
     if kind is Tensor:
         if is_input(value) and 0 < value.numel() <= _LARGEST_INPUT:
             leaves.append(value)
-            return Leaf(Tensor, value.shape, value.dtype)
+            return _new(Leaf, (Tensor, value.shape, value.dtype))
     elif kind in _CONSTANTS:
         return Constant(value)
     elif kind is float or kind is np.float64 or (kind in (int, np.int64) and abs(value) < 2**62):

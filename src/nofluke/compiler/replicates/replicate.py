@@ -1,9 +1,9 @@
 """One replicate's function, which runs until it needs a compiled step and then lets the others have their turn."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakSet
 
@@ -103,10 +103,9 @@ class Replicate:
         self._ambient = Ambient()
         return self.thread.parent.switch(Request(programs, stretches, operands))
 
-    @contextmanager
-    def aside(self, program: Program) -> Iterator[Callable[[Operands], Outcome]]:
-        """Gives a way to take one step at once, without the others."""
-        yield lambda operands: self._machines().run_one(program, operands)
+    def aside(self, program: Program) -> Callable[[Operands], Outcome]:
+        """A way to take one step at once, without the others."""
+        return partial(self._machines().run_one, program)
 
     def program(self, recording: Recording) -> Program:
         program = self._machines().program(recording)

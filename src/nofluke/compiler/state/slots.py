@@ -1,9 +1,10 @@
 """The places in which Python holds values, and how to read, set and restore them."""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from copy import copy
-from functools import cache
-from operator import is_
+from functools import cache, partial
+from operator import getitem, is_
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ class Slot(NamedTuple):
         if isinstance(holder, dict):
             return dict.__getitem__(holder, self.key)
         return holder[self.key] if isinstance(holder, list | tuple) else getattr(holder, self.key)
+
+    def reader(self) -> Callable[[], Any]:
+        """A quicker `get`."""
+        if self.outer or type(self.holder) not in (dict, list):
+            return self.get
+        return partial(getitem, self.holder, self.key)
 
     def set(self, value: Any) -> None:
         holder = self.outer.get() if self.outer else self.holder

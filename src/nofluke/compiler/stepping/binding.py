@@ -1,5 +1,6 @@
 """Ties a recording to one replicate's own tensors and numbers, and does to its Python what the step would have done."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.compiler.internals import increment_versions
+from nofluke.compiler.internals import increment_versions, storage_users, tensor_users
 from nofluke.compiler.machine import Array, State
 from nofluke.compiler.program import Program
 from nofluke.compiler.record.call import NUMBER, STORAGE
@@ -19,6 +20,23 @@ from nofluke.compiler.state.tensors import any_live_graph, whole_storage
 from nofluke.compiler.stepping.scene import Scene
 
 _NOWHERE = torch.empty(1)
+
+
+class Ownership:
+    """How many references a tensor had when it was made. While it has no more, overwriting it cannot be noticed."""
+
+    def __init__(self, tensors: list[Tensor], place: int) -> None:
+        self._tensor = tensors[place]
+        self._storage = self._tensor.untyped_storage()
+        self._counts = self._count()
+
+    def is_alone(self, tensors: list[Tensor], place: int) -> bool:
+        """And whether it is still at that place."""
+        return tensors[place] is self._tensor and self._count() == self._counts
+
+    def _count(self) -> tuple[int, ...]:
+        tensor, storage = self._tensor, self._storage
+        return sys.getrefcount(tensor), sys.getrefcount(storage), tensor_users(tensor), storage_users(storage._cdata)
 
 
 class Binding:
@@ -35,40 +53,45 @@ class Binding:
                 cell = np.zeros(1, np.float64 if isinstance(found.value, float) else np.int64)
                 self._cells[index], tensors[n] = (found.slot, cell), torch.from_numpy(cell)
         self.state, self._version = State(tensors), -1
-        self._readers = [(slot.get, memoryview(cell)) for slot, cell in self._cells.values()]
+        self._readers = [(slot.reader(), memoryview(cell)) for slot, cell in self._cells.values()]
         self._written: list[Tensor] = []
         self._written_addresses: set[int] = set()
         self._is_usable = False
+        self._partners: dict[Recording, bool] = {}
         self._homes = {source: n for n, source in enumerate(recording.state)}
+        self._fresh = [(next(iter(fresh.layouts)), fresh) for fresh in self.changes.fresh]
+        self._owned: dict[int, Ownership] = {}  # by place, of the tensors that it has made and may use again
         self._made: list[dict[int, Tensor]] = []
         self._replaced = {id(snapshot.objects[n].value): snapshot.objects[n].slots[0] for n in self.changes.replaced}
         forms = (results.returned, *(form for _, form in (*results.appended, *results.gradients)))
         self._leaves = [leaf for form in forms for leaf in leaves_in(form)]
+        self._returns_one_leaf = forms == (*self._leaves,) and len(forms) == 1
 
-    def prepared(self, arguments: Sequence[Any]) -> State | None:
-        """The state for a machine to work on, unless it shares memory with an argument or is part of a live graph."""
+    def prepare(self, arguments: Sequence[Any]) -> bool:
+        """Make the state ready for a machine, unless it shares memory with an argument or is part of a live graph."""
         if self._version != self.scene.version:
             self._follow_scene()
         if not self._is_usable:
-            return None
+            return False
         for argument in arguments:
             if type(argument) is Tensor and argument.untyped_storage().data_ptr() in self._written_addresses:
-                return None
+                return False
         for read, cell in self._readers:
             cell[0] = read()
-        self._made = list(map(self._make, self.changes.fresh))
-        return self.state
+        values, owned = self.scene.values, self._owned
+        self._made = [
+            self._make(fresh)
+            for place, fresh in self._fresh
+            if place not in owned or not owned[place].is_alone(values, place)
+        ]
+        return True
 
     def commit(self) -> None:
         """After a machine has taken steps on the prepared state."""
         scene, changes = self.scene, self.changes
         increment_versions(self._written)
-        for made in self._made:
-            for place, tensor in made.items():
-                self._set(place, tensor)
-        if self.recording.repeats:
-            self._version = scene.version
-        self._made = []
+        if self._made:
+            self._install()
         for place in changes.cleared:
             self._set(place, None)
         for index, kind in changes.numbers:
@@ -82,6 +105,8 @@ class Binding:
     def results(self, logs: list[Array], step: int, arguments: Sequence[Any] = ()) -> Any:
         """Hand one step's results to Python."""
         results = self.recording.results
+        if self._returns_one_leaf:
+            return from_array(results.returned, logs[0][step])
         values: Iterator[Any] = iter(
             [from_array(leaf, log[step]) for leaf, log in zip(self._leaves, logs, strict=True)]
         )
@@ -95,8 +120,10 @@ class Binding:
     def takes_turns_with(self, other: Binding) -> bool:
         """Whether a machine can run both on this one's state."""
         ours, theirs = self.recording, other.recording
-        parts = [(own.state, own.inputs, own.results, own.changes, own.written) for own in (ours, theirs)]
-        return parts[0] == parts[1] and self.program.signature == other.program.signature
+        if theirs not in self._partners:
+            parts = [(own.state, own.inputs, own.results, own.changes, own.written) for own in (ours, theirs)]
+            self._partners[theirs] = parts[0] == parts[1] and self.program.signature == other.program.signature
+        return self._partners[theirs]
 
     def changed_objects(self) -> list[Any]:
         """Those that outlast the step, and that it changes."""
@@ -104,6 +131,18 @@ class Binding:
         holders = [self._cells[index][0].lasting_holder for index, _ in self.changes.numbers]
         logs = [self.scene.snapshot.sealed[number].value for number, _ in self.recording.results.appended]
         return [*(tensor.untyped_storage() for tensor in tensors), *holders, *logs]
+
+    def _install(self) -> None:
+        scene = self.scene
+        # Only gradients, since nothing counts the users of a container that holds any other tensor.
+        single = [place for made in self._made if len(made) == 1 for place in made if place >= len(scene.tensors.found)]
+        while self._made:
+            made = self._made.pop()
+            while made:
+                self._set(*made.popitem())
+        if self.recording.repeats:
+            self._version = scene.version
+            self._owned |= {place: Ownership(scene.values, place) for place in single}
 
     def _follow_scene(self) -> None:
         scene, tensors = self.scene, self.state.tensors
@@ -116,7 +155,7 @@ class Binding:
         self._version = scene.version if self._is_usable else -1
 
     def _make(self, fresh: Fresh) -> dict[int, Tensor]:
-        """New memory for each call, since the user may have kept the last."""
+        """New memory, since the user may have kept the last."""
         first, layout = next(iter(fresh.layouts.items()))
         if fresh.is_whole:
             made = {first: torch.empty_strided(layout.shape, layout.strides, dtype=fresh.dtype)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from nofluke.compiler.record.forms import OBJECT, Leaf, as_tensor, form_of
 
-_MOST_BYTES = 2**23  # of a replicate's arguments for one run of a machine
+_MOST_VALUES = 2**20  # of a replicate's arguments for one run of a machine
 
 
 class Batches(Sequence[Tensor]):
@@ -29,6 +30,9 @@ class Batches(Sequence[Tensor]):
         if step >= len(self):
             raise IndexError(step)
         return self.stream(step, step + 1)
+
+    def leaf(self, is_short: bool) -> Leaf:
+        return Leaf(Tensor, (self._rows % self._size if is_short else self._size,), self._flat.dtype)
 
     def stream(self, first: int, last: int) -> Tensor:
         return self._flat[self._start(first) : self._start(last)]
@@ -54,17 +58,23 @@ def _runs(period: int, phase: int, steps: int) -> tuple[tuple[bool, int], ...]:
 class Columns:
     """Each argument is one leaf, and has the same form at every step unless it is from `Batches`."""
 
-    def __init__(self, bound: tuple[Any, ...], columns: Sequence[Any]) -> None:
-        self.bound, self._columns, self.steps = bound, columns, min(map(len, columns))
+    def __init__(self, bound: tuple[Any, ...], columns: Sequence[Any], leaves: list[Leaf]) -> None:
+        self.bound, self._columns, self._leaves, self.steps = bound, columns, leaves, min(map(len, columns))
         self._batches = next((column for column in columns if type(column) is Batches), None)
         self.tensors = [column for column in columns if type(column) is Tensor]
-        self.most_at_once = max(_MOST_BYTES // sum(as_tensor(value).nbytes for value in self.row(0)[len(bound) :]), 1)
+        self.most_at_once = max(_MOST_VALUES // sum([prod(leaf.shape) for leaf in leaves]), 1)
 
     @classmethod
     def of(cls, bound: tuple[Any, ...], columns: Sequence[Any]) -> Columns | None:
-        are_objects = all(form_of(value, [], []) == OBJECT for value in bound)
-        is_ragged = sum(type(column) is Batches for column in columns)
-        return cls(bound, columns) if are_objects and is_ragged < 2 and all(map(_is_even, columns)) else None
+        leaves = [leaf for column in columns if (leaf := _leaf_of(column))]
+        is_even = len(leaves) == len(columns) and [type(column) for column in columns].count(Batches) < 2
+        return cls(bound, columns, leaves) if is_even and all(form_of(own, [], []) == OBJECT for own in bound) else None
+
+    def form(self, is_short: bool) -> Any:
+        """Of one step's arguments."""
+        pairs = zip(self._columns, self._leaves, strict=True)
+        leaves = [column.leaf(is_short) if column is self._batches else leaf for column, leaf in pairs]
+        return (*[OBJECT] * len(self.bound), *leaves), ()
 
     def row(self, step: int) -> tuple[Any, ...]:
         return (*self.bound, *(column[step] for column in self._columns))
@@ -82,9 +92,12 @@ class Columns:
         return torch.stack(part) if type(part) is not Tensor and type(part[0]) is Tensor else as_tensor(part)
 
 
-def _is_even(column: Any) -> bool:
+def _leaf_of(column: Any) -> Leaf | None:
+    """The form of each of its rows, if they are all leaves of one form."""
     if type(column) not in (Batches, Tensor, np.ndarray, range, list, tuple) or not len(column):
-        return False
+        return None
+    if type(column) is Batches:
+        return column.leaf(is_short=False)
     rows = column if type(column) in (list, tuple) else [column[0]]
     first, *others = {form_of(row, [], []) for row in rows}
-    return not others and type(first) is Leaf and first.kind is not object
+    return first if not others and type(first) is Leaf and first != OBJECT else None

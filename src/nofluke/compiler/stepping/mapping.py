@@ -1,6 +1,7 @@
 """Maps one function over the rows of several replicates, for code that holds them all in stacked tensors."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.machine import Operands, Stretch
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, Call
-from nofluke.compiler.record.forms import form_of
+from nofluke.compiler.record.forms import form_of_call
 from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.replicates.machines import Machines
 from nofluke.compiler.state.snapshot import Focus
@@ -48,7 +49,7 @@ class Mapped:
         scene, leaves = Scene(function, [], focus), list[Any]()
         call = Call(
             function,
-            form_of((tuple(row), {}), leaves, []),
+            form_of_call(row, {}, leaves, []),
             leaves,
             scene.objects,
             scene.snapshot,
@@ -70,9 +71,9 @@ class Mapped:
         ):
             raise CannotCompile("it draws random numbers, or changes when it predicts")
         binding = Binding(scene, outcome, self._machines.program(outcome))
-        state, program = binding.prepared(leaves), binding.program
+        is_ready, program = binding.prepare(leaves), binding.program
         if program.audited_at < 0:
-            if not state or not agrees(call, outcome, state, lambda given: self._machines.run_one(program, given)):
+            if not is_ready or not agrees(call, outcome, binding.state, partial(self._machines.run_one, program)):
                 raise CannotCompile("a compiled call did not give PyTorch's result")
             program.audited_at = 0
         return binding

@@ -34,6 +34,7 @@ class Policy:
     steps: int | None  # in all, if that is known
     taken: int = 0
     audited: int = 0  # the last step that was due for it
+    scan_ends: int = 0  # at this count of steps
     streak: int = 0  # of steps that PyTorch has taken
     looks: int = 0  # at all that the step can reach
     recorded: int = 0  # cases
@@ -41,19 +42,19 @@ class Policy:
     def new_case(self) -> Case:
         return Case(min(2 ** (self.recorded - _FREE_CASES + 1), _MOST_SIGHTINGS) if self.recorded >= _FREE_CASES else 0)
 
-    def audits(self, step: int, ends_a_call: bool) -> bool:
+    def audits(self, step: int) -> bool:
         """Ever more rarely, and most rarely within a scan, whose steps cost the least."""
-        due = 2 * self.audited + 16 if ends_a_call else 8 * self.audited + 4096
+        due = 2 * self.audited + 16 if step + 1 >= self.scan_ends else 8 * self.audited + 4096
         return step >= due or step + 1 == self.steps
 
     def rests(self) -> bool:
         """Whether to leave this step to PyTorch without a look, so that one that does not compile loses no time."""
-        return self.streak >= 16 and self.streak % 256 >= 3
+        is_first = not self.taken and not self.steps  # and may well set things up
+        return is_first or (self.streak >= 16 and self.streak % 256 >= 3)
+
+    def pays(self, operators: int) -> bool:
+        return operators <= _LONG_TRACE or (self.steps or max(self.taken, self.scan_ends)) >= _STEPS_FOR_A_LONG_TRACE
 
     def may_look(self) -> bool:
         """A look costs about as much as PyTorch's step."""
         return self.looks <= 32 + self.taken // 4
-
-
-def pays(operators: int, steps: int) -> bool:
-    return operators <= _LONG_TRACE or steps >= _STEPS_FOR_A_LONG_TRACE

@@ -38,6 +38,8 @@ def stacked_logs(form: Any, logs: list[Array], steps: int) -> Any:
 def joined(parts: Sequence[Any]) -> Any:
     """Stacked results, one after another."""
     first = parts[0] if parts else torch.empty(0)
+    if len(parts) == 1 and type(first) is Tensor and first.is_contiguous():
+        return first
     if any(type(part) is not type(first) for part in parts):
         raise TypeError("a step that is scanned has to return the same kind of result each time")
     if is_branch(first):
