@@ -15,6 +15,7 @@ from nofluke.report.tables import Table, markdown_text
 from scripts.doc_tables import ROOT, pages
 
 PICTURES = {"copying": "test_sets", "grokking": "curve_accuracy", "digits": "ablation_cnn"}
+PICTURES |= {"lottery": "replicates", "physics": "replicates", "cartpole": "curve_reward"}
 
 
 def python_in(page: Path) -> str:
