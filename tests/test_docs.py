@@ -80,7 +80,18 @@ def merged(base, added):
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
 @pytest.mark.parametrize(
     "name",
-    ["table", "model", "training-code", "task", "pull-request-gate", "existing-scores", "suite", "script", "series"],
+    [
+        "table",
+        "model",
+        "training-code",
+        "task",
+        "pull-request-gate",
+        "existing-scores",
+        "suite",
+        "script",
+        "series",
+        "own-loop",
+    ],
 )
 def test_a_how_to_can_be_followed(name, tmp_path):
     """A block that starts with `# name` is that file, or for params.yaml an addition to it. Others are run."""
@@ -104,6 +115,7 @@ def test_a_how_to_can_be_followed(name, tmp_path):
         "suite": "3 tasks",
         "series": "steps_ahead",
         "script": "wide beats narrow",
+        "own-loop": "core-seconds, compiled",
     }
     assert (expected | {"task": "smoothed", "existing-scores": '"verdict": "better"'})[name] in output
 
