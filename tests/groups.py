@@ -35,3 +35,16 @@ def assert_same(found, expected, tolerance=0.0):
         assert kind is wanted
         if isinstance(ours, torch.Tensor | np.ndarray | float | int):
             torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def assert_compiled_as_plain(function):
+    results, group = in_a_group(function)
+    assert (group.compiled, group.reasons) == (True, set())
+    assert_same(results, [seeded(function, seed) for seed in range(3)], tolerance=5e-5)
+    return results
+
+
+def assert_as_written(function, why, replicates=3):
+    results, group = in_a_group(function, range(replicates))
+    assert_same(results, [seeded(function, seed) for seed in range(replicates)])
+    assert [why in reason for reason in group.reasons] == [True]

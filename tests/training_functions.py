@@ -28,6 +28,13 @@ def fitting(model, optimizer):
     return nofluke.step(lambda x, y: descend(optimizer, F.mse_loss(model(x), y)))
 
 
+def weighted():
+    """A model, and a function that takes a step on its loss times a weight."""
+    model, x, y = problem()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    return model, lambda weight=1.0: descend(optimizer, weight * F.mse_loss(model(x), y))
+
+
 def loader_and_scheduler():
     model, x, y = problem()
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)

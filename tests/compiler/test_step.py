@@ -4,19 +4,12 @@ import pickle
 
 import pytest
 import torch
-from groups import assert_same, in_a_group, seeded
+from groups import assert_as_written, assert_compiled_as_plain, assert_same, in_a_group, seeded
 from torch.nn import functional as F
 from torch.optim import lr_scheduler
 from training_functions import AS_WRITTEN, COMPILED, descend, fitting, problem
 
 import nofluke
-
-
-def assert_compiled_as_plain(function):
-    results, group = in_a_group(function)
-    assert (group.compiled, group.reasons) == (True, set())
-    assert_same(results, [seeded(function, seed) for seed in range(3)], tolerance=5e-5)
-    return results
 
 
 @pytest.mark.parametrize("function", COMPILED)
@@ -27,9 +20,7 @@ def test_a_training_function_is_compiled_and_its_bits_depend_on_no_other_replica
 
 @pytest.mark.parametrize("function", AS_WRITTEN)
 def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_why(function):
-    results, group = in_a_group(function)
-    assert_same(results, [seeded(function, seed) for seed in range(3)])
-    assert [AS_WRITTEN[function] in reason for reason in group.reasons] == [True]
+    assert_as_written(function, AS_WRITTEN[function])
 
 
 def test_compile_false_gives_the_bits_of_plain_python():

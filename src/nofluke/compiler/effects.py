@@ -1,5 +1,6 @@
 """Lets code say that it is about to do what a compiled step would skip."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +21,13 @@ def on_side_effect(handler: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         _handler.reset(token)
+
+
+def free_monitoring_tool() -> int:
+    """A number for `sys.monitoring` that debuggers, coverage and profilers leave alone."""
+    tool = next(number for number in (4, 3, 5) if sys.monitoring.get_tool(number) is None)
+    sys.monitoring.use_tool_id(tool, "nofluke")
+    return tool
 
 
 def is_watched() -> bool:

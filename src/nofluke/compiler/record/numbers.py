@@ -45,9 +45,12 @@ class Number(StandIn):
             self._guards.pin(self.tensor)
         return self.stands_for
 
+    def as_type(self, kind: type) -> Number:
+        return Number(kind(self.stands_for), self._tensor, self._guards)
+
     def applied(self, name: str) -> Any:
         """A function of `math`."""
-        value = _REAL_MATH[name](self.stands_for)
+        value = _computed(_REAL_MATH[name], self)
         if not self.is_live or not math.isfinite(value):
             return _REAL_MATH[name](self.pinned())
         return self._finite(value, getattr(torch, name)(self.tensor.double()))
@@ -63,7 +66,7 @@ class Number(StandIn):
         if not self.is_live or not all(map(_is_real, operands)):
             return function(*map(pinned, operands)) if all(map(_is_numeric, operands)) else NotImplemented
         values = [value_of(operand) for operand in operands]
-        value = function(*values)
+        value = _computed(function, *operands)
         is_whole = name != "truediv" and not any(isinstance(own, float) for own in values)
         is_huge = any(not isinstance(own, float) and abs(own) >= 2**53 for own in (*values, value))
         if is_huge or isinstance(value, complex) or (name == "pow" and (is_whole or not math.isfinite(value))):
@@ -181,6 +184,13 @@ def pinned(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(pinned, value))
     return value
+
+
+def _computed(function: Callable[..., Any], *operands: Any) -> Any:
+    try:
+        return function(*map(value_of, operands))
+    except ArithmeticError, ValueError:  # the step may catch it, and so learn something of the values
+        return function(*map(pinned, operands))
 
 
 def _is_real(value: Any) -> bool:

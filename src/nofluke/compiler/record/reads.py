@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from nofluke.compiler.internals import unwatched
+from nofluke.compiler.record.forms import items_in
 from nofluke.compiler.record.guards import Guards, recording_guards
 from nofluke.compiler.record.indexing import get_item, set_item
 from nofluke.compiler.record.number_calls import call_with_numbers, factor_of
 from nofluke.compiler.record.numbers import MATH, Number, is_symbolic, pinned, value_of
 from nofluke.compiler.record.tripwires import Array
+from nofluke.compiler.state.tensors import address, whole_storage
 
 _BASE: Any = torch._C.TensorBase
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, torch.scalar_tensor, Tensor.new_tensor)
@@ -85,6 +87,16 @@ def _split(guards: Guards, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     return NotImplemented
 
 
+def _deepcopy(guards: Guards, tensor: Tensor, memo: dict[Any, Any]) -> Any:
+    """PyTorch's own makes a storage that no mode sees."""
+    if type(tensor) is not Tensor or not guards.recorder.varies(tensor) or tensor.requires_grad or vars(tensor):
+        return NotImplemented
+    key = (address(tensor), tensor.dtype)
+    if key not in memo:
+        memo[key] = whole_storage(tensor).clone()
+    return memo[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach()
+
+
 def _from_numpy(guards: Guards, array: Any) -> Any:
     return array.tensor.detach() if type(array) is Array else NotImplemented
 
@@ -126,6 +138,7 @@ _RECORDED: dict[Any, Callable[..., Any]] = {
 # What takes the place of a function, wherever the step finds it.
 REPLACEMENTS = {original: _while_recording(original, recorded) for original, recorded in _RECORDED.items()}
 _METHODS = {"item": _item, "tolist": _tolist, "numpy": _numpy, "__array__": _as_array, "__bool__": _truth}
+_METHODS |= {"__deepcopy__": _deepcopy}
 _METHODS |= dict.fromkeys(("__float__", "__int__", "__index__", "__dlpack__", "data_ptr"), _read)
 PATCHES: list[Any] = [(Tensor, name, _while_recording(getattr(Tensor, name), own)) for name, own in _METHODS.items()]
 PATCHES += [(Tensor, "tensor_split", _while_recording(Tensor.tensor_split, _split))]
@@ -146,7 +159,16 @@ class SymbolicCalls(TorchFunctionMode):
         self._guards, self._gathers = guards, gathers
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, guards = kwargs or {}, self._guards
+        try:
+            return self._call(func, args, kwargs or {})
+        except RuntimeError, IndexError:  # the step may catch it, and so learn something of the values
+            for value in items_in((args, kwargs)):
+                if isinstance(pinned(value), Tensor):
+                    self._guards.pin(value)
+            raise
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        guards = self._guards
         if func is torch._is_all_true:  # with which distributions check their arguments
             return args[0].all()
         if func is _BASE.__getitem__ and self._gathers and (found := get_item(args[0], args[1], guards)) is not None:

@@ -140,6 +140,11 @@ class _Attempt:
         for index, found in enumerate(call.snapshot.numbers):
             numbers.append(self._number(Source(NUMBER, index), found.value))
             found.slot.set(numbers[-1])
+        for found, tensor in call.snapshot.viewed:
+            array = Array(tensor, self._guards, found.value)
+            if not self._guards.symbolic:
+                array.read()
+            self._sandbox.stand_in_for_array(found, array if self._guards.symbolic else None)
         given = [self._argument(Source(ARGUMENT, index), leaf) for index, leaf in enumerate(call.leaves)]
         args, kwargs = arguments = call.arguments(given)
         items, grad_mode = items_in(arguments), torch.is_grad_enabled()

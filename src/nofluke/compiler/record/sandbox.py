@@ -1,16 +1,14 @@
 """Run a step so that it leaves no trace, and stop it before it does what cannot be undone."""
 
-import builtins
 import dis
 import gc
 import os
 import random
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, partial, wraps
+from functools import cache, partial
 from traceback import walk_stack
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -19,44 +17,28 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from nofluke.compiler.effects import on_side_effect, side_effect
+from nofluke.compiler.effects import on_side_effect
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import unwatched
+from nofluke.compiler.record.outside import is_importing, watch_calls
 from nofluke.compiler.record.reads import PATCHES, REPLACEMENTS
-from nofluke.compiler.record.tripwires import Log, Tripwire
+from nofluke.compiler.record.tripwires import LARGEST_READ, Log, Tripwire
 from nofluke.compiler.state.checkpoint import Checkpoint
 from nofluke.compiler.state.code import is_trusted, is_users
 from nofluke.compiler.state.slots import EMPTY
-from nofluke.compiler.state.snapshot import Focus, Found, Global, Snapshot, scopes_of, variables_in
+from nofluke.compiler.state.snapshot import (
+    SEALED_IF_CHANGING,
+    Focus,
+    Found,
+    Global,
+    Snapshot,
+    can_be_a_tensor,
+    scopes_of,
+    variables_in,
+)
 
-_LARGEST_ARRAY = 2**20  # bytes that a step may read from a NumPy array, whose checksum each call then takes
 _SEEDING = (random.SystemRandom.getrandbits.__code__, random.Random.seed.__code__)
-_CLOCKS = ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic", "process_time", "sleep")
-
-
-def _refusing(original: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    @wraps(original)
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        if not _is_importing():  # which happens once in a process, and must not decide how a replicate trains
-            side_effect(reason)
-        return original(*args, **kwargs)
-
-    return replacement
-
-
-def _is_importing() -> bool:
-    for frame, _ in walk_stack(sys._getframe()):
-        if frame.f_code is Sandbox.run.__code__ or frame.f_code.co_name == "_find_and_load":
-            return frame.f_code.co_name == "_find_and_load"
-    return False
-
-
-_EFFECTS = [(builtins, "print", "it prints"), (builtins, "open", "it opens a file")]
-_EFFECTS += [(os, "urandom", "it makes a random generator that has no seed")]
-_EFFECTS += [(time, name, "it reads the clock or logs a message") for name in _CLOCKS]
-_REPLACEMENTS = REPLACEMENTS | {
-    getattr(module, name): _refusing(getattr(module, name), reason) for module, name, reason in _EFFECTS
-}
+_READS_ENVIRONMENT = type(os.environ).__getitem__.__code__
 
 
 class Sandbox:
@@ -68,11 +50,12 @@ class Sandbox:
         self.refusal: CannotCompile | None = None
         self.appended: list[tuple[int, Any]] = []  # each item, with the number of its list among the sealed objects
         self._patches, self._seen = ExitStack(), set[CodeType]()
+        self._stand_ins: list[tuple[Found, Tripwire]] = []
         self._converts: dict[int, bool] = {}  # by a module's globals: whether `float` and `int` may be replaced there
 
     def __enter__(self) -> Sandbox:
         with ExitStack() as self._stack:
-            self.checkpoint = self._protect(self._snapshot)
+            self.checkpoint = self._protect(self._snapshot, self._stack)
             self._stack = self._stack.pop_all()
         return self
 
@@ -86,8 +69,6 @@ class Sandbox:
             with self._patches, on_side_effect(self.refuse), ExitStack() as entered:
                 for owner, name, replacement in PATCHES:
                     self._patch(owner, name, replacement)
-                for module, name, reason in _EFFECTS:
-                    self._patch(module, name, _refusing(getattr(module, name), reason))
                 for mode in modes:
                     entered.enter_context(mode)
                 if gc.isenabled():  # or else the step would seem to call finalisers and callbacks
@@ -95,7 +76,9 @@ class Sandbox:
                     gc.disable()
                 entered.callback(sys.settrace, tracer)
                 sys.settrace(self._on_call)
-                return call()
+                result = call()
+                self._require_stand_ins()
+                return result
         finally:
             for library, (state, restore) in generators.items():
                 if _comparable(state) != _comparable(_library_states()[library][0]):
@@ -104,18 +87,27 @@ class Sandbox:
             if self.refusal:
                 raise self.refusal
 
+    def stand_in_for_array(self, found: Found, stand_in: Any | None) -> None:
+        """Without a stand-in, the step finds the array itself, and cannot change it."""
+        if stand_in is None:
+            self._patches.callback(found.value.setflags, write=True)
+            found.value.setflags(write=False)
+        else:
+            _put(found, stand_in)
+
     def refuse(self, reason: str) -> NoReturn:
         self.refusal = self.refusal or CannotCompile(reason)  # the step's code may catch it, or wrap it in another
         raise self.refusal
 
-    def _protect(self, snapshot: Snapshot) -> Checkpoint:
+    def _protect(self, snapshot: Snapshot, stack: ExitStack) -> Checkpoint:
         checkpoint = Checkpoint(snapshot)
-        self._stack.callback(checkpoint.restore)
+        stack.callback(checkpoint.restore)
         for number, found in enumerate(snapshot.sealed):
             stand_in = Tripwire(found.value, partial(self._touched, found))
             if type(found.value) in (list, deque):
                 stand_in = Log(found.value, partial(self._touched, found), partial(self._append, number))
             _put(found, stand_in)
+            self._stand_ins.append((found, stand_in))
         for found in snapshot.tensors:
             if found.value.grad_fn is not None:  # whose graph a backward pass would free
                 _put(found, found.value.detach())
@@ -126,9 +118,16 @@ class Sandbox:
 
     def _touched(self, found: Found) -> NoReturn:
         name, value, _ = found
-        if type(value) in (list, deque) or (isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_ARRAY):
+        is_array = isinstance(value, np.ndarray) and (value.nbytes <= LARGEST_READ or can_be_a_tensor(value))
+        if is_array or type(value) in SEALED_IF_CHANGING:
             self.focus |= Focus(read=frozenset([name]))
         self.refuse(f"it uses `{name}`, a {type(value).__name__} that a compiled step cannot follow")
+
+    def _require_stand_ins(self) -> None:
+        """Putting another value in the place of one is a use of it too."""
+        for found, stand_in in self._stand_ins:
+            if type(found.value) in SEALED_IF_CHANGING and not all(own.holds(stand_in) for own in found.slots if own):
+                self._touched(found)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
         """Finds the globals of methods and libraries, which the snapshot could not know that the step uses."""
@@ -136,11 +135,24 @@ class Sandbox:
         if code in self._seen:
             return
         self._seen.add(code)
-        is_trusted_code = is_trusted(namespace.get("__name__"))
-        if (is_trusted_code and code not in _SEEDING) or _is_importing():
+        module = str(namespace.get("__name__"))
+        if code is _READS_ENVIRONMENT:
+            self._seen.remove(code)
+            if not is_trusted(_caller_of_the_library(frame)) and not is_importing():
+                self._follow({Global("os", "environ")})
+        if module.startswith("nofluke.compiler."):
             return
-        if code in _SEEDING:
+        self._patches.callback(watch_calls(code))
+        if is_trusted(module) and code not in _SEEDING:
+            return
+        if is_importing():
+            self._seen.remove(code)
+        elif code in _SEEDING:
             self.refusal = self.refusal or CannotCompile("it makes a random generator afresh")
+        else:
+            self._enter(code, namespace)
+
+    def _enter(self, code: CodeType, namespace: dict[str, Any]) -> None:
         scopes = scopes_of(code, namespace)
         roots = {
             Global(scope["__name__"], name)
@@ -148,15 +160,21 @@ class Sandbox:
             for name in variables_in(code, scope)
             if _is_variable(scope[name]) and vars(sys.modules.get(scope.get("__name__", ""), object)) is scope
         }
+        self._follow(roots)
+        for name in code.co_names:
+            if type(value := namespace.get(name)) is BuiltinFunctionType and value in REPLACEMENTS:
+                self._patches.callback(namespace.__setitem__, name, value)
+                namespace[name] = REPLACEMENTS[value]
+        self._replace_conversions(code, namespace)
+
+    def _follow(self, roots: set[Global]) -> None:
         if new := frozenset(roots - self.focus.roots - self._snapshot.globals):
             self.focus |= Focus(roots=new)
             with unwatched():
-                self._protect(Snapshot(None, self.focus._replace(roots=new)))
-        for name in code.co_names:
-            if type(value := namespace.get(name)) is BuiltinFunctionType and value in _REPLACEMENTS:
-                self._patches.callback(namespace.__setitem__, name, value)
-                namespace[name] = _REPLACEMENTS[value]
-        self._replace_conversions(code, namespace)
+                snapshot = Snapshot(None, self.focus._replace(roots=new))
+                checkpoint = self._protect(snapshot, self._patches)  # it has the patches so far, and must go first
+                for _, tensor in snapshot.viewed:
+                    checkpoint.keep(tensor)
 
     def _replace_conversions(self, code: CodeType, namespace: dict[str, Any]) -> None:
         """`float(loss)` has to give a real float. So the name is replaced, in modules that only ever call it."""
@@ -166,12 +184,18 @@ class Sandbox:
                 continue
             self._converts[key] = _only_calls(code, name)
             self._patches.callback(namespace.pop, name, None)
-            namespace[name] = _REPLACEMENTS[kind] if self._converts[key] else kind
+            namespace[name] = REPLACEMENTS[kind] if self._converts[key] else kind
 
     def _patch(self, owner: Any, name: str, replacement: Any) -> None:
         own = vars(owner).get(name, EMPTY)
         self._patches.callback(partial(delattr, owner, name) if own is EMPTY else partial(setattr, owner, name, own))
         setattr(owner, name, replacement)
+
+
+def _caller_of_the_library(frame: FrameType) -> str | None:
+    """The nearest module that is not Python's own."""
+    modules = (str(own.f_globals.get("__name__")) for own, _ in walk_stack(frame))
+    return next((name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names), None)
 
 
 def _put(found: Found, stand_in: Any) -> None:

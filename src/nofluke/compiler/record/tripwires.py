@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nofluke.compiler.effects import side_effect
 from nofluke.compiler.internals import unwatched
 from nofluke.compiler.record.guards import Guards
+from nofluke.compiler.record.numbers import Number, pinned
 from nofluke.compiler.state.slots import StandIn
 
+LARGEST_READ = 2**20  # bytes of an array that NumPy may compute with, all of which each call then has to check
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
 _SPECIAL = ["len", "iter", "next", "call", "contains", "getitem", "setitem", "delitem", "reversed", "enter"]
-_SPECIAL += ["bool", "float", "int", "index", "array", "repr", "format", "neg", "abs", "invert"]
-_SPECIAL += ["lt", "le", "gt", "ge", "eq", "ne", "iadd", "isub", "imul", "itruediv"]
+_SPECIAL += ["bool", "float", "int", "index", "array", "repr", "format", "neg", "abs", "invert", "str"]
+_SPECIAL += ["lt", "le", "gt", "ge", "eq", "ne", "iadd", "isub", "ior", "imul", "itruediv"]
 _SPECIAL += [f"{side}{name}" for name in _BINARY for side in ("", "r")]
 
 
@@ -23,7 +26,6 @@ class Tripwire(StandIn):
     """`touched` raises an error, or gives the object to go on with."""
 
     __slots__ = ("_touched",)
-    __hash__ = object.__hash__
 
     def __init__(self, value: Any, touched: Callable[[], Any]) -> None:
         object.__setattr__(self, "stands_for", value)
@@ -32,6 +34,9 @@ class Tripwire(StandIn):
     def __getattr__(self, name: str) -> Any:
         getattr(self.stands_for, name)  # asking for an attribute that it lacks is no use of it
         return getattr(self._touched(), name)
+
+    def __hash__(self) -> int:
+        return hash(self._touched()) if type(self.stands_for) is str else id(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._touched(), name, value)
@@ -60,17 +65,23 @@ class Log(Tripwire):
 
 
 class Array(Tripwire):
-    """A NumPy array that the step is given or gives back. Its values are read only if NumPy computes with them."""
+    """A NumPy array that lies in a tensor. Its values are read only if NumPy computes with them."""
 
     __slots__ = ("_guards", "tensor")
 
-    def __init__(self, tensor: Tensor, guards: Guards) -> None:
+    def __init__(self, tensor: Tensor, guards: Guards, original: Any = None) -> None:
         with unwatched():
-            values = torch._C.TensorBase.numpy(tensor.detach().clone())
-        values.flags.writeable = False  # a change would not reach the tensor
-        super().__init__(values, lambda: guards.pin(tensor) or values)  # type: ignore[func-returns-value]
+            super().__init__(torch._C.TensorBase.numpy(tensor.detach()) if original is None else original, self.read)
         object.__setattr__(self, "tensor", tensor)
         object.__setattr__(self, "_guards", guards)
+
+    def read(self) -> Any:
+        if self.stands_for.nbytes > LARGEST_READ:
+            side_effect("NumPy computes with a large array within it")
+        self._guards.pin(self.tensor)
+        values = self.stands_for.view()
+        values.flags.writeable = False  # no operator would record a change
+        return values
 
     def __getattr__(self, name: str) -> Any:
         return (
@@ -81,11 +92,24 @@ class Array(Tripwire):
         return len(self.stands_for)
 
     def __getitem__(self, index: Any) -> Any:
-        entries = index if type(index) is tuple else (index,)
-        is_basic = all(entry is None or entry is Ellipsis or type(entry) in (int, slice) for entry in entries)
-        if is_basic and all(getattr(entry, "step", None) is None for entry in entries) and self.tensor[index].ndim:
-            return Array(self.tensor[index], self._guards)
-        return self._touched()[index]
+        places = _as_tensor_index(index)
+        if places is None:
+            return self.read()[pinned(index)]
+        part = self.tensor[places]
+        if part.ndim:
+            return Array(part, self._guards)
+        if part.dtype != torch.float64:  # a float stands for no other type of NumPy
+            return Array(part, self._guards).read()[()]
+        number = part.item()
+        return number.as_type(np.float64) if type(number) is Number else np.float64(number)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        places, value = _as_tensor_index(index), value.tensor if type(value) is Array else value
+        is_in_order = places is not None and not any(isinstance(entry, Tensor) for entry in places)
+        if is_in_order and self.tensor.is_floating_point() and isinstance(value, Tensor | int | float):
+            self.tensor[places] = value.detach() if isinstance(value, Tensor) else value
+        else:
+            side_effect("it changes a NumPy array")
 
     def astype(self, dtype: Any) -> Array:
         return Array(self.tensor.to(torch.from_numpy(np.empty(0, dtype)).dtype, copy=True), self._guards)
@@ -107,3 +131,20 @@ class Array(Tripwire):
             return tuple(map(unwrapped, value)) if type(value) is tuple else getattr(value, "tensor", value)
 
         return func(*unwrapped(tuple(args)), **kwargs or {})
+
+
+def _as_tensor_index(index: Any) -> tuple[Any, ...] | None:
+    """None unless it means the same to PyTorch as to NumPy."""
+    entries = list(index) if type(index) is tuple else [index]
+    picks_rows = bool(entries) and isinstance(entries[0], np.ndarray) and entries[0].dtype == np.int64
+    if not all(map(_is_basic, entries[picks_rows:])):
+        return None
+    if picks_rows:
+        entries[0] = entries[0].tensor if type(entries[0]) is Array else torch.tensor(entries[0])
+    return tuple(entries)
+
+
+def _is_basic(entry: Any) -> bool:
+    if isinstance(entry, slice):
+        return entry.step is None
+    return entry is None or entry is Ellipsis or entry.__class__ is int

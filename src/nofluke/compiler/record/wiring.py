@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import unwatched
-from nofluke.compiler.record.call import ARGUMENT, KEY, NEW, NUMBER, Call, Source
+from nofluke.compiler.record.call import ARGUMENT, KEY, NEW, NUMBER, STORAGE, Call, Source
 from nofluke.compiler.record.changes import Fresh
 from nofluke.compiler.record.forms import Constant, Leaf, branch_of, is_branch, number_type
 from nofluke.compiler.record.guards import Guards
@@ -50,7 +50,7 @@ class Wiring:
         if kind in (type(None), bool, str, int, float, np.float64):
             return Constant(value)
         if kind in (Number, Array):
-            self._outputs.append(self._recorder.reference(value.tensor))
+            self._add_output(value.tensor)
             return Leaf(type(value.stands_for)) if kind is Number else Leaf(np.ndarray, value.shape, value.dtype)
         if is_branch(value):
             return branch_of(value, self.output)
@@ -58,10 +58,15 @@ class Wiring:
             raise CannotCompile(f"it returns a {value.__class__.__name__} that a compiled step cannot make")
         if has_live_graph(value) or (value.requires_grad and value.is_leaf):
             raise CannotCompile("it returns a tensor that a later backward pass may go through: detach it")
-        self._outputs.append(self._recorder.reference(value))
-        if self._sources.get(self._outputs[-1].storage) in self.written():
-            raise CannotCompile("it returns a tensor that it also changes in place: return a copy")
+        self._add_output(value)
         return Leaf(Tensor, value.shape, value.dtype)
+
+    def _add_output(self, tensor: Tensor) -> None:
+        """A compiled step gives a copy, which would not follow the original's later changes."""
+        self._outputs.append(self._recorder.reference(tensor))
+        source = self._sources.get(self._outputs[-1].storage)
+        if source and source.kind == STORAGE:
+            raise CannotCompile("it returns a tensor that was there before it, and may change later: return a copy")
 
     def set_number(self, index: int, value: Any) -> type:
         cell = self.cell(Source(NUMBER, index), self._call.snapshot.numbers[index].value)

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 from weakref import WeakSet
 
-from nofluke.compiler.effects import is_watched
+from nofluke.compiler.effects import free_monitoring_tool, is_watched
 from nofluke.compiler.replicates.ambient import Ambient
 
 _EVENTS = sys.monitoring.events
@@ -44,8 +44,7 @@ class Caches:
 
 @cache
 def _tool() -> int:
-    tool = next(number for number in (4, 3) if sys.monitoring.get_tool(number) is None)
-    sys.monitoring.use_tool_id(tool, "nofluke")
+    tool = free_monitoring_tool()
     sys.monitoring.register_callback(tool, _EVENTS.PY_START, _on_start)
     sys.monitoring.register_callback(tool, _EVENTS.PY_RETURN, _on_return)
     return tool

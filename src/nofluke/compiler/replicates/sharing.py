@@ -1,5 +1,6 @@
 """Notices when a replicate changes what all of them can reach, such as a module's globals, and puts it back."""
 
+import array
 import random
 import sys
 from collections import deque
@@ -15,6 +16,7 @@ from nofluke.compiler.errors import SharedState
 from nofluke.compiler.replicates.ambient import is_ambient
 from nofluke.compiler.replicates.caches import Caches
 from nofluke.compiler.state.checkpoint import Checkpoint
+from nofluke.compiler.state.code import is_display
 from nofluke.compiler.state.slots import contents, put_back
 from nofluke.compiler.state.snapshot import Found, Snapshot, checksum, hidden_state
 from nofluke.compiler.state.watch import Watch
@@ -72,7 +74,7 @@ def _is_torch(value: Any, kind: str) -> bool:
 
 def _value_of(found: Found) -> _Value | None:
     value = getattr(found.value, "__self__", found.value) if callable(found.value) else found.value
-    if is_ambient(value):
+    if is_ambient(value) or is_display(type(value)):
         return None
     read, restore = _reader_and_restorer(value)
     return _Value(found.name, read, read(), restore)
@@ -84,6 +86,9 @@ def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], An
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         copy = value.copy() if value.nbytes <= _LARGEST_COPY and value.flags.writeable else None
         return lambda: checksum(value), None if copy is None else lambda: np.copyto(value, copy)
+    if isinstance(value, bytearray | array.array):
+        packed: Any = value[:]
+        return lambda: bytes(value), lambda: value.__setitem__(slice(None), packed)
     if isinstance(value, list | deque):
         items = contents(value)
         return lambda: list(map(id, value)), lambda: put_back(value, items)

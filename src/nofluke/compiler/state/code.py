@@ -7,12 +7,18 @@ from functools import cache
 from types import CodeType
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_TRUSTED = {"nofluke", "torch", "keras", "numpy", "scipy", *sys.stdlib_module_names}
+_DISPLAYS = {"tqdm", "rich", "loguru"}
+_TRUSTED = {"nofluke", "torch", "keras", "numpy", "scipy", *_DISPLAYS, *sys.stdlib_module_names}
 
 
 def is_trusted(module: str | None) -> bool:
     """Whether its globals and classes are known to hold nothing that changes what a step computes."""
     return str(module).partition(".")[0] in _TRUSTED
+
+
+def is_display(kind: type) -> bool:
+    """A progress bar, say, which changes all the time and has no part in any result."""
+    return any(str(base.__module__).partition(".")[0] in _DISPLAYS for base in kind.__mro__)
 
 
 def is_users(module: str | None) -> bool:

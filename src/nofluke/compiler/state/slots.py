@@ -45,6 +45,12 @@ class Slot(NamedTuple):
             return self.get
         return partial(getitem, self.holder, self.key)
 
+    def holds(self, value: Any) -> bool:
+        try:
+            return self.get() is value
+        except LookupError, AttributeError:
+            return False
+
     def set(self, value: Any) -> None:
         holder = self.outer.get() if self.outer else self.holder
         if isinstance(holder, tuple):

@@ -1,5 +1,6 @@
 """All that a function can reach and change: its tensors, and every Python value around them."""
 
+import array
 import gc
 import io
 import logging
@@ -19,13 +20,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nofluke.compiler.state.code import imports_in, is_trusted, is_users, names_in
+from nofluke.compiler.state.code import imports_in, is_display, is_trusted, is_users, names_in
 from nofluke.compiler.state.slots import EMPTY, Opaque, Slot, StandIn, contents, slot_names
 
 MEMOISED = type(lru_cache(print))
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+SEALED_IF_CHANGING = (list, deque, set, dict, defaultdict, str)
+_BARE = {dict, OrderedDict, defaultdict, list, deque, set}  # containers with no attributes of their own
 _ATOMS = {type(None), bool, str, bytes, range, complex}
 _FLOATS = (float, np.float64)
+_WITH_GLOBAL_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")
 _LONG_LIST = 1000  # which holds data, and is looked into only if the step reads it
 
 Child = tuple[str, Any, Slot | None]  # a value, the name of the attribute that holds it, and where
@@ -42,8 +46,8 @@ class Focus(NamedTuple):
     """How a snapshot treats some attributes, by their names."""
 
     counters: frozenset[str] = frozenset()  # whole numbers that change, and so are inputs as every float is
-    growing: frozenset[str] = frozenset()  # lists that change, and are not looked into
-    read: frozenset[str] = frozenset()  # lists and arrays that the step turned out to read
+    growing: frozenset[str] = frozenset()  # containers and texts that change, and are not looked into
+    read: frozenset[str] = frozenset()  # those of them, and the arrays, that the step turned out to use
     roots: frozenset[Global] = frozenset()  # that methods and libraries turned out to use
 
     def __or__(self, other: Focus) -> Focus:
@@ -82,8 +86,9 @@ class Snapshot:
         self.caches: list[Found] = []  # of `functools`
         self.instances: list[Any] = []  # whose attributes are among the holders
         self.arrays: list[Any] = []  # that it has checksums of
+        self.viewed: list[tuple[Found, Any]] = []  # the other arrays that the step uses, each with a tensor on it
         self.holders: list[Any] = []  # whose contents can be replaced
-        self.sizes: dict[str, list[int]] = defaultdict(list)  # the lengths of the lists of each name
+        self.sizes: dict[str, list[Any]] = defaultdict(list)  # the containers' lengths, and the texts, of each name
         self.wholes: dict[str, list[int]] = defaultdict(list)  # the whole numbers of each name that can be set
         self._seen: dict[int, int] = {}
         self._torch: Any = sys.modules.get("torch")
@@ -93,7 +98,7 @@ class Snapshot:
             scope = getattr(sys.modules.get(module), "__dict__", {})
             self.holders.append(scope)
             waiting += [(name, scope[name], Slot(scope, name))] if name in scope else []
-        self._walk([*waiting, ("", root, None)])
+        self._walk([*waiting, *_global_hooks(), ("", root, None)])
         self.holders = list({id(holder): holder for holder in self.holders}.values())
 
     def difference(self, other: Snapshot) -> str | None:
@@ -104,11 +109,14 @@ class Snapshot:
         return (other.names[first:] or self.names[first:])[0]
 
     def changing(self, other: Snapshot) -> Focus:
-        """The whole numbers and the lists in which the two differ."""
+        """The whole numbers, containers and texts in which the two differ."""
 
-        def differing(ours: dict[str, list[int]], theirs: dict[str, list[int]]) -> frozenset[str]:
-            common = (name for name in ours.keys() & theirs.keys() if len(ours[name]) == len(theirs[name]))
-            return frozenset(name for name in common if ours[name] != theirs[name])
+        def differ(ours: list[Any], theirs: list[Any]) -> bool:
+            """The first is the outermost of its name, such as a list that gains another list at each step."""
+            return ours != theirs if len(ours) == len(theirs) else type(ours[0]) is tuple and ours[0] != theirs[0]
+
+        def differing(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -> frozenset[str]:
+            return frozenset(name for name in ours.keys() & theirs.keys() if differ(ours[name], theirs[name]))
 
         return Focus(differing(self.wholes, other.wholes), differing(self.sizes, other.sizes) - self.focus.read)
 
@@ -122,7 +130,9 @@ class Snapshot:
             if issubclass(kind, StandIn):
                 value = value.stands_for
                 kind = type(value)
-            if kind in _ATOMS or value is EMPTY:
+            if kind is str and slot and not slot.outer:
+                values.append(self._text(Found(name, value, [slot])))
+            elif kind in _ATOMS or value is EMPTY:
                 values.append(value)
             elif kind is int or kind in _FLOATS:
                 values.append(self._number(name, value, held, slot))
@@ -142,6 +152,13 @@ class Snapshot:
                 values.append((kind.__name__, summary))
                 waiting += children
 
+    def _text(self, found: Found) -> Any:
+        if self._is_sealed(found, str):
+            self.sealed.append(found)
+            return str
+        self.sizes[found.name].append(found.value)
+        return found.value
+
     def _number(self, name: str, value: Any, held: Any, slot: Slot | None) -> Any:
         is_whole = type(value) is int
         if slot and (not is_whole or (name in self.focus.counters and abs(value) < 2**62)):
@@ -155,18 +172,17 @@ class Snapshot:
 
     def _open(self, found: Found, kind: type) -> tuple[Any, list[Child]]:
         name, value, _ = found
-        if issubclass(kind, dict):
-            return self._open_dict(name, value)
         if self._torch and issubclass(kind, self._torch.Tensor):
             return self._open_tensor(found)
         if self._is_sealed(found, kind):
             self.sealed.append(found)
             return None, []
-        if issubclass(kind, list | deque | set):
-            self.holders.append(value)
-            self.sizes[name].append(len(value))
-            settable = issubclass(kind, list)
-            return len(value), [(name, item, Slot(value, n) if settable else None) for n, item in enumerate(value)]
+        if issubclass(kind, dict | list | deque | set):
+            return self._open_container(found, kind)
+        if kind is np.ndarray and found.slots[0] and self._torch and can_be_a_tensor(value):
+            self.viewed.append((found, tensor := self._torch.from_numpy(value)))
+            self.tensors.append(Found(name, tensor, [None]))
+            return (value.shape, value.dtype), []
         if kind is FunctionType:
             return self._open_function(name, value)
         if issubclass(kind, type):
@@ -182,13 +198,28 @@ class Snapshot:
             return isinstance(getattr(value, "__self__", None), (Iterator, *GENERATORS))
         if issubclass(kind, np.ndarray):
             return slot is not None and name not in self.focus.read
-        if kind in (list, deque):
-            is_data = name in self.focus.growing or len(value) > _LONG_LIST
-            return slot is not None and is_data and name not in self.focus.read
-        return issubclass(kind, (Iterator, *GENERATORS)) or str(kind.__module__).startswith("pandas")
+        if kind in SEALED_IF_CHANGING:
+            is_data = name in self.focus.growing or (kind in (list, deque) and len(value) > _LONG_LIST)
+            return is_data and slot is not None and slot.key != "__dict__" and name not in self.focus.read
+        is_foreign = str(kind.__module__).startswith("pandas") or is_display(kind)
+        return is_foreign or issubclass(kind, (Iterator, bytearray, array.array, *GENERATORS))
+
+    def _open_container(self, found: Found, kind: type) -> tuple[Any, list[Child]]:
+        name, container, (slot,) = found
+        self.holders.append(container)
+        # A dict that fills up once, as an optimiser's state does, is not growing.
+        if kind in SEALED_IF_CHANGING and slot and slot.key != "__dict__" and (container or kind in (list, deque)):
+            self.sizes[name].append((kind, len(container)))
+        if issubclass(kind, dict):
+            summary, children = self._open_dict(name, container)
+        else:
+            summary, settable = len(container), issubclass(kind, list)
+            children = [(name, item, Slot(container, n) if settable else None) for n, item in enumerate(container)]
+        if kind not in _BARE:
+            children += [(name, kind, None), (name, _attributes(container), None)]
+        return summary, children
 
     def _open_dict(self, name: str, mapping: dict[Any, Any]) -> tuple[Any, list[Child]]:
-        self.holders.append(mapping)
         if not mapping:
             return None, []
         children: list[Child] = []
@@ -206,11 +237,12 @@ class Snapshot:
     def _open_tensor(self, found: Found) -> tuple[Any, list[Child]]:
         name, tensor, _ = found
         self.tensors.append(found)
-        hooks: list[Child] = [
-            (f"{name}'s hooks", own, None) for own in gc.get_referents(tensor) if isinstance(own, dict) and own
-        ]
         if self._torch.nn.parameter.is_lazy(tensor):
             return None, []
+        own = [tensor._backward_hooks, tensor._post_accumulate_grad_hooks]
+        hooks: list[Child] = [(f"{name}'s hooks", each, None) for each in own if each is not None]
+        if (tensor.requires_grad and tensor.is_leaf) or vars(tensor):  # others are replaced too often to watch
+            hooks.append((name, vars(tensor), None))
         # One that an earlier step computed is data like any other, and may be a plain tensor in a compiled step.
         return (tensor.shape, tensor.dtype, tensor.requires_grad and tensor.is_leaf), hooks
 
@@ -268,6 +300,12 @@ class Snapshot:
         return None, [*children, (name, attributes, Slot(value, "__dict__"))]
 
 
+def _global_hooks() -> list[Child]:
+    """Those that PyTorch calls for every module or optimiser."""
+    scopes = [vars(sys.modules[module]) for module in _WITH_GLOBAL_HOOKS if module in sys.modules]
+    return [(key, own[key], None) for own in scopes for key in own if key[:8] == "_global_" and key[-5:] == "hooks"]
+
+
 def _attributes(value: object) -> dict[str, Any] | None:
     try:
         return object.__getattribute__(value, "__dict__")
@@ -290,6 +328,13 @@ def scopes_of(code: CodeType, namespace: dict[str, Any]) -> list[dict[str, Any]]
 
 def variables_in(code: CodeType, scope: dict[str, Any]) -> list[str]:
     return [key for key in names_in(code) if key in scope and key[:2] != "__"]
+
+
+def can_be_a_tensor(array: Any) -> bool:
+    """A part of another array cannot, since nothing would tell that the two overlap."""
+    is_whole = array.base is None or (type(array.base) is np.ndarray and array.base.nbytes == array.nbytes)
+    is_plain = type(array) is np.ndarray and array.dtype.isnative and array.dtype.char in "?Bbhilqfd"
+    return is_whole and is_plain and array.flags.carray and array.size > 0
 
 
 def checksum(array: Any) -> tuple[Any, ...]:

@@ -111,8 +111,8 @@ class Scene:
         if isinstance(old, Tensor):
             found: Found | None = self.snapshot.tensors[places[id(old)]] if id(old) in places else None
             return found is not None and None not in found.slots and places[id(old)] not in self.tensors.leaves
-        if isinstance(old, int | float):
-            return old != new  # and yet the keys are equal, so it is among the numbers
+        if isinstance(old, int | float | str):
+            return old != new  # and yet the keys are equal, so it is among the numbers or is sealed
         if type(old) is tuple and type(new) is tuple:
             pairs = list(zip(old, new, strict=False))
             return all(self._may_vary(*pair, places) or _is_same_float(*pair) for pair in pairs) and not all(

@@ -1,0 +1,66 @@
+"""Sees each call into C that reaches outside the step: to a file, the terminal, the clock or another thread."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, partial
+from traceback import walk_stack
+from types import BuiltinFunctionType, CodeType, MethodDescriptorType, ModuleType
+from typing import Any
+
+from nofluke.compiler.effects import free_monitoring_tool, side_effect
+from nofluke.compiler.state.code import is_users_file
+
+_FILES, _CLOCK = "it uses a file or a stream", "it reads the clock or logs a message"
+_BY_MODULE = {
+    **dict.fromkeys(("posix", "nt", "_io", "_csv", "mmap", "sqlite3", "_socket", "_posixsubprocess"), _FILES),
+    "time": _CLOCK,
+    "_queue": "it uses a queue",
+}
+_BY_NAME = {
+    "print": "it prints",
+    "urandom": "it makes a random generator that has no seed",
+    **dict.fromkeys(("input", "PyTorchFileWriter", "PyTorchFileReader"), _FILES),
+    **dict.fromkeys(("datetime.now", "datetime.today", "datetime.utcnow", "date.today"), _CLOCK),
+    **dict.fromkeys(("fspath", "getpid", "getcwd", "cpu_count")),  # which are harmless
+}
+
+
+def watch_calls(code: CodeType) -> Callable[[], None]:
+    """Until what it returns is called."""
+    sys.monitoring.set_local_events(_tool(), code, sys.monitoring.events.CALL)
+    return partial(sys.monitoring.set_local_events, _tool(), code, 0)
+
+
+def is_importing() -> bool:
+    """An import happens once in a process, and must not decide how a replicate trains."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_qualname in ("Sandbox.run", "_find_and_load"):
+            return frame.f_code.co_name == "_find_and_load"
+    return False
+
+
+@cache
+def _tool() -> int:
+    tool = free_monitoring_tool()
+    sys.monitoring.register_callback(tool, sys.monitoring.events.CALL, _on_call)
+    return tool
+
+
+def _on_call(code: CodeType, offset: int, function: Any, first: Any) -> None:
+    if type(function) is partial:
+        function = function.func
+    if type(function) is BuiltinFunctionType:
+        owner = function.__self__
+        module = owner.__name__ if type(owner) is ModuleType else type(owner).__module__
+    elif type(function) is MethodDescriptorType:
+        module = function.__objclass__.__module__
+    elif issubclass(type(function), type):
+        module = ""
+    else:
+        return
+    reason = _BY_NAME.get(function.__qualname__, _BY_MODULE.get(module))
+    if function is ContextVar.get and is_users_file(code.co_filename):
+        reason = "it reads a context variable"
+    if reason and not is_importing():
+        side_effect(reason)
