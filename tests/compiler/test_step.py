@@ -1,5 +1,6 @@
 """Within a study, a marked step gives what it gives as plain Python."""
 
+import inspect
 import pickle
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 from groups import assert_as_written, assert_compiled_as_plain, assert_same, in_a_group, seeded
 from torch.nn import functional as F
 from torch.optim import lr_scheduler
-from training_functions import AS_WRITTEN, COMPILED, descend, fitting, problem
+from training_functions import AS_WRITTEN, COMPILED, descend, fitting, problem, weighted
 
 import nofluke
 
@@ -105,3 +106,36 @@ def test_outside_a_study_it_is_the_plain_function():
     step = nofluke.step(divmod)
     assert (step(7, 2), step.__name__, pickle.loads(pickle.dumps(step))(9, 4)) == ((3, 1), "divmod", (2, 1))
     assert [part.tolist() for part in step.scan([7, 8, 9], range(2, 4))] == [[3, 2], [1, 2]]
+
+
+def optimizer_settings():
+    for name, kind in vars(torch.optim).items():
+        if isinstance(kind, type) and name not in ("Optimizer", "LBFGS", "SparseAdam"):
+            kernels = [key for key in ("foreach", "fused") if key in inspect.signature(kind).parameters]
+            yield from ((name, options) for options in [{}, *({key: True} for key in kernels)])
+
+
+@pytest.mark.parametrize(("name", "options"), list(optimizer_settings()), ids=str)
+def test_every_optimiser_compiles(name, options):
+    def train():
+        _, x, y = problem()
+        model = torch.nn.Linear(3, 1, bias=False)  # Muon takes only matrices
+        step = fitting(model, getattr(torch.optim, name)(model.parameters(), lr=0.01, **options))
+        return [step(x, y) for _ in range(20)], model
+
+    results, group = in_a_group(train, [0])
+    assert (group.compiled, group.reasons) == (True, set())
+    assert_same(results, [seeded(train, 0)], 1e-3 if name == "Muon" else 5e-5)
+
+
+def test_min_and_max_need_no_branch():
+    def train():
+        (_, descend), low, high = weighted(), 0.3, 0.6
+
+        @nofluke.step
+        def step(a, b, c):
+            return descend(torch.full((), fill_value=min(max(a, low), high)) + max(a, b, c) - min(b, c))
+
+        return [step(*row) for row in torch.rand(40, 3).tolist()]
+
+    assert_compiled_as_plain(train)

@@ -38,8 +38,9 @@ def call_with_numbers(func: Callable[..., Any], args: Any, kwargs: dict[str, Any
     ):
         is_base = name == "rpow"
         args[-1] = args[-1] if is_base or (2 * args[-1]) % 1 else pinned(args[-1])  # squares and roots are special
-    if name in ("full", "full_like", "new_full") and is_symbolic(args[-1]):
-        return func(*pinned(args[:-1]), value_of(args[-1]), **kwargs).fill_(args[-1])
+    if name in ("full", "full_like", "new_full") and is_symbolic(kwargs.get("fill_value", args and args[-1])):
+        value = kwargs.pop("fill_value") if "fill_value" in kwargs else args.pop()
+        return func(*pinned(args), fill_value=value_of(value), **kwargs).fill_(value)
     if name in _ARITHMETIC or name in _FILLS:
         args, kwargs = _with_tensors(name, args, kwargs)
     elif name.startswith("fused_") and is_symbolic(kwargs.get("lr")):

@@ -71,7 +71,7 @@ class Number(StandIn):
         is_huge = any(not isinstance(own, float) and abs(own) >= 2**53 for own in (*values, value))
         if is_huge or isinstance(value, complex) or (name == "pow" and (is_whole or not math.isfinite(value))):
             return function(*map(pinned, operands))
-        first, second = (_tensor_of(operand, torch.int64 if is_whole else torch.float64) for operand in operands)
+        first, second = (tensor_of(operand, torch.int64 if is_whole else torch.float64) for operand in operands)
         if name in _COMPARISONS:
             self._guards.pin(function(first, second))
             return value
@@ -201,5 +201,5 @@ def _is_numeric(value: Any) -> bool:
     return _is_real(value) or isinstance(value, complex | np.generic | np.ndarray)
 
 
-def _tensor_of(value: Any, dtype: torch.dtype) -> Tensor:
+def tensor_of(value: Any, dtype: torch.dtype) -> Tensor:
     return value.tensor.to(dtype) if is_symbolic(value) else torch.scalar_tensor(value_of(value), dtype=dtype)

@@ -32,11 +32,13 @@ def watch_calls(code: CodeType) -> Callable[[], None]:
     return partial(sys.monitoring.set_local_events, _tool(), code, 0)
 
 
-def is_importing() -> bool:
-    """An import happens once in a process, and must not decide how a replicate trains."""
+def is_loading() -> bool:
+    """Of a module, or of source lines. That happens once in a process, and must not decide how a replicate trains."""
     for frame, _ in walk_stack(sys._getframe()):
-        if frame.f_code.co_qualname in ("Sandbox.run", "_find_and_load"):
-            return frame.f_code.co_name == "_find_and_load"
+        if frame.f_code.co_name == "_find_and_load" or frame.f_globals.get("__name__") == "linecache":
+            return True
+        if frame.f_code.co_qualname == "Sandbox.run":
+            break
     return False
 
 
@@ -62,5 +64,5 @@ def _on_call(code: CodeType, offset: int, function: Any, first: Any) -> None:
     reason = _BY_NAME.get(function.__qualname__, _BY_MODULE.get(module))
     if function is ContextVar.get and is_users_file(code.co_filename):
         reason = "it reads a context variable"
-    if reason and not is_importing():
+    if reason and not is_loading():
         side_effect(reason)

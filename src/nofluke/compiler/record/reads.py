@@ -1,6 +1,7 @@
 """The ways in which values pass between tensors and Python without an operator, and what each does in a recording."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -15,7 +16,7 @@ from nofluke.compiler.record.forms import items_in
 from nofluke.compiler.record.guards import Guards, recording_guards
 from nofluke.compiler.record.indexing import get_item, set_item
 from nofluke.compiler.record.number_calls import call_with_numbers, factor_of
-from nofluke.compiler.record.numbers import MATH, Number, is_symbolic, pinned, value_of
+from nofluke.compiler.record.numbers import MATH, Number, is_symbolic, pinned, tensor_of, value_of
 from nofluke.compiler.record.tripwires import Array
 from nofluke.compiler.state.tensors import address, whole_storage
 
@@ -119,6 +120,23 @@ def _of_a_number(function: Callable[[Any], Any]) -> Callable[..., Any]:
     return recorded
 
 
+def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """`min` or `max` of floats, without the branch that would need a recording for each winner."""
+
+    def recorded(guards: Guards, *numbers: Any, **kwargs: Any) -> Any:
+        are_floats = all(isinstance(number, float) for number in numbers)
+        if kwargs or len(numbers) < 2 or not are_floats or not any(map(is_symbolic, numbers)):
+            return NotImplemented
+        value, tensor = value_of(numbers[0]), tensor_of(numbers[0], torch.float64)
+        for number in numbers[1:]:
+            other = tensor_of(number, torch.float64)
+            value = value_of(number) if beats(value_of(number), value) else value
+            tensor = torch.where(beats(other, tensor), other, tensor)
+        return Number(value, tensor, guards)
+
+    return recorded
+
+
 _OF_NUMBERS: dict[Any, Callable[[Any], Any]] = {
     **{getattr(math, name): lambda number, name=name: number.applied(name) for name in MATH},
     math.isnan: lambda number: number != number,
@@ -131,12 +149,15 @@ _OF_NUMBERS: dict[Any, Callable[[Any], Any]] = {
 _RECORDED: dict[Any, Callable[..., Any]] = {
     **{original: _of_a_number(function) for original, function in _OF_NUMBERS.items()},
     math.pow: lambda guards, x, y: (x * 1.0) ** y if is_symbolic(x) or is_symbolic(y) else NotImplemented,
+    min: _extreme(operator.lt),
+    max: _extreme(operator.gt),
     torch.from_numpy: _from_numpy,
     torch.nn.functional.one_hot: _one_hot,
     torch.tensor_split: _split,
 }
 # What takes the place of a function, wherever the step finds it.
 REPLACEMENTS = {original: _while_recording(original, recorded) for original, recorded in _RECORDED.items()}
+_METHODS: dict[str, Callable[..., Any]]
 _METHODS = {"item": _item, "tolist": _tolist, "numpy": _numpy, "__array__": _as_array, "__bool__": _truth}
 _METHODS |= {"__deepcopy__": _deepcopy}
 _METHODS |= dict.fromkeys(("__float__", "__int__", "__index__", "__dlpack__", "data_ptr"), _read)

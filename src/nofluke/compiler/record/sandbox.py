@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nofluke.compiler.effects import on_side_effect
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import unwatched
-from nofluke.compiler.record.outside import is_importing, watch_calls
+from nofluke.compiler.record.outside import is_loading, watch_calls
 from nofluke.compiler.record.reads import PATCHES, REPLACEMENTS
 from nofluke.compiler.record.tripwires import LARGEST_READ, Log, Tripwire
 from nofluke.compiler.state.checkpoint import Checkpoint
@@ -51,7 +51,7 @@ class Sandbox:
         self.appended: list[tuple[int, Any]] = []  # each item, with the number of its list among the sealed objects
         self._patches, self._seen = ExitStack(), set[CodeType]()
         self._stand_ins: list[tuple[Found, Tripwire]] = []
-        self._converts: dict[int, bool] = {}  # by a module's globals: whether `float` and `int` may be replaced there
+        self._converts: dict[int, bool] = {}  # by a module's globals: whether a built-in name may be replaced there
 
     def __enter__(self) -> Sandbox:
         with ExitStack() as self._stack:
@@ -138,14 +138,14 @@ class Sandbox:
         module = str(namespace.get("__name__"))
         if code is _READS_ENVIRONMENT:
             self._seen.remove(code)
-            if not is_trusted(_caller_of_the_library(frame)) and not is_importing():
+            if not is_trusted(_caller_of_the_library(frame)) and not is_loading():
                 self._follow({Global("os", "environ")})
         if module.startswith("nofluke.compiler."):
             return
         self._patches.callback(watch_calls(code))
         if is_trusted(module) and code not in _SEEDING:
             return
-        if is_importing():
+        if is_loading():
             self._seen.remove(code)
         elif code in _SEEDING:
             self.refusal = self.refusal or CannotCompile("it makes a random generator afresh")
@@ -178,7 +178,7 @@ class Sandbox:
 
     def _replace_conversions(self, code: CodeType, namespace: dict[str, Any]) -> None:
         """`float(loss)` has to give a real float. So the name is replaced, in modules that only ever call it."""
-        for kind in (float, int):
+        for kind in (float, int, min, max):
             name, key = kind.__name__, hash((id(namespace), kind))
             if name not in code.co_names or not self._converts.get(key, name not in namespace):
                 continue

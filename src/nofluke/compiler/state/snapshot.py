@@ -15,7 +15,7 @@ from enum import Enum
 from functools import cache, lru_cache
 from itertools import zip_longest
 from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -194,7 +194,7 @@ class Snapshot:
 
     def _is_sealed(self, found: Found, kind: type) -> bool:
         name, value, (slot,) = found
-        if kind in (MethodType, BuiltinFunctionType) or kind.__name__ == "cython_function_or_method":
+        if kind in (MethodType, BuiltinFunctionType, MethodWrapperType) or kind.__name__ == "cython_function_or_method":
             return isinstance(getattr(value, "__self__", None), (Iterator, *GENERATORS))
         if issubclass(kind, np.ndarray):
             return slot is not None and name not in self.focus.read
