@@ -369,7 +369,7 @@ COMPILED += [ScaledByItsFirstBatch, KeepsStatisticsInContainers]
 COMPILED += [Counter, CounterInABuffer, CounterInAClosure, Branching, RunningMaximum, ListsItsRows, Complex, Graph]
 COMPILED += [StartsWithoutAWeight, Forgiving, CounterInAGlobal, WritesAGlobal]
 PLAIN = {
-    CounterInAnIterator: "it uses `count`",
+    CounterInAnIterator: "`count`",
     CounterInAGenerator: "it uses `counts`",
     CounterInAHook: "it changes `seen`",
     ThroughNumPy: "needs the exact value",

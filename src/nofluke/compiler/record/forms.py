@@ -113,11 +113,11 @@ def as_tensor(leaf: Any) -> Tensor:
     return torch.from_numpy(np.array(leaf, order="C"))
 
 
-def from_array(leaf: Leaf, values: Any) -> Any:
+def from_array(leaf: Leaf, log: Any, step: int) -> Any:
     """One step's result, from what a machine has logged."""
     if leaf.kind is Tensor:
-        return torch.from_numpy(np.array(values))
-    return np.array(values) if leaf.kind is np.ndarray else leaf.kind(values)
+        return torch.from_numpy(log[step, ...])
+    return log[step, ...] if leaf.kind is np.ndarray else leaf.kind(log[step])
 
 
 def number_type(value: float) -> torch.dtype:

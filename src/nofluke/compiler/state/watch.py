@@ -3,13 +3,14 @@
 import ctypes
 import gc
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from typing import Any
 
 from nofluke.compiler.state.snapshot import Snapshot, checksum
 
 _END = (object(),)  # or an item that moves from one list to the next would go unseen
 _ITEMS = tuple.__basicsize__  # where a tuple's pointers start
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
 
 
 class Watch:
@@ -20,7 +21,8 @@ class Watch:
 
     def __init__(self, snapshot: Snapshot, also: list[Any]) -> None:
         self._containers = [*snapshot.instances, *also, *(found.value for found in snapshot.caches)]
-        for holder in snapshot.holders:
+        self._empty = [holder for holder in snapshot.holders if type(holder) is OrderedDict and not holder]
+        for holder in (own for own in snapshot.holders if type(own) is not OrderedDict or own):
             inner = gc.get_referents(vars(holder)) if isinstance(holder, type) else [holder]
             self._containers += [*inner, _END] if isinstance(holder, list | deque | set) else inner
         self._arrays = [(array, checksum(array)) for array in snapshot.arrays]
@@ -30,13 +32,15 @@ class Watch:
 
     def is_unchanged(self) -> bool:
         items = gc.get_referents(*self._containers)
-        if len(items) != len(self._items):
+        if len(items) != len(self._items) or any(self._empty):
             return False
         for position, form in self._forms.items():
             if type(items[position]) is not form and _form(items[position]) != form:
                 return False
             items[position] = self._items[position]
-        return _addresses(items) == self._addresses and all(checksum(array) == was for array, was in self._arrays)
+        if _addresses(items) != self._addresses:
+            return False
+        return not self._arrays or all(checksum(array) == was for array, was in self._arrays)
 
     def replaced(self) -> dict[int, tuple[Any, Any]] | None:
         """The old and the new value at each position that differs, unless items have come or gone."""
@@ -66,4 +70,4 @@ def _form(value: Any) -> Any:
 def _addresses(items: list[Any]) -> bytes:
     """Ten times as quick as comparing the items one by one."""
     packed = tuple(items)
-    return ctypes.string_at(id(packed) + _ITEMS, ctypes.sizeof(ctypes.c_void_p) * len(packed))
+    return ctypes.string_at(id(packed) + _ITEMS, _POINTER * len(packed))

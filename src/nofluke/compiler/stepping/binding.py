@@ -106,9 +106,9 @@ class Binding:
         """Hand one step's results to Python."""
         results = self.recording.results
         if self._returns_one_leaf:
-            return from_array(results.returned, logs[0][step])
+            return from_array(results.returned, logs[0], step)
         values: Iterator[Any] = iter(
-            [from_array(leaf, log[step]) for leaf, log in zip(self._leaves, logs, strict=True)]
+            [from_array(leaf, log, step) for leaf, log in zip(self._leaves, logs, strict=True)]
         )
         returned = filled(results.returned, values)
         for number, form in results.appended:

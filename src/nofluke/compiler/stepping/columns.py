@@ -73,7 +73,7 @@ class Columns:
     def form(self, is_short: bool) -> Any:
         """Of one step's arguments."""
         pairs = zip(self._columns, self._leaves, strict=True)
-        leaves = [column.leaf(is_short) if column is self._batches else leaf for column, leaf in pairs]
+        leaves = [column.leaf(is_short) if type(column) is Batches else leaf for column, leaf in pairs]
         return (*[OBJECT] * len(self.bound), *leaves), ()
 
     def row(self, step: int) -> tuple[Any, ...]:
