@@ -20,6 +20,6 @@ UNFIT_VALUES = {
     **{f"special.{name}": (extremes,) for name in (*_POLYNOMIALS, "zeta")},
     # PyTorch's own backward kernel crashes.
     **dict.fromkeys(["grid_sampler_2d", "nn.functional.grid_sample"], (one_nan,)),
-    # The gradient at a NaN is 1 by the formula that PyTorch takes under a dispatch mode, and NaN by its other one.
-    "prod": (one_nan,),
+    # The gradient at a NaN is finite by the formula that PyTorch takes under a dispatch mode, and NaN by its other one.
+    **dict.fromkeys(["prod", "masked.prod"], (one_nan,)),
 }
