@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections import OrderedDict
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -231,7 +233,52 @@ def a_data_set_as_an_argument():
     return [step(x.roll(number, 0), torch.randint(len(x), (16,))) for number in range(12)]
 
 
+def an_argument_that_is_changed():
+    total, step = torch.zeros(3), nofluke.step(lambda total, x: total.add_(x).sum())
+    return [step(total, x) for x in torch.randn(12, 3)], total
+
+
+def metrics_that_are_passed_in():
+    (_, descend), totals, losses = weighted(), {"loss": 0.0, "steps": 0}, []
+
+    @nofluke.step
+    def step(totals, losses):
+        losses.append(loss := descend().item())
+        totals.update(loss=totals["loss"] + loss, steps=totals["steps"] + 1)
+
+    for _ in range(40):
+        step(totals, losses=losses)
+    return totals, losses
+
+
+@dataclass
+class Batch:
+    x: torch.Tensor
+    weight: float
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    loss: torch.Tensor
+    extras: dict
+
+
+def dataclasses_in_and_out():
+    model, descend = weighted()
+
+    @nofluke.step
+    def step(batch):
+        loss = descend(batch.weight * model(batch.x).sigmoid().mean()).detach()
+        return Report(loss, OrderedDict(rows=batch.x.shape, twice=2 * loss.item()))
+
+    batches = [Batch(torch.randn(4, 3), np.random.rand()) for _ in range(60)]
+    return [(report.loss, report.extras) for report in map(step, batches)], step.scan(batches[:5]).loss
+
+
 COMPILED = [
+    an_argument_that_is_changed,
+    metrics_that_are_passed_in,
+    dataclasses_in_and_out,
     loader_and_scheduler,
     rate_set_by_hand_and_a_temperature,
     evaluation_and_early_stopping,
@@ -262,11 +309,6 @@ def features_from_outside_the_step():
     return [step(model[:2](x)) for _ in range(10)], model
 
 
-def an_argument_that_is_changed():
-    total, step = torch.zeros(3), nofluke.step(lambda total, x: total.add_(x).sum())
-    return [step(total, x) for x in torch.randn(10, 3)], total
-
-
 def batches_drawn_within_the_step():
     model, x, y = problem()
     batches, optimizer = iter(zip(x.split(4), y.split(4), strict=True)), torch.optim.SGD(model.parameters(), 0.1)
@@ -289,7 +331,6 @@ def under_autocast():
 AS_WRITTEN = {
     backward_outside_the_step: "a later backward pass",
     features_from_outside_the_step: "graph",
-    an_argument_that_is_changed: "changes one of its arguments",
     batches_drawn_within_the_step: "`batches`",
     under_autocast: "autocast",
 }

@@ -1,8 +1,12 @@
 """Replicates that take turns in one process never disturb each other."""
 
+import contextlib
 import itertools
+import os
 import random
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -117,3 +121,42 @@ def test_cached_data_that_is_random_or_is_changed_is_each_replicates_own():
             noise.cache_clear()
             ones.cache_clear()
         assert_same(results, expected, 1e-5)
+
+
+@contextlib.contextmanager
+def filling(values, seed):
+    values[:] = seed
+    yield
+    values[:] = 0
+
+
+@contextlib.contextmanager
+def deterministic(seed):
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+FOR_A_WHILE = {
+    "an array": (partial(filling, ARRAY), lambda: ARRAY.item()),
+    "a tensor": (partial(filling, TENSOR), lambda: TENSOR.item()),
+    "the folder": (lambda seed: contextlib.chdir(str(seed)), lambda: Path.cwd().name),
+    "the environment": (lambda seed: mock.patch.dict(os.environ, SEED=str(seed)), lambda: os.environ["SEED"]),
+    "a switch of PyTorch": (deterministic, lambda: torch.are_deterministic_algorithms_enabled()),
+}
+
+
+@pytest.mark.parametrize("name", FOR_A_WHILE)
+def test_what_each_sets_for_its_own_training_and_then_puts_back(name, tmp_path, monkeypatch):
+    setting, read = FOR_A_WHILE[name]
+
+    def train():
+        with setting(torch.initial_seed()):
+            return [seen for _ in range(1 + torch.initial_seed()) for _, seen in training(read)()]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SEED", "")
+    for seed in "012":
+        (tmp_path / seed).mkdir()
+    assert in_a_group(train)[0] == [seeded(train, seed) for seed in range(3)]
+    assert (Path.cwd(), torch.are_deterministic_algorithms_enabled()) == (tmp_path, False)

@@ -8,7 +8,7 @@ import torch
 from groups import assert_as_written, assert_compiled_as_plain, assert_same, in_a_group, seeded
 from torch.nn import functional as F
 from torch.optim import lr_scheduler
-from training_functions import AS_WRITTEN, COMPILED, descend, fitting, problem, weighted
+from training_functions import AS_WRITTEN, COMPILED, Learner, descend, fitting, problem, weighted
 
 import nofluke
 
@@ -106,6 +106,11 @@ def test_outside_a_study_it_is_the_plain_function():
     step = nofluke.step(divmod)
     assert (step(7, 2), step.__name__, pickle.loads(pickle.dumps(step))(9, 4)) == ((3, 1), "divmod", (2, 1))
     assert [part.tolist() for part in step.scan([7, 8, 9], range(2, 4))] == [[3, 2], [1, 2]]
+
+
+def test_a_step_that_has_its_functions_name_can_be_pickled():
+    learner = Learner()
+    assert pickle.loads(pickle.dumps(learner.learn))(0) == learner.learn(0)
 
 
 def optimizer_settings():

@@ -12,6 +12,7 @@ import queue
 import random
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,6 +116,17 @@ def fills_a_queue():
     return [losses.get() for _ in range(losses.qsize())]
 
 
+def starts_a_thread():
+    model, descend = weighted()
+
+    @nofluke.step
+    def step(_):
+        (thread := threading.Thread(target=descend)).start()
+        thread.join()
+
+    return step.scan(range(12)), model
+
+
 def reads_the_date():
     step = nofluke.step(lambda _: datetime.datetime.now().timestamp())
     return len(step.scan(range(12)).unique())
@@ -146,6 +158,7 @@ AS_WRITTEN = {
     writes_to_a_stream: "stream",
     saves_a_checkpoint: "file",
     fills_a_queue: "queue",
+    starts_a_thread: "thread",
     reads_the_date: "clock",
     moves_a_progress_bar: "`bar`",
     returns_a_tensor_that_changes_later: "return a copy",
@@ -305,6 +318,14 @@ def test_a_counter_in_a_module_that_the_step_imports(library):
         return step.scan(range(30)), ramps.steps
 
     assert_compiled_as_plain(train)
+
+
+@pytest.mark.parametrize("read", [lambda module: module.SCALE, lambda module: vars(module)["SCALE"]])
+def test_a_setting_in_a_module_that_a_variable_holds(library, read):
+    train = changing(lambda: read(library), lambda value: setattr(library, "SCALE", value))
+    results, group = in_a_group(train, [0])
+    assert_same(results, [seeded(train, 0)], 5e-5)
+    assert group.reasons == set()
 
 
 def test_recording_leaves_a_module_as_it_was(library):

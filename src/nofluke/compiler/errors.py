@@ -5,6 +5,17 @@ class CannotCompile(Exception):
     """PyTorch has to take the step. The message is the reason, and reads well after "plain loop:"."""
 
 
+class ChangesArguments(CannotCompile):
+    """Those at these positions are no mere inputs, and have to be followed as the model is."""
+
+    def __init__(self, positions: frozenset[int]) -> None:
+        super().__init__(positions)
+        self.positions = positions
+
+    def __str__(self) -> str:
+        return "it changes one of its arguments"
+
+
 class SharedState(ValueError):
     """Replicates would disturb each other, even one after another."""
 

@@ -1,7 +1,8 @@
 """Marks a function as a step. Importing this loads no PyTorch."""
 
+import sys
 from collections.abc import Callable, Iterable
-from functools import partial, update_wrapper
+from functools import partial, reduce, update_wrapper
 from typing import Any
 
 from nofluke.compiler.options import Options
@@ -35,8 +36,16 @@ class Step[**Arguments, Result]:
         method.scan = partial(_scan, self, (instance,))
         return method
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Any:
+        """Where it has taken its function's name, pickle would not find the function. A script's goes by value."""
+        module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
+        if module != "__main__" and reduce(_attribute, name.split("."), sys.modules.get(module)) is self:
+            return name
         return Step, (self._function, self._options)
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    return getattr(owner, name, None)
 
 
 def _scan(marked: Step[..., Any], bound: tuple[Any, ...], *columns: Iterable[Any]) -> Any:

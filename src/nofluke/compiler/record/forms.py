@@ -1,18 +1,19 @@
 """Splits a step's arguments and results into their values, which change from call to call, and their form."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.compiler.state.slots import rebuilt
+from nofluke.compiler.state.branches import assembled, is_branch, is_record, parts_of
 
 _LARGEST_INPUT = 2**16  # elements. A larger argument is read where it lies, as the model's own tensors are
 _MOST_ITEMS = 64
 _new: Any = tuple.__new__  # a fifth of the cost of calling a named tuple's class
 _CONSTANTS = {type(None), bool, str}
+_DATA = (Tensor, np.ndarray, np.generic, int, float, str, type(None))
 _NUMBER_TYPES = {float: torch.float64, int: torch.int64}
 _ARRAY_TYPES = {np.dtype(name) for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")}
 
@@ -28,7 +29,7 @@ class Leaf(NamedTuple):
 class Branch(NamedTuple):
     kind: type
     items: tuple[Any, ...]
-    keys: tuple[Any, ...] = ()  # of a dict
+    keys: tuple[Any, ...] = ()  # of a dict or a dataclass
 
 
 class Constant(NamedTuple):
@@ -39,9 +40,16 @@ OBJECT = Leaf(object)  # the place of anything else, which a snapshot has to loo
 Form = Leaf | Branch | Constant
 
 
-def form_of_call(args: Sequence[Any], kwargs: dict[str, Any], leaves: list[Any], objects: list[Any]) -> Any:
-    """The forms of all the arguments, and the names of the last ones."""
-    return tuple([form_of(value, leaves, objects) for value in (*args, *kwargs.values())]), tuple(kwargs)
+def form_of_call(
+    args: Sequence[Any], kwargs: dict[str, Any], leaves: list[Any], objects: list[Any], changed: Container[int] = ()
+) -> Any:
+    """The forms of all the arguments, and the names of the last ones. Those that the step has `changed` stay whole."""
+    forms = []
+    for position, value in enumerate((*args, *kwargs.values())):
+        if position in changed:
+            objects.append(value)
+        forms.append(OBJECT if position in changed else form_of(value, leaves, objects))
+    return tuple(forms), tuple(kwargs)
 
 
 def form_of(value: Any, leaves: list[Any], objects: list[Any]) -> Any:
@@ -60,7 +68,7 @@ def form_of(value: Any, leaves: list[Any], objects: list[Any]) -> Any:
         if value.dtype in _ARRAY_TYPES and 0 < value.size <= _LARGEST_INPUT:
             leaves.append(value)
             return Leaf(np.ndarray, value.shape, value.dtype)
-    elif is_branch(value) and len(value) <= _MOST_ITEMS:
+    elif _is_taken_apart(value):
         return branch_of(value, lambda item: form_of(item, leaves, objects))
     objects.append(value)
     return OBJECT
@@ -72,15 +80,19 @@ def is_input(tensor: Tensor) -> bool:
     return is_plain and not tensor.requires_grad
 
 
-def is_branch(value: Any) -> bool:
-    kind = type(value)
-    return kind is tuple or kind is list or kind is dict or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+def _is_taken_apart(value: Any) -> bool:
+    """Of an argument. A dataclass is, if it is a batch, and not if it holds settings or a model."""
+    if not is_branch(value) or len(items := parts_of(value)[1]) > _MOST_ITEMS:
+        return False
+    if not is_record(type(value)):
+        return True
+    has_rows = any(type(item) in (Tensor, np.ndarray) and item.ndim for item in items)
+    return has_rows and all(isinstance(item, _DATA) for item in items)
 
 
 def branch_of(value: Any, form_of_item: Callable[[Any], Any]) -> Branch:
-    if type(value) is dict:
-        return Branch(dict, tuple(map(form_of_item, value.values())), tuple(value))
-    return Branch(type(value), tuple(map(form_of_item, value)))
+    keys, items = parts_of(value)
+    return Branch(type(value), tuple(map(form_of_item, items)), keys)
 
 
 def filled(form: Any, leaves: Iterator[Any], objects: Iterator[Any] = iter(())) -> Any:  # noqa: B008
@@ -90,14 +102,14 @@ def filled(form: Any, leaves: Iterator[Any], objects: Iterator[Any] = iter(())) 
     if type(form) is Constant:
         return form.value
     items = [filled(item, leaves, objects) for item in form.items]
-    return dict(zip(form.keys, items, strict=True)) if form.kind is dict else rebuilt(form.kind, items)
+    return assembled(form.kind, form.keys, items)
 
 
 def items_in(value: Any) -> list[Any]:
     """All that lies in its containers, to tell whether they have been changed."""
-    if not is_branch(value) or len(value) > _MOST_ITEMS:
+    if not is_branch(value) or len(items := parts_of(value)[1]) > _MOST_ITEMS:
         return [value]
-    return [part for item in (value.values() if type(value) is dict else value) for part in items_in(item)]
+    return [part for item in items for part in items_in(item)]
 
 
 def leaves_in(form: Any) -> list[Leaf]:

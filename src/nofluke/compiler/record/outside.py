@@ -19,6 +19,7 @@ _BY_MODULE = {
 }
 _BY_NAME = {
     "print": "it prints",
+    "start_joinable_thread": "it starts a thread",
     "urandom": "it makes a random generator that has no seed",
     **dict.fromkeys(("input", "PyTorchFileWriter", "PyTorchFileReader"), _FILES),
     **dict.fromkeys(("datetime.now", "datetime.today", "datetime.utcnow", "date.today"), _CLOCK),

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, ChangesArguments
 from nofluke.compiler.internals import unwatched
 from nofluke.compiler.record import changes
 from nofluke.compiler.record.call import ARGUMENT, KEY, NUMBER, STORAGE, Call, Source, generators_in
-from nofluke.compiler.record.forms import as_tensor, items_in
+from nofluke.compiler.record.forms import OBJECT, as_tensor, items_in
 from nofluke.compiler.record.generators import Generators
 from nofluke.compiler.record.guards import Guards, recording_guards
 from nofluke.compiler.record.indexing import copies_act_as_views
@@ -60,7 +60,7 @@ class _Attempt:
                 stack.enter_context(self._sandbox)
                 outcome = self._recording()
             except CannotCompile as refusal:
-                outcome = CannotCompile(str(refusal))  # with no traceback to keep the step's tensors alive
+                outcome = type(refusal)(*refusal.args)  # with no traceback to keep the step's tensors alive
             except Exception:
                 if not self._recorder.refusal:
                     raise
@@ -146,12 +146,18 @@ class _Attempt:
                 array.read()
             self._sandbox.stand_in_for_array(found, array if self._guards.symbolic else None)
         given = [self._argument(Source(ARGUMENT, index), leaf) for index, leaf in enumerate(call.leaves)]
-        args, kwargs = arguments = call.arguments(given)
-        items, grad_mode = items_in(arguments), torch.is_grad_enabled()
+        args, kwargs = call.arguments(given)
+        arguments, grad_mode = [*args, *kwargs.values()], torch.is_grad_enabled()
+        items = list(map(items_in, arguments))
         returned = call.function(*args, **kwargs)
-        has_other_items = list(map(id, items_in(arguments))) != list(map(id, items))
-        if has_other_items or any(source.kind == ARGUMENT for source in self._wiring.written()):
-            raise CannotCompile("it changes one of its arguments")
+        written = {id(given[index]) for kind, index in self._wiring.written() if kind == ARGUMENT}
+        changed = frozenset(
+            position
+            for position, (form, was) in enumerate(zip(call.form[0], items, strict=True))
+            if form != OBJECT and (_ids(items_in(arguments[position])) != _ids(was) or written & set(_ids(was)))
+        )
+        if changed:
+            raise ChangesArguments(changed)
         if torch.is_grad_enabled() != grad_mode:
             raise CannotCompile("it leaves gradients turned on or off")
         return given, numbers, returned
@@ -179,3 +185,7 @@ class _Attempt:
     def _keep(self, tensor: Tensor) -> None:
         if self._recorder.is_source(tensor):
             self._sandbox.checkpoint.keep(tensor)
+
+
+def _ids(values: list[Any]) -> list[int]:
+    return list(map(id, values))

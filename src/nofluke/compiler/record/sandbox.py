@@ -153,7 +153,7 @@ class Sandbox:
             self._enter(code, namespace)
 
     def _enter(self, code: CodeType, namespace: dict[str, Any]) -> None:
-        scopes = scopes_of(code, namespace)
+        scopes = scopes_of(code, namespace, self._snapshot.modules.values())
         roots = {
             Global(scope["__name__"], name)
             for scope in scopes

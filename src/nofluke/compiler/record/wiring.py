@@ -11,14 +11,17 @@ from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import unwatched
 from nofluke.compiler.record.call import ARGUMENT, KEY, NEW, NUMBER, STORAGE, Call, Source
 from nofluke.compiler.record.changes import Fresh
-from nofluke.compiler.record.forms import Constant, Leaf, branch_of, is_branch, number_type
+from nofluke.compiler.record.forms import Constant, Leaf, branch_of, number_type
 from nofluke.compiler.record.guards import Guards
 from nofluke.compiler.record.numbers import Number, value_of
 from nofluke.compiler.record.tripwires import Array
+from nofluke.compiler.state.branches import is_branch
 from nofluke.compiler.state.tensors import has_live_graph, is_dense, whole_storage
 from nofluke.compiler.trace import TensorRef, Trace, renumbered, sources_of, storages_in
 
 _MOST_ASSUMED = 4096  # elements of a storage whose values a verdict may depend on
+_IS_NO_COPY = "it returns a {} that was there before it, and may change later: return a copy"
+_CONSTANTS = (type(None), bool, str, int, float, torch.Size, torch.dtype)
 _LOGGED = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
 
 
@@ -47,12 +50,14 @@ class Wiring:
     def output(self, value: Any) -> Any:
         """Make outputs of its leaves, and return its form."""
         kind = type(value)
-        if kind in (type(None), bool, str, int, float, np.float64):
+        if kind in _CONSTANTS or issubclass(kind, np.number | np.bool):
             return Constant(value)
         if kind in (Number, Array):
             self._add_output(value.tensor)
             return Leaf(type(value.stands_for)) if kind is Number else Leaf(np.ndarray, value.shape, value.dtype)
         if is_branch(value):
+            if any(value is found.value for found in self._call.snapshot.objects):
+                raise CannotCompile(_IS_NO_COPY.format(kind.__name__))
             return branch_of(value, self.output)
         if kind is not Tensor or not is_dense(value) or value.dtype not in _LOGGED:
             raise CannotCompile(f"it returns a {value.__class__.__name__} that a compiled step cannot make")
@@ -66,7 +71,7 @@ class Wiring:
         self._outputs.append(self._recorder.reference(tensor))
         source = self._sources.get(self._outputs[-1].storage)
         if source and source.kind == STORAGE:
-            raise CannotCompile("it returns a tensor that was there before it, and may change later: return a copy")
+            raise CannotCompile(_IS_NO_COPY.format("tensor"))
 
     def set_number(self, index: int, value: Any) -> type:
         cell = self.cell(Source(NUMBER, index), self._call.snapshot.numbers[index].value)

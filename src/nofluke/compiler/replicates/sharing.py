@@ -1,6 +1,7 @@
 """Notices when a replicate changes what all of them can reach, such as a module's globals, and puts it back."""
 
 import array
+import math
 import random
 import sys
 from collections import deque
@@ -15,6 +16,7 @@ import numpy as np
 from nofluke.compiler.errors import SharedState
 from nofluke.compiler.replicates.ambient import is_ambient
 from nofluke.compiler.replicates.caches import Caches
+from nofluke.compiler.replicates.settings import Settings
 from nofluke.compiler.state.checkpoint import Checkpoint
 from nofluke.compiler.state.code import is_display
 from nofluke.compiler.state.slots import contents, put_back
@@ -22,6 +24,7 @@ from nofluke.compiler.state.snapshot import Found, Snapshot, checksum, hidden_st
 from nofluke.compiler.state.watch import Watch
 
 _LARGEST_COPY = 2**26  # bytes
+_SMALL = 2**16
 
 
 class _Value(NamedTuple):
@@ -30,14 +33,31 @@ class _Value(NamedTuple):
     name: str
     read: Callable[[], Any]
     first: Any
+    size: float  # in bytes, as far as that is known
     restore: Callable[[], Any] | None
 
 
 class Sharing:
     def __init__(self, shared: object) -> None:
-        snapshot, cached = Snapshot(shared, methods=True), list[Sharing]()
+        self._reachable, self._settings, self._checks = _Reachable(shared), Settings(), 0
+
+    def is_unchanged(self, thoroughly: bool = False) -> bool:
+        """Small values are read now and then, since a replicate may set one and put it back at its end."""
+        self._checks += 1
+        largest = math.inf if thoroughly else _SMALL if self._checks.bit_count() == 1 else 0
+        return self._reachable.is_unchanged(largest) and (thoroughly or self._settings.are_steady())
+
+    def restore(self) -> None:
+        self._checks = 0
+        self._settings.restore()
+        self._reachable.restore()
+
+
+class _Reachable:
+    def __init__(self, shared: object) -> None:
+        snapshot, cached = Snapshot(shared, methods=True), list[_Reachable]()
         # A cache may fill, since that changes no result. What is in it must then stay as it is.
-        self._caches = Caches([found.value for found in snapshot.caches], lambda value: cached.append(Sharing(value)))
+        self._caches = Caches([found.value for found in snapshot.caches], lambda own: cached.append(_Reachable(own)))
         tables = set(map(id, self._caches.tables()))
         snapshot.caches, snapshot.holders = [], [own for own in snapshot.holders if id(own) not in tables]
         self._checkpoint, self._cached = Checkpoint(snapshot), cached
@@ -46,19 +66,20 @@ class Sharing:
         kept = (*snapshot.sealed, *snapshot.tensors, *generators)
         self._values = [value for found in kept if (value := _value_of(found))]
 
-    def is_unchanged(self, thoroughly: bool = False) -> bool:
+    def is_unchanged(self, largest: float) -> bool:
+        """It reads the values of up to that many bytes."""
         if self._caches.random or not self._watch.is_unchanged():
             return False
-        if not all(value.is_unchanged(thoroughly) for value in self._cached):
+        if not all(value.is_unchanged(largest) for value in self._cached):
             return False
-        return not thoroughly or all(value.read() == value.first for value in self._values)
+        return not largest or all(value.read() == value.first for value in self._values if value.size <= largest)
 
     def restore(self) -> None:
         self._caches.clear_random()
         for value in self._cached:
             value.restore()
         self._checkpoint.restore()
-        for name, read, first, restore in self._values:
+        for name, read, first, _, restore in self._values:
             if read() == first:
                 continue
             if restore is None:
@@ -77,7 +98,7 @@ def _value_of(found: Found) -> _Value | None:
     if is_ambient(value) or is_display(type(value)):
         return None
     read, restore = _reader_and_restorer(value)
-    return _Value(found.name, read, read(), restore)
+    return _Value(found.name, read, read(), value.nbytes if restore and hasattr(value, "nbytes") else math.inf, restore)
 
 
 def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], Any] | None]:

@@ -7,6 +7,7 @@ from functools import cache
 from types import CodeType
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_BY_TEXT = {"globals", "getattr", "vars"}  # with which code names a variable in a string
 _DISPLAYS = {"tqdm", "rich", "loguru"}
 _TRUSTED = {"nofluke", "torch", "keras", "numpy", "scipy", *_DISPLAYS, *sys.stdlib_module_names}
 
@@ -33,7 +34,8 @@ def is_users_file(file: str) -> bool:
 def names_in(code: CodeType) -> tuple[str, ...]:
     """The globals, attributes and modules that it names, with those of the functions defined within it."""
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
-    return tuple(dict.fromkeys([*code.co_names, *inner]))
+    texts = [own for own in code.co_consts if type(own) is str] if _BY_TEXT.intersection(code.co_names) else []
+    return tuple(dict.fromkeys([*code.co_names, *texts, *inner]))
 
 
 @cache

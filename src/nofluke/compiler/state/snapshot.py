@@ -10,7 +10,7 @@ import sys
 import weakref
 import zlib
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cache, lru_cache
 from itertools import zip_longest
@@ -83,6 +83,7 @@ class Snapshot:
         self.tensors: list[Found] = []
         self.sealed: list[Found] = []  # iterators, generators, arrays and growing lists, which it does not look into
         self.globals: set[Global] = set()  # that it has followed
+        self.modules: dict[str, ModuleType] = {}  # the users' own, whose variables code may reach as attributes
         self.caches: list[Found] = []  # of `functools`
         self.instances: list[Any] = []  # whose attributes are among the holders
         self.arrays: list[Any] = []  # that it has checksums of
@@ -145,6 +146,8 @@ class Snapshot:
                 waiting += [(name, item, settable and Slot(value, n, slot)) for n, item in enumerate(value)]
             elif (summary := _immutable(kind)(value)) is not None:
                 values.append(summary)
+                if kind is ModuleType and is_users(value.__name__):
+                    self.modules[value.__name__] = value
             else:
                 seen[id(value)] = len(objects)
                 objects.append(Found(name, value, [slot]))
@@ -214,7 +217,10 @@ class Snapshot:
             summary, children = self._open_dict(name, container)
         else:
             summary, settable = len(container), issubclass(kind, list)
-            children = [(name, item, Slot(container, n) if settable else None) for n, item in enumerate(container)]
+            children = [
+                (name or f"passed object {n + 1}", item, Slot(container, n) if settable else None)
+                for n, item in enumerate(container)
+            ]
         if kind not in _BARE:
             children += [(name, kind, None), (name, _attributes(container), None)]
         return summary, children
@@ -313,9 +319,9 @@ def _attributes(value: object) -> dict[str, Any] | None:
         return None
 
 
-def scopes_of(code: CodeType, namespace: dict[str, Any]) -> list[dict[str, Any]]:
-    """A function's globals, and those of the modules that it names or imports, unless they are trusted."""
-    scopes, named = [namespace], [sys.modules.get(module) for module in imports_in(code)]
+def scopes_of(code: CodeType, namespace: dict[str, Any], held: Iterable[ModuleType] = ()) -> list[dict[str, Any]]:
+    """A function's globals, and those of the modules that it names, imports or is given, unless they are trusted."""
+    scopes, named = [namespace], [*held, *map(sys.modules.get, imports_in(code))]
     for scope in scopes:
         named += [scope.get(key) for key in names_in(code)]
         for module in named:

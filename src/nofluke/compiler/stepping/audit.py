@@ -16,6 +16,7 @@ from nofluke.compiler.record.forms import Branch, Leaf, as_tensor, items_in
 from nofluke.compiler.record.generators import Drawing, Generators
 from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
 from nofluke.compiler.record.verdicts import Recording
+from nofluke.compiler.state.branches import parts_of
 from nofluke.compiler.state.tensors import copy_with_storage, whole_storage
 
 _SHARE_OF_CHANGE = 3e-4  # of the largest change in an array
@@ -97,7 +98,7 @@ def _retaken(call: Call, recording: Recording, keys: list[Tensor], shake: int = 
 
 def _leaves(form: Any, value: Any) -> list[Any]:
     if type(form) is Branch:
-        items = value.values() if form.kind is dict else value
+        items = parts_of(value)[1]
         return [leaf for pair in zip(form.items, items, strict=True) for leaf in _leaves(*pair)]
     if type(form) is not Leaf and repr(form.value) != repr(value):
         raise CannotCompile("it returns another constant")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, ChangesArguments
 from nofluke.compiler.internals import has_plain_modes
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, Call
@@ -23,7 +23,8 @@ _MOST_WIDENINGS = 8
 class Lookup:
     def __init__(self, function: Callable[..., Any], options: Options, policy: Policy, replicate: Replicate) -> None:
         self._function, self._options, self._policy, self._replicate = function, options, policy, replicate
-        self._focus = Focus()
+        self._focus, self._refusal = Focus(), ""  # the latest, which also explains cases that are not yet recorded
+        self.changed_arguments: frozenset[int] = frozenset()
         self._scenes: list[Scene] = []  # the latest first
         self._bindings: dict[Scene, dict[Recording, Binding]] = {}
         self._cases: dict[Any, dict[Any, Case]] = {}  # by a scene's key, and then by the arguments' form
@@ -61,17 +62,19 @@ class Lookup:
             yield self.binding(scene, recording)
             case.served -= 1
         if not case.is_due():
-            raise CannotCompile(case.reason)
+            raise CannotCompile(case.reason if case.misses > case.patience else self._refusal or case.reason)
         del recordings[_MOST_RECORDINGS - 1 :]
         case.reason = "its Python branches in too many ways"
         for outcome in outcomes(scene.key, self.call(scene, form, leaves)):
             if isinstance(outcome, Focus) and widenings < _MOST_WIDENINGS:
                 yield from self.candidates(self._widened(outcome, scene.objects), form, leaves, widenings + 1)
+            if isinstance(outcome, ChangesArguments):
+                self.changed_arguments |= outcome.positions
             self._policy.recorded += not recordings
             try:
                 binding = self.binding(scene, self._worthwhile(outcome))
             except CannotCompile as refusal:
-                case.reason = str(refusal)
+                case.reason = self._refusal = str(refusal)
                 break
             recordings.insert(0, binding.recording)
             yield binding

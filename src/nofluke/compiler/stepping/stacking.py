@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from nofluke.compiler.machine import Array
-from nofluke.compiler.record.forms import Branch, Constant, is_branch
-from nofluke.compiler.state.slots import rebuilt
+from nofluke.compiler.record.forms import Branch, Constant
+from nofluke.compiler.state.branches import assembled, is_branch, parts_of
 
 
 def stacked(result: Any, steps: int = 1) -> Any:
@@ -31,7 +31,7 @@ def stacked_logs(form: Any, logs: list[Array], steps: int) -> Any:
         return stacked(form.value, steps)
     if type(form) is Branch:
         items = [stacked_logs(item, logs, steps) for item in form.items]
-        return dict(zip(form.keys, items, strict=True)) if form.kind is dict else rebuilt(form.kind, items)
+        return assembled(form.kind, form.keys, items)
     return logs.pop(0) if form.kind is np.ndarray else torch.from_numpy(logs.pop(0))
 
 
@@ -50,8 +50,8 @@ def joined(parts: Sequence[Any]) -> Any:
 
 
 def _items(branch: Any) -> list[Any]:
-    return list(branch.values() if type(branch) is dict else branch)
+    return list(parts_of(branch)[1])
 
 
 def _like(branch: Any, items: list[Any]) -> Any:
-    return dict(zip(branch, items, strict=True)) if type(branch) is dict else rebuilt(type(branch), items)
+    return assembled(type(branch), parts_of(branch)[0], items)

@@ -38,7 +38,7 @@ class Stepper:
         if not policy.rests():
             leaves: list[Any] = []
             objects: list[Any] = []
-            form = form_of_call(args, kwargs, leaves, objects)
+            form = form_of_call(args, kwargs, leaves, objects, self._lookup.changed_arguments)
             try:
                 for binding in self._lookup.candidates(self._lookup.scene(objects), form, leaves):
                     if (logs := self._take_one(binding, form, leaves)) is not None:
