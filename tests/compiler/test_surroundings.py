@@ -245,6 +245,14 @@ def an_array_that_numpy_computes_with():
     return [(step.scan(range(20)), weights.fill(0.5)) for _ in range(2)]
 
 
+def an_array_and_a_text_that_go_straight_to_pytorch():
+    (_, descend), weights, rounding = weighted(), np.full(3, 2.5, np.float32), "floor"
+    step = nofluke.step(lambda _: descend(torch.from_numpy(weights).div(-1, rounding_mode=rounding).mean() / -4))
+    losses = step.scan(range(20))
+    rounding = "trunc"
+    return losses, step.scan(range(20))
+
+
 def a_copy_of_the_best_weights():
     (model, descend), best, kept = weighted(), math.inf, None
 
@@ -269,6 +277,7 @@ def a_built_in_function_that_differs_between_replicates():
         a_text_that_the_step_reads_and_sets,
         numpy_tables_and_a_replay_buffer,
         an_array_that_numpy_computes_with,
+        an_array_and_a_text_that_go_straight_to_pytorch,
         a_copy_of_the_best_weights,
         a_built_in_function_that_differs_between_replicates,
     ],

@@ -68,7 +68,15 @@ class HalvesItsInputs(nn.Linear):
         return super().forward(x)
 
 
-MODELS = [AveragedInAHelper, SwapsInItsAverage, HalvesItsInputs]
+class ScaledByTheLargestRow(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 1)
+
+    def forward(self, x):
+        return super().forward(x / x.max())
+
+
+MODELS = [AveragedInAHelper, SwapsInItsAverage, HalvesItsInputs, ScaledByTheLargestRow]
 
 
 @pytest.mark.parametrize("compile", [True, False])

@@ -39,7 +39,8 @@ class Step[**Arguments, Result]:
     def __reduce__(self) -> Any:
         """Where it has taken its function's name, pickle would not find the function. A script's goes by value."""
         module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
-        if module != "__main__" and reduce(_attribute, name.split("."), sys.modules.get(module)) is self:
+        found: Any = reduce(_attribute, name.split("."), sys.modules.get(module))
+        if found is self and module != "__main__":
             return name
         return Step, (self._function, self._options)
 

@@ -84,7 +84,8 @@ def _is_taken_apart(value: Any) -> bool:
     """Of an argument. A dataclass is, if it is a batch, and not if it holds settings or a model."""
     if not is_branch(value) or len(items := parts_of(value)[1]) > _MOST_ITEMS:
         return False
-    if not is_record(type(value)):
+    kind: Any = type(value)
+    if not is_record(kind):
         return True
     has_rows = any(type(item) in (Tensor, np.ndarray) and item.ndim for item in items)
     return has_rows and all(isinstance(item, _DATA) for item in items)

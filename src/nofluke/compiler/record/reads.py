@@ -157,10 +157,9 @@ _RECORDED: dict[Any, Callable[..., Any]] = {
 }
 # What takes the place of a function, wherever the step finds it.
 REPLACEMENTS = {original: _while_recording(original, recorded) for original, recorded in _RECORDED.items()}
-_METHODS: dict[str, Callable[..., Any]]
-_METHODS = {"item": _item, "tolist": _tolist, "numpy": _numpy, "__array__": _as_array, "__bool__": _truth}
-_METHODS |= {"__deepcopy__": _deepcopy}
-_METHODS |= dict.fromkeys(("__float__", "__int__", "__index__", "__dlpack__", "data_ptr"), _read)
+_METHODS: dict[str, Any] = {"item": _item, "tolist": _tolist, "numpy": _numpy, "__array__": _as_array}
+_METHODS.update(__bool__=_truth, __deepcopy__=_deepcopy)
+_METHODS.update(dict.fromkeys(("__float__", "__int__", "__index__", "__dlpack__", "data_ptr"), _read))
 PATCHES: list[Any] = [(Tensor, name, _while_recording(getattr(Tensor, name), own)) for name, own in _METHODS.items()]
 PATCHES += [(Tensor, "tensor_split", _while_recording(Tensor.tensor_split, _split))]
 PATCHES += [

@@ -7,9 +7,9 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
-from traceback import walk_stack
+from traceback import walk_stack, walk_tb
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -24,18 +24,10 @@ from nofluke.compiler.record.outside import is_loading, watch_calls
 from nofluke.compiler.record.reads import PATCHES, REPLACEMENTS
 from nofluke.compiler.record.tripwires import LARGEST_READ, Log, Tripwire
 from nofluke.compiler.state.checkpoint import Checkpoint
-from nofluke.compiler.state.code import is_trusted, is_users
+from nofluke.compiler.state.code import is_trusted, is_users, scopes_of, variables_in
 from nofluke.compiler.state.slots import EMPTY
-from nofluke.compiler.state.snapshot import (
-    SEALED_IF_CHANGING,
-    Focus,
-    Found,
-    Global,
-    Snapshot,
-    can_be_a_tensor,
-    scopes_of,
-    variables_in,
-)
+from nofluke.compiler.state.snapshot import SEALED_IF_CHANGING, Focus, Found, Global, Snapshot
+from nofluke.compiler.state.summaries import can_be_a_tensor
 
 _SEEDING = (random.SystemRandom.getrandbits.__code__, random.Random.seed.__code__)
 _READS_ENVIRONMENT = type(os.environ).__getitem__.__code__
@@ -79,6 +71,9 @@ class Sandbox:
                 result = call()
                 self._require_stand_ins()
                 return result
+        except TypeError as error:
+            self._blame_stand_ins(error)
+            raise
         finally:
             for library, (state, restore) in generators.items():
                 if _comparable(state) != _comparable(_library_states()[library][0]):
@@ -122,6 +117,15 @@ class Sandbox:
         if is_array or type(value) in SEALED_IF_CHANGING:
             self.focus |= Focus(read=frozenset([name]))
         self.refuse(f"it uses `{name}`, a {type(value).__name__} that a compiled step cannot follow")
+
+    def _blame_stand_ins(self, error: TypeError) -> None:
+        """A function in C rejects one without touching it. The code that called it tells which that may have been."""
+        codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+        names = {name for code in codes for name in (*code.co_names, *code.co_freevars, *code.co_varnames)}
+        for found, stand_in in self._stand_ins:
+            if found.name in names and type(stand_in).__name__ in str(error):
+                with suppress(CannotCompile):  # which is raised once all have been noted
+                    self._touched(found)
 
     def _require_stand_ins(self) -> None:
         """Putting another value in the place of one is a use of it too."""

@@ -20,7 +20,8 @@ from nofluke.compiler.replicates.settings import Settings
 from nofluke.compiler.state.checkpoint import Checkpoint
 from nofluke.compiler.state.code import is_display
 from nofluke.compiler.state.slots import contents, put_back
-from nofluke.compiler.state.snapshot import Found, Snapshot, checksum, hidden_state
+from nofluke.compiler.state.snapshot import Found, Snapshot
+from nofluke.compiler.state.summaries import checksum, hidden_state
 from nofluke.compiler.state.watch import Watch
 
 _LARGEST_COPY = 2**26  # bytes

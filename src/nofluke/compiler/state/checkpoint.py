@@ -3,7 +3,8 @@
 from typing import Any
 
 from nofluke.compiler.state.slots import contents, put_back
-from nofluke.compiler.state.snapshot import Snapshot, checksum
+from nofluke.compiler.state.snapshot import Snapshot
+from nofluke.compiler.state.summaries import checksum
 
 
 class Checkpoint:

@@ -3,8 +3,10 @@
 import dis
 import sys
 import sysconfig
+from collections.abc import Iterable
 from functools import cache
-from types import CodeType
+from types import CodeType, ModuleType
+from typing import Any
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _BY_TEXT = {"globals", "getattr", "vars"}  # with which code names a variable in a string
@@ -44,3 +46,20 @@ def imports_in(code: CodeType) -> tuple[str, ...]:
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in imports_in(constant))
     own = (instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == "IMPORT_NAME")
     return tuple(name for name in dict.fromkeys([*own, *inner]) if name and not is_trusted(name))
+
+
+def scopes_of(code: CodeType, namespace: dict[str, Any], held: Iterable[ModuleType] = ()) -> list[dict[str, Any]]:
+    """A function's globals, and those of the modules that it names, imports or is given, unless they are trusted."""
+    scopes, named = [namespace], [*held, *map(sys.modules.get, imports_in(code))]
+    for scope in scopes:
+        named += [scope.get(key) for key in names_in(code)]
+        for module in named:
+            followed = type(module) is ModuleType and not is_trusted(module.__name__)
+            if followed and not any(vars(module) is known for known in scopes):
+                scopes.append(vars(module))
+        named = []
+    return scopes
+
+
+def variables_in(code: CodeType, scope: dict[str, Any]) -> list[str]:
+    return [key for key in names_in(code) if key in scope and key[:2] != "__"]

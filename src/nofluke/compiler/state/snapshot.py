@@ -2,26 +2,21 @@
 
 import array
 import gc
-import io
-import logging
-import pickle
 import random
 import sys
 import weakref
-import zlib
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
-from enum import Enum
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import lru_cache
 from itertools import zip_longest
-from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nofluke.compiler.state.code import imports_in, is_display, is_trusted, is_users, names_in
-from nofluke.compiler.state.slots import EMPTY, Opaque, Slot, StandIn, contents, slot_names
+from nofluke.compiler.state.code import is_display, is_users, scopes_of, variables_in
+from nofluke.compiler.state.slots import EMPTY, Slot, StandIn, contents, slot_names
+from nofluke.compiler.state.summaries import can_be_a_tensor, checksum, hidden_state, summariser
 
 MEMOISED = type(lru_cache(print))
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
@@ -144,7 +139,7 @@ class Snapshot:
                 values.append((kind.__name__, len(value)))
                 settable = slot if kind is tuple or hasattr(kind, "_make") else None
                 waiting += [(name, item, settable and Slot(value, n, slot)) for n, item in enumerate(value)]
-            elif (summary := _immutable(kind)(value)) is not None:
+            elif (summary := summariser(kind)(value)) is not None:
                 values.append(summary)
                 if kind is ModuleType and is_users(value.__name__):
                     self.modules[value.__name__] = value
@@ -317,59 +312,3 @@ def _attributes(value: object) -> dict[str, Any] | None:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:
         return None
-
-
-def scopes_of(code: CodeType, namespace: dict[str, Any], held: Iterable[ModuleType] = ()) -> list[dict[str, Any]]:
-    """A function's globals, and those of the modules that it names, imports or is given, unless they are trusted."""
-    scopes, named = [namespace], [*held, *map(sys.modules.get, imports_in(code))]
-    for scope in scopes:
-        named += [scope.get(key) for key in names_in(code)]
-        for module in named:
-            followed = type(module) is ModuleType and not is_trusted(module.__name__)
-            if followed and not any(vars(module) is known for known in scopes):
-                scopes.append(vars(module))
-        named = []
-    return scopes
-
-
-def variables_in(code: CodeType, scope: dict[str, Any]) -> list[str]:
-    return [key for key in names_in(code) if key in scope and key[:2] != "__"]
-
-
-def can_be_a_tensor(array: Any) -> bool:
-    """A part of another array cannot, since nothing would tell that the two overlap."""
-    is_whole = array.base is None or (type(array.base) is np.ndarray and array.base.nbytes == array.nbytes)
-    is_plain = type(array) is np.ndarray and array.dtype.isnative and array.dtype.char in "?Bbhilqfd"
-    return is_whole and is_plain and array.flags.carray and array.size > 0
-
-
-def checksum(array: Any) -> tuple[Any, ...]:
-    return array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-
-def hidden_state(value: object) -> bytes | None:
-    """Of a type that is written in C."""
-    try:
-        return pickle.dumps(value)
-    except Exception:  # each type refuses in its own way
-        return None
-
-
-@cache
-def _immutable(kind: type) -> Any:
-    """A function that gives all there is to know about a value of this type, or None if it has to be opened."""
-    torch = sys.modules.get("torch")
-    if issubclass(kind, ModuleType):
-        return lambda module: ("module", module.__name__)
-    if issubclass(kind, type):
-        return lambda value: value if is_trusted(value.__module__) else None
-    if issubclass(kind, np.generic | np.dtype) or (torch and kind in (torch.dtype, torch.device)):
-        return repr
-    if issubclass(kind, Enum | CodeType | PurePath):
-        return lambda value: value
-    if issubclass(kind, logging.Logger | io.IOBase | Opaque) or kind.__name__ in (
-        "RemovableHandle",
-        "getset_descriptor",
-    ):
-        return type
-    return lambda value: None

@@ -6,7 +6,8 @@ import sys
 from collections import OrderedDict, deque
 from typing import Any
 
-from nofluke.compiler.state.snapshot import Snapshot, checksum
+from nofluke.compiler.state.snapshot import Snapshot
+from nofluke.compiler.state.summaries import checksum
 
 _END = (object(),)  # or an item that moves from one list to the next would go unseen
 _ITEMS = tuple.__basicsize__  # where a tuple's pointers start
