@@ -160,3 +160,19 @@ def test_what_each_sets_for_its_own_training_and_then_puts_back(name, tmp_path, 
         (tmp_path / seed).mkdir()
     assert in_a_group(train)[0] == [seeded(train, seed) for seed in range(3)]
     assert (Path.cwd(), torch.are_deterministic_algorithms_enabled()) == (tmp_path, False)
+
+
+def test_a_long_step_is_compiled_only_if_it_is_taken_often():
+    def scanned(steps):
+        @nofluke.step
+        def long(x):
+            for _ in range(5001):
+                x = x.cos()
+            return x
+
+        return lambda: long.scan(torch.rand(steps, 2))
+
+    assert in_a_group(scanned(5), [0])[1].reasons == {
+        "it has too many operators and too few steps to gain from compiling"
+    }
+    assert in_a_group(scanned(250), [0])[1].compiled

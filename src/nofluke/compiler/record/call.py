@@ -34,6 +34,7 @@ class Call(NamedTuple):
     tensors: Tensors
     options: Options
     taken: int  # steps before this one
+    most_operators: int | None = None  # that are worth recording
 
     def arguments(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         (forms, names), sources = self.form, (iter(leaves), iter(self.objects))

@@ -54,6 +54,7 @@ class Recorder(DispatchMode):
         self.operations: list[Operation] = []
         self.on_read: Callable[[Tensor], None] = lambda tensor: None  # of values that reach Python
         self.before_write: Callable[[Tensor], None] = lambda tensor: None
+        self.most_operators: int | None = None
         self.written: set[int] = set()
         self.refusal: CannotCompile | None = None
         self._generators = generators
@@ -143,6 +144,8 @@ class Recorder(DispatchMode):
     def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
         if any(target.layout != torch.strided for target in written):
             raise CannotCompile("it changes a sparse tensor in place")
+        if self.most_operators is not None and len(self.operations) >= self.most_operators:
+            raise CannotCompile("it has too many operators and too few steps to gain from compiling")
         arguments, keywords = self._described(args), self._described(tuple(kwargs.items())) if kwargs else ()
         returned = func(*args, **kwargs)
         results, changed = results_of(returned, written), plain_tensors(written)

@@ -46,7 +46,7 @@ class _Attempt:
         self._keys = call.next_keys()
         self._generators = Generators(generators_in(call.snapshot)[1:], self._key)
         self._recorder = Recorder([], self._generators)
-        self._recorder.before_write = self._keep
+        self._recorder.before_write, self._recorder.most_operators = self._keep, call.most_operators
         self._guards = Guards(self._recorder, symbolic)
         self._wiring = Wiring(call, self._guards)
 

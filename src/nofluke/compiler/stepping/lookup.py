@@ -65,7 +65,8 @@ class Lookup:
             raise CannotCompile(case.reason if case.misses > case.patience else self._refusal or case.reason)
         del recordings[_MOST_RECORDINGS - 1 :]
         case.reason = "its Python branches in too many ways"
-        for outcome in outcomes(scene.key, self.call(scene, form, leaves)):
+        call = self.call(scene, form, leaves)._replace(most_operators=self._policy.most_operators())
+        for outcome in outcomes((scene.key, call.most_operators), call):
             if isinstance(outcome, Focus) and widenings < _MOST_WIDENINGS:
                 yield from self.candidates(self._widened(outcome, scene.objects), form, leaves, widenings + 1)
             if isinstance(outcome, ChangesArguments):
@@ -109,6 +110,4 @@ class Lookup:
             raise CannotCompile(str(outcome) if isinstance(outcome, Exception) else "its Python values keep changing")
         if self._options.evaluates and any(kind != ARGUMENT for kind, _ in outcome.inputs):
             raise CannotCompile("it draws random numbers")
-        if not self._policy.pays(len(outcome.trace.operations)):
-            raise CannotCompile("it has too many operators and too few steps to gain from compiling")
         return outcome

@@ -52,8 +52,9 @@ class Policy:
         is_first = not self.taken and not self.steps  # and may well set things up
         return is_first or (self.streak >= 16 and self.streak % 256 >= 3)
 
-    def pays(self, operators: int) -> bool:
-        return operators <= _LONG_TRACE or (self.steps or max(self.taken, self.scan_ends)) >= _STEPS_FOR_A_LONG_TRACE
+    def most_operators(self) -> int | None:
+        """Beyond these, compiling would take longer than it saves in so few steps."""
+        return None if (self.steps or max(self.taken, self.scan_ends)) >= _STEPS_FOR_A_LONG_TRACE else _LONG_TRACE
 
     def may_look(self) -> bool:
         """A look costs about as much as PyTorch's step."""
