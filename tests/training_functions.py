@@ -328,7 +328,20 @@ def under_autocast():
         return [step(x, y) for _ in range(10)]
 
 
+def with_a_closure():
+    model, x, y = problem()
+    optimizer = torch.optim.LBFGS(model.parameters(), 0.01, max_iter=3)
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := F.mse_loss(model(x), y)).backward()
+        return loss
+
+    return nofluke.step(lambda _: optimizer.step(closure).detach()).scan(range(6))
+
+
 AS_WRITTEN = {
+    with_a_closure: "L-BFGS",
     backward_outside_the_step: "a later backward pass",
     features_from_outside_the_step: "graph",
     batches_drawn_within_the_step: "`batches`",

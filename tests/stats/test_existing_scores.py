@@ -119,7 +119,7 @@ def test_the_command_is_light_and_never_guesses_the_direction(tmp_path):
     here = Project(tmp_path)
     LONG.to_csv(here / "scores.csv", index=False)
     assert "--lower-is-better" in here.nofluke("verdict", "scores.csv", *FLAGS[:-1], status=2)
-    assert "holds for that split alone" in here.nofluke("verdict", "scores.csv", *FLAGS)
+    assert "allow for the seeds alone" in here.nofluke("verdict", "scores.csv", *FLAGS)
     command = [sys.executable, "-X", "importtime", "-m", "nofluke", "verdict", "scores.csv", *FLAGS, "--json"]
     printed, log = here.start(*command, stderr=-1).communicate()
     [row] = json.loads(printed)

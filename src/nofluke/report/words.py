@@ -12,7 +12,7 @@ from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyR
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
-    "fixed": "The intervals allow for the seeds, and not for any test rows, so this holds for that split alone.",
+    "fixed": "The intervals allow for the seeds alone, and not for any test rows that the replicates share.",
     "finite": "Each replicate split the task's whole set of rows anew, so this holds for that set.",
     "resplit": "The replicates are overlapping splits of one data set, and the intervals allow for that.",
     "rolling": "The replicates are rolling origins in one table, and the intervals allow for their overlap.",

@@ -29,6 +29,8 @@ from nofluke.compiler.state.tensors import is_dense
 
 def record(call: Call) -> Verdict:
     """Numbers are symbolic as far as the step's code can work with that. An error in it gives a refusal."""
+    if any(isinstance(found.value, torch.optim.LBFGS) for found in call.snapshot.objects):
+        return Verdict(CannotCompile("L-BFGS takes another way through its iterations at each step"), {})
     for symbolic, in_arguments in ((True, True), (False, True), (False, False)):
         attempt = _Attempt(call, symbolic, in_arguments)
         try:

@@ -49,8 +49,7 @@ class Policy:
 
     def rests(self) -> bool:
         """Whether to leave this step to PyTorch without a look, so that one that does not compile loses no time."""
-        is_first = not self.taken and not self.steps  # and may well set things up
-        return is_first or (self.streak >= 16 and self.streak % 256 >= 3)
+        return self.streak >= 16 and self.streak % 256 >= 3
 
     def most_operators(self) -> int | None:
         """Beyond these, compiling would take longer than it saves in so few steps."""

@@ -35,7 +35,8 @@ class Stepper:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         policy, tally = self._policy, self._tally
-        if not policy.rests():
+        is_first = not (tally.plain or tally.compiled or policy.steps)  # and may well set things up
+        if not is_first and not policy.rests():
             leaves: list[Any] = []
             objects: list[Any] = []
             form = form_of_call(args, kwargs, leaves, objects, self._lookup.changed_arguments)
