@@ -34,8 +34,8 @@ class LossHistory:
 def _edges(steps: int, length: int) -> Array:
     """Of about equal stretches within each epoch."""
     starts = np.arange(0, steps, length)
-    edges = [starts, np.array([steps])]
-    for number, start in enumerate(starts[:_FIRST_EPOCH_POINTS].tolist(), 1):
-        points = -(-_FIRST_EPOCH_POINTS // number)
-        edges.append(start + np.linspace(0, min(length, steps - start), points + 1).round().astype(int))
-    return np.unique(np.concatenate(edges))
+    early = starts[:_FIRST_EPOCH_POINTS, None]
+    points = -(-_FIRST_EPOCH_POINTS // np.arange(1, len(early) + 1))[:, None]
+    shares = np.minimum(np.arange(_FIRST_EPOCH_POINTS) / points, 1)
+    within = early + (shares * np.minimum(length, steps - early)).round().astype(int)
+    return np.unique(np.concatenate([starts, within.ravel(), [steps]]))
