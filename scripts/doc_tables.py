@@ -207,6 +207,28 @@ def peers() -> Table:
     )
 
 
+def own_loops() -> Table:
+    found, rows, ratios = _json("benchmarks/own_loops.json")["functions"], [], {"calls": [], "scan": []}
+    for name, ways in found.items():
+        seconds = {way: each["seconds"] for way, each in ways.items()}
+        own = {way: seconds["plain"] / seconds[way] for way in ratios if way in seconds}
+        over_jax = f"{seconds['jax'] / seconds['scan']:.1f}×" if "jax" in seconds else ""
+        peak = max(ways[way]["peak_mb"] for way in own)
+        speeds = [f"{own[way]:.1f}×" if way in own else "" for way in ratios]
+        rows.append([name, f"{seconds['plain']:.0f}", *speeds, over_jax, str(peak)])
+        for way in own if name != "large_data_set" else ():
+            ratios[way].append(own[way])
+    means = [
+        "Geometric mean, without the last",
+        "",
+        *(f"{geometric_mean(own):.1f}×" for own in ratios.values()),
+        "",
+        "",
+    ]
+    header = ["Function", "Plain, s", "A call for each step", "`scan`", "`scan` over warm JAX", "Our peak MB"]
+    return Table(header, [*rows, means])
+
+
 def seconds() -> Table:
     sides = {}
     for row in (row for row in _json("benchmarks/results.json") if row["case"] in RECIPES):
@@ -245,6 +267,7 @@ def breadth() -> Table:
 
 _OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
 _OF_BENCHMARKS = (calibration, headline, speed, ordinary, peers, seconds, against_plain, features, releases, breadth)
+_OF_BENCHMARKS += (own_loops,)
 TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 

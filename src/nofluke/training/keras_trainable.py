@@ -1,11 +1,13 @@
 """A Keras model on the torch backend, trained by its own `train_step` and one of Keras's optimisers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import keras
 import torch
+from keras.src.backend.common import global_state
 from torch import Tensor
 
 from nofluke.config.imports import accepted, is_import_path, load, parameters_of
@@ -31,13 +33,31 @@ def keras_building(training: Training, device: str, seed: int) -> Iterator[None]
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(_POLICIES[training.precision])
     try:
-        with keras.device(device):
+        with keras.device(device), _same_names():
             yield
     finally:
         keras.config.set_dtype_policy(policy)
 
 
+class _Serials(defaultdict[str, int]):
+    def __contains__(self, name: object) -> bool:
+        return True  # so that no name is bare, as that of a layer which the user has made before may be
+
+
+@contextmanager
+def _same_names() -> Iterator[None]:
+    """Keras numbers its objects throughout a process, and replicates with other names could not share a recording."""
+    serials = global_state.get_global_attribute("object_name_uids")
+    global_state.set_global_attribute("object_name_uids", _Serials(lambda: 1000))
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute("object_name_uids", serials)
+
+
 class KerasTrainable(Trainable):
+    varying = frozenset(["seed", "_nodes"])
+
     def __init__(self, model: Any, setup: Setup) -> None:
         if not isinstance(model, keras.Model):
             raise UserError(f"a {type(model).__name__} is no Keras model: put it in a keras.Sequential")
@@ -65,14 +85,14 @@ class KerasTrainable(Trainable):
     def _make_optimizer(self) -> None:
         if has_scheduler(self.training):
             raise UserError("a Keras model cannot use a PyTorch scheduler: give `schedule` a function of the step")
-        with keras.device(self.device):
+        with keras.device(self.device), _same_names():
             optimizer = _optimizer(self.model, self.training)
             own = is_import_path(self.training.optimizer)
             self.base_rates = (float(optimizer.learning_rate) if own else self.training.lr,)
             self.model.compile(optimizer, _Loss(self._batch_loss), jit_compile=False, auto_scale_loss=False)
             optimizer.build(self.model.trainable_variables)
         example, outputs = self._example
-        with self._calling(example), torch.no_grad():
+        with self._calling(example), torch.no_grad(), _same_names():
             self._batch = None
             keras.Model.compute_loss(self.model, example.inputs, example.targets, outputs)  # which builds the loss
 

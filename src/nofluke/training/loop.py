@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from nofluke.training.learner import Losses, Weights
 from nofluke.training.schedules import Schedule
 from nofluke.training.trainable import Trainable
 
-_SHUFFLED_AT_ONCE = 2**17  # rows
+_SCANNED_AT_ONCE = 2**17  # rows
+_SHUFFLED_AT_ONCE = 2**13
 
 
 def train(
@@ -39,7 +40,7 @@ def train(
 
     step = trainable.marked(update, Options(strict=True, steps=budget, seed=seeds.integer("dropout")))
     validate = validation and trainable.marked(partial(trainable.validation_loss, validation), Options(evaluates=True))
-    epochs_at_once = 1 if validation or schedule.follows_loss else max(_SHUFFLED_AT_ONCE // rows.rows, 1)
+    epochs_at_once = 1 if validation or schedule.follows_loss else max(_SCANNED_AT_ONCE // rows.rows, 1)
 
     for start, orders in _shuffles(seeds, rows, epoch, budget, epochs_at_once):
         trainable.model.train()
@@ -78,11 +79,12 @@ class _Best:
 def _shuffles(seeds: Seeds, rows: Batch, epoch: Epoch, budget: int, at_once: int) -> Iterator[tuple[int, Tensor]]:
     """The [epochs, rows] orders of one stretch of epochs after another, each with its first step."""
     stream, in_order = seeds.rng("batches"), np.arange(rows.rows)
-    for start in range(0, budget, at_once * epoch.steps):
-        epochs = min(at_once, -(-(budget - start) // epoch.steps))
-        orders = np.tile(in_order, (epochs, 1))
+    shuffled = max(_SHUFFLED_AT_ONCE // (rows.rows * at_once), 1) * at_once  # epochs
+    for start in range(0, budget, shuffled * epoch.steps):
+        orders = np.tile(in_order, (min(shuffled, -(-(budget - start) // epoch.steps)), 1))
         stream.permuted(orders, axis=1, out=orders)
-        yield start, torch.from_numpy(np.ascontiguousarray(orders[:, : epoch.rows])).to(rows.inputs.device)
+        table = torch.from_numpy(np.ascontiguousarray(orders[:, : epoch.rows])).to(rows.inputs.device)
+        yield from zip(count(start, at_once * epoch.steps), table.split(at_once), strict=False)
 
 
 def _stops(start: int, end: int, *periods: int | None) -> list[int]:

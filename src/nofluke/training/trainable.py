@@ -44,6 +44,7 @@ class Setup(NamedTuple):
 
 class Trainable(ABC):
     is_recordable = False  # whether its steps may be compiled
+    varying: frozenset[str] = frozenset()  # attributes that its library gives each replicate its own value of
     seed_states: list[Tensor] = []  # what Keras's random layers seed their generators from
     base_rates: tuple[float, ...]  # of each parameter group, before any schedule
 
@@ -60,7 +61,8 @@ class Trainable(ABC):
 
     def marked[**P, R](self, function: Callable[P, R], options: Options) -> Step[P, R]:
         """As one of its steps."""
-        return Step(function, options._replace(seed_states=tuple(self.seed_states), compiled=self.is_recordable))
+        options = options._replace(compiled=self.is_recordable, varying=self.varying)
+        return Step(function, options._replace(seed_states=tuple(self.seed_states)))
 
     @abstractmethod
     def _make_optimizer(self) -> None:

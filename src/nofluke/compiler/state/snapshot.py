@@ -87,6 +87,7 @@ class Snapshot:
         self.sizes: dict[str, list[Any]] = defaultdict(list)  # the containers' lengths, and the texts, of each name
         self.wholes: dict[str, list[int]] = defaultdict(list)  # the whole numbers of each name that can be set
         self._seen: dict[int, int] = {}
+        self._identities: list[tuple[int, Any]] = []  # whole numbers that may be ids, by position among the values
         self._torch: Any = sys.modules.get("torch")
         waiting: list[Child] = []
         self.globals |= focus.roots
@@ -95,6 +96,8 @@ class Snapshot:
             self.holders.append(scope)
             waiting += [(name, scope[name], Slot(scope, name))] if name in scope else []
         self._walk([*waiting, *_global_hooks(), ("", root, None)])
+        for position, wholes in self._identities:  # an `id` stands for its object, whose address is no part of it
+            self.values[position] = frozenset((self._seen[own],) if own in self._seen else own for own in wholes)
         self.holders = list({id(holder): holder for holder in self.holders}.values())
 
     def difference(self, other: Snapshot) -> str | None:
@@ -166,6 +169,8 @@ class Snapshot:
             value = object()
         if slot:
             self.wholes[name].append(value)
+        if is_whole and held is value and value > 2**32:
+            self._identities.append((len(self.values), [value]))
         return (int, value) if is_whole else (float, repr(value))  # so that NaN equals itself
 
     def _open(self, found: Found, kind: type) -> tuple[Any, list[Child]]:
@@ -210,6 +215,9 @@ class Snapshot:
             self.sizes[name].append((kind, len(container)))
         if issubclass(kind, dict):
             summary, children = self._open_dict(name, container)
+        elif kind is set and all(type(item) is int for item in container):
+            summary, children = None, []
+            self._identities.append((len(self.values), container))
         else:
             summary, settable = len(container), issubclass(kind, list)
             children = [

@@ -23,7 +23,8 @@ _MOST_WIDENINGS = 8
 class Lookup:
     def __init__(self, function: Callable[..., Any], options: Options, policy: Policy, replicate: Replicate) -> None:
         self._function, self._options, self._policy, self._replicate = function, options, policy, replicate
-        self._focus, self._refusal = Focus(), ""  # the latest, which also explains cases that are not yet recorded
+        self._focus = Focus(counters=options.varying, growing=options.varying)
+        self._refusal = ""  # the latest, which also explains cases that are not yet recorded
         self.changed_arguments: frozenset[int] = frozenset()
         self._scenes: list[Scene] = []  # the latest first
         self._bindings: dict[Scene, dict[Recording, Binding]] = {}
