@@ -176,3 +176,13 @@ def test_a_long_step_is_compiled_only_if_it_is_taken_often():
         "it has too many operators and too few steps to gain from compiling"
     }
     assert in_a_group(scanned(250), [0])[1].compiled
+
+
+def test_a_large_dict_and_a_conjugate_view_may_be_shared():
+    table, phases = dict.fromkeys(range(5000), 0), torch.ones(2, dtype=torch.cfloat).conj()
+
+    def count():
+        table[0] += len(phases)
+        return table[0]
+
+    assert [result[-1][1] for result in in_a_group(training(count))[0]] == [12] * 3

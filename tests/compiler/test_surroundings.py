@@ -13,6 +13,7 @@ import random
 import sys
 import tempfile
 import threading
+from collections import UserDict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -210,6 +211,53 @@ def records_that_the_step_can_reach_but_does_not_use():
     return trainer.by_step
 
 
+class Environment:
+    def __init__(self):
+        self.noise, self.steps, self.info = np.random.default_rng(0), 0, None
+
+    def step(self, action):
+        self.steps += 1
+        self.info = {"steps": self.steps} if self.steps % 7 == 0 else None
+        return self.noise.normal(action, 1, 3).astype(np.float32)
+
+
+class Agent:
+    def __init__(self):
+        self.policy, self.environment, self.memory = nn.Linear(3, 1), Environment(), [None] * 10
+        self.names = {str(number): number for number in range(5000)}
+
+    @nofluke.step
+    @torch.no_grad()
+    def act(self, observation):
+        return self.policy(torch.from_numpy(observation)).tanh().item()
+
+
+def an_agent_that_holds_its_environment_and_its_memory():
+    agent, observation, actions = Agent(), np.zeros(3, np.float32), []
+    for number in range(300):
+        actions.append(agent.act(observation))
+        observation, agent.reward = agent.environment.step(actions[-1]), np.float32(actions[-1])
+        agent.memory[number % 10], agent.last = (torch.tensor(observation), number % 3 == 0), {"seen": observation}
+    return actions
+
+
+def an_object_that_keeps_changing_and_is_used_later():
+    (_, descend), trainer = weighted(), SimpleNamespace(late=False, state=SimpleNamespace())
+    step, losses = nofluke.step(lambda: descend(trainer.state.weight if trainer.late else 1.0)), []
+    for number in range(160):
+        trainer.late = number >= 80
+        if not trainer.late:
+            trainer.state = SimpleNamespace(weight=1 / (1 + number))
+        losses.append(step())
+    return losses
+
+
+def batches_in_a_mapping_of_a_library():
+    model, descend = weighted()
+    step = nofluke.step(lambda batch: descend(model(batch["x"]).sigmoid().mean()))
+    return [step(UserDict(x=torch.randn(2, 3))) for _ in range(60)]
+
+
 def a_text_that_the_step_reads_and_sets():
     (_, descend), state = weighted(), SimpleNamespace(phase="", last="")
 
@@ -274,6 +322,9 @@ def a_built_in_function_that_differs_between_replicates():
     "function",
     [
         records_that_the_step_can_reach_but_does_not_use,
+        an_agent_that_holds_its_environment_and_its_memory,
+        an_object_that_keeps_changing_and_is_used_later,
+        batches_in_a_mapping_of_a_library,
         a_text_that_the_step_reads_and_sets,
         numpy_tables_and_a_replay_buffer,
         an_array_that_numpy_computes_with,

@@ -87,6 +87,7 @@ def _is_taken_apart(value: Any) -> bool:
     kind: Any = type(value)
     if not is_record(kind):
         return True
+    items = [part for item in items for part in (item.values() if type(item) is dict else [item])]
     has_rows = any(type(item) in (Tensor, np.ndarray) and item.ndim for item in items)
     return has_rows and all(isinstance(item, _DATA) for item in items)
 

@@ -26,7 +26,7 @@ from nofluke.compiler.record.tripwires import LARGEST_READ, Log, Tripwire
 from nofluke.compiler.state.checkpoint import Checkpoint
 from nofluke.compiler.state.code import is_trusted, is_users, scopes_of, variables_in
 from nofluke.compiler.state.slots import EMPTY
-from nofluke.compiler.state.snapshot import SEALED_IF_CHANGING, Focus, Found, Global, Snapshot
+from nofluke.compiler.state.snapshot import Focus, Found, Global, Snapshot
 from nofluke.compiler.state.summaries import can_be_a_tensor
 
 _SEEDING = (random.SystemRandom.getrandbits.__code__, random.Random.seed.__code__)
@@ -101,6 +101,8 @@ class Sandbox:
             stand_in = Tripwire(found.value, partial(self._touched, found))
             if type(found.value) in (list, deque):
                 stand_in = Log(found.value, partial(self._touched, found), partial(self._append, number))
+            if None in found.slots and snapshot.may_open(found):
+                self._touched(found)
             _put(found, stand_in)
             self._stand_ins.append((found, stand_in))
         for found in snapshot.tensors:
@@ -114,7 +116,7 @@ class Sandbox:
     def _touched(self, found: Found) -> NoReturn:
         name, value, _ = found
         is_array = isinstance(value, np.ndarray) and (value.nbytes <= LARGEST_READ or can_be_a_tensor(value))
-        if is_array or type(value) in SEALED_IF_CHANGING:
+        if is_array or self._snapshot.may_open(found):
             self.focus |= Focus(read=frozenset([name]))
         self.refuse(f"it uses `{name}`, a {type(value).__name__} that a compiled step cannot follow")
 
@@ -130,7 +132,7 @@ class Sandbox:
     def _require_stand_ins(self) -> None:
         """Putting another value in the place of one is a use of it too."""
         for found, stand_in in self._stand_ins:
-            if type(found.value) in SEALED_IF_CHANGING and not all(own.holds(stand_in) for own in found.slots if own):
+            if self._snapshot.may_open(found) and not all(own.holds(stand_in) for own in found.slots if own):
                 self._touched(found)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> None:

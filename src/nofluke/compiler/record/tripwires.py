@@ -36,7 +36,8 @@ class Tripwire(StandIn):
         return getattr(self._touched(), name)
 
     def __hash__(self) -> int:
-        return hash(self._touched()) if type(self.stands_for) is str else id(self)
+        kind: Any = type(self.stands_for)
+        return id(self) if kind.__hash__ in (None, object.__hash__) else hash(self._touched())
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._touched(), name, value)

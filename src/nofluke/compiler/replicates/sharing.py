@@ -19,7 +19,7 @@ from nofluke.compiler.replicates.caches import Caches
 from nofluke.compiler.replicates.settings import Settings
 from nofluke.compiler.state.checkpoint import Checkpoint
 from nofluke.compiler.state.code import is_display
-from nofluke.compiler.state.slots import contents, put_back
+from nofluke.compiler.state.slots import contents, differs, put_back
 from nofluke.compiler.state.snapshot import Found, Snapshot
 from nofluke.compiler.state.summaries import checksum, hidden_state
 from nofluke.compiler.state.watch import Watch
@@ -111,9 +111,9 @@ def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], An
     if isinstance(value, bytearray | array.array):
         packed: Any = value[:]
         return lambda: bytes(value), lambda: value.__setitem__(slice(None), packed)
-    if isinstance(value, list | deque):
+    if isinstance(value, list | deque | set | dict):
         items = contents(value)
-        return lambda: list(map(id, value)), lambda: put_back(value, items)
+        return lambda: differs(value, items), lambda: put_back(value, items)
     if _is_torch(value, "Generator"):
         state = value.get_state()
         return lambda: checksum(value.get_state().numpy()), lambda: value.set_state(state)
@@ -139,7 +139,7 @@ def _of_tensor(tensor: Any) -> tuple[Callable[[], Any], Callable[[], Any] | None
 
     def read() -> Any:
         gradient = tensor.grad if tensor.is_leaf else None
-        in_bytes = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+        in_bytes = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1).view(torch.uint8)
         return checksum(in_bytes.numpy()), tensor.requires_grad, id(gradient)
 
     return read, None if copy is None else lambda: values.copy_(copy)

@@ -1,6 +1,6 @@
 """The containers in which a step's arguments and results come: tuples, lists, dicts and dataclasses."""
 
-from collections import OrderedDict
+from collections import OrderedDict, UserDict
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
@@ -22,7 +22,7 @@ def is_branch(value: Any) -> bool:
 def is_record(kind: type) -> bool:
     """Whether its attributes are all there is to it."""
     if not is_dataclass(kind):
-        return kind is SimpleNamespace
+        return kind is SimpleNamespace or (issubclass(kind, UserDict) and not slot_names(kind))
     has_plain_bases = all(is_dataclass(base) for base in kind.__mro__[:-1])
     return has_plain_bases and set(slot_names(kind)) in (set(), {field.name for field in fields(kind)})
 

@@ -2,6 +2,7 @@
 
 import array
 import gc
+import math
 import random
 import sys
 import weakref
@@ -20,12 +21,13 @@ from nofluke.compiler.state.summaries import can_be_a_tensor, checksum, hidden_s
 
 MEMOISED = type(lru_cache(print))
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-SEALED_IF_CHANGING = (list, deque, set, dict, defaultdict, str)
+_PLAIN = (list, deque, set, dict, defaultdict)
 _BARE = {dict, OrderedDict, defaultdict, list, deque, set}  # containers with no attributes of their own
+_SCALARS = {str, np.float32, np.int64, np.int32}  # that are constants of a step, unless it does not use them
 _ATOMS = {type(None), bool, str, bytes, range, complex}
 _FLOATS = (float, np.float64)
 _WITH_GLOBAL_HOOKS = ("torch.nn.modules.module", "torch.optim.optimizer")
-_LONG_LIST = 1000  # which holds data, and is looked into only if the step reads it
+_LONG = 1000  # items of a container that holds data, and is looked into only if the step uses it
 
 Child = tuple[str, Any, Slot | None]  # a value, the name of the attribute that holds it, and where
 
@@ -41,7 +43,7 @@ class Focus(NamedTuple):
     """How a snapshot treats some attributes, by their names."""
 
     counters: frozenset[str] = frozenset()  # whole numbers that change, and so are inputs as every float is
-    growing: frozenset[str] = frozenset()  # containers and texts that change, and are not looked into
+    growing: frozenset[str] = frozenset()  # objects, containers and texts that change, and are not looked into
     read: frozenset[str] = frozenset()  # those of them, and the arrays, that the step turned out to use
     roots: frozenset[Global] = frozenset()  # that methods and libraries turned out to use
 
@@ -86,6 +88,8 @@ class Snapshot:
         self.holders: list[Any] = []  # whose contents can be replaced
         self.sizes: dict[str, list[Any]] = defaultdict(list)  # the containers' lengths, and the texts, of each name
         self.wholes: dict[str, list[int]] = defaultdict(list)  # the whole numbers of each name that can be set
+        self._depths: list[int] = []  # of the stack at each value, which never falls below that of one that holds it
+        self._starts: list[int] = []  # of each object among the values
         self._seen: dict[int, int] = {}
         self._identities: list[tuple[int, Any]] = []  # whole numbers that may be ids, by position among the values
         self._torch: Any = sys.modules.get("torch")
@@ -119,18 +123,50 @@ class Snapshot:
 
         return Focus(differing(self.wholes, other.wholes), differing(self.sizes, other.sizes) - self.focus.read)
 
+    def restless(self, other: Snapshot) -> Focus:
+        """The outermost attribute around their first difference that the step is not known to use."""
+        pairs = enumerate(zip(self.values, other.values, strict=False))
+        end = next((n for n, (ours, theirs) in pairs if ours != theirs), len(self.values))
+        replaced = (
+            start
+            for start, old, new in zip(self._starts, self.objects, other.objects, strict=False)
+            if old.value is not new.value and self._may_seal(old) and old.name not in self.focus.growing
+        )
+        place = min(end, next(replaced, end))
+        around, lowest = [], math.inf
+        by_start = dict(zip(self._starts, self.objects, strict=True))
+        for start in range(place, -1, -1) if place < len(self.values) else ():
+            if self._depths[start] <= lowest and start in by_start:
+                around.append(by_start[start])
+            lowest = min(lowest, self._depths[start])
+        unknown = [found.name for found in around if self._may_seal(found) and found.name not in self.focus.read]
+        return Focus(growing=frozenset(unknown[-1:]))
+
+    def may_open(self, found: Found) -> bool:
+        """Whether it is sealed only until the step turns out to use it."""
+        is_long = type(found.value) in _PLAIN and len(found.value) > _LONG
+        return (is_long or found.name in self.focus.growing) and self._may_seal(found)
+
+    def _may_seal(self, found: Found) -> bool:
+        kind, slot = type(found.value), found.slots[0]
+        if not slot or slot.key == "__dict__" or callable(found.value):
+            return False
+        in_torch = (self._torch.Tensor, self._torch.optim.Optimizer, self._torch.Generator) if self._torch else ()
+        return not issubclass(kind, (np.ndarray, *in_torch))
+
     def _walk(self, waiting: list[Child]) -> None:
         values, seen, objects = self.values, self._seen, self.objects
         while waiting:
             name, value, slot = waiting.pop()
             self.names.append(name)
+            self._depths.append(len(waiting))
             kind: Any = type(value)
             held = value
             if issubclass(kind, StandIn):
                 value = value.stands_for
                 kind = type(value)
-            if kind is str and slot and not slot.outer:
-                values.append(self._text(Found(name, value, [slot])))
+            if kind in _SCALARS and slot and not slot.outer:
+                values.append(self._scalar(Found(name, value, [slot])))
             elif kind in _ATOMS or value is EMPTY:
                 values.append(value)
             elif kind is int or kind in _FLOATS:
@@ -149,16 +185,18 @@ class Snapshot:
             else:
                 seen[id(value)] = len(objects)
                 objects.append(Found(name, value, [slot]))
+                self._starts.append(len(values))
                 summary, children = self._open(objects[-1], kind)
                 values.append((kind.__name__, summary))
                 waiting += children
 
-    def _text(self, found: Found) -> Any:
-        if self._is_sealed(found, str):
+    def _scalar(self, found: Found) -> Any:
+        if self.may_open(found) and found.name not in self.focus.read:
             self.sealed.append(found)
-            return str
-        self.sizes[found.name].append(found.value)
-        return found.value
+            return type(found.value)
+        summary = found.value if type(found.value) is str else (type(found.value), repr(found.value))
+        self.sizes[found.name].append(summary)
+        return summary
 
     def _number(self, name: str, value: Any, held: Any, slot: Slot | None) -> Any:
         is_whole = type(value) is int
@@ -201,9 +239,8 @@ class Snapshot:
             return isinstance(getattr(value, "__self__", None), (Iterator, *GENERATORS))
         if issubclass(kind, np.ndarray):
             return slot is not None and name not in self.focus.read
-        if kind in SEALED_IF_CHANGING:
-            is_data = name in self.focus.growing or (kind in (list, deque) and len(value) > _LONG_LIST)
-            return is_data and slot is not None and slot.key != "__dict__" and name not in self.focus.read
+        if self.may_open(found) and name not in self.focus.read:
+            return True
         is_foreign = str(kind.__module__).startswith("pandas") or is_display(kind)
         return is_foreign or issubclass(kind, (Iterator, bytearray, array.array, *GENERATORS))
 
@@ -211,7 +248,7 @@ class Snapshot:
         name, container, (slot,) = found
         self.holders.append(container)
         # A dict that fills up once, as an optimiser's state does, is not growing.
-        if kind in SEALED_IF_CHANGING and slot and slot.key != "__dict__" and (container or kind in (list, deque)):
+        if kind in _PLAIN and slot and slot.key != "__dict__" and (container or kind in (list, deque)):
             self.sizes[name].append((kind, len(container)))
         if issubclass(kind, dict):
             summary, children = self._open_dict(name, container)

@@ -61,11 +61,9 @@ def _form(value: Any) -> Any:
         return float if isinstance(value, float) else int
     if isinstance(value, sys.modules["torch"].Tensor):
         return type(value), value.shape, value.dtype, value.requires_grad and value.is_leaf
-    if type(value) is str:
-        return str
     if type(value) is tuple:
         return tuple(map(_form, value))
-    return Snapshot([value]).values
+    return type(value)  # of a sealed object
 
 
 def _addresses(items: list[Any]) -> bytes:

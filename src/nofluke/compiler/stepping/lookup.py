@@ -18,6 +18,7 @@ from nofluke.compiler.stepping.scene import Scene
 _MOST_SCENES = 4
 _MOST_RECORDINGS = 4  # for one case
 _MOST_WIDENINGS = 8
+_FREE_LOOKS = 8  # after which whatever causes them is sealed, in case the step does not use it
 
 
 class Lookup:
@@ -44,7 +45,12 @@ class Lookup:
             raise CannotCompile("the Python objects around it are replaced at every step")
         self._policy.looks += 1
         new = Scene(self._function, objects, self._focus)
-        if scenes and (wider := self._focus | scenes[0].snapshot.changing(new.snapshot)) != self._focus:
+        wider = self._focus | scenes[0].snapshot.changing(new.snapshot) if scenes else self._focus
+        if scenes and self._policy.looks > _FREE_LOOKS + self._policy.taken // 8:
+            wider |= scenes[0].snapshot.restless(new.snapshot)
+            if wider != self._focus:
+                self._policy.recorded = 0  # the cases so far say nothing of those to come
+        if wider != self._focus:
             return self._widened(wider, objects)
         for old in [scene for scene in scenes if scene.key == new.key]:
             scenes.remove(old)

@@ -1,5 +1,6 @@
 """All that a step can reach, kept up to date from call to call while the user's own Python runs in between."""
 
+from collections import deque
 from collections.abc import Callable
 from operator import attrgetter, is_
 from typing import Any
@@ -111,14 +112,16 @@ class Scene:
         if isinstance(old, Tensor):
             found: Found | None = self.snapshot.tensors[places[id(old)]] if id(old) in places else None
             return found is not None and None not in found.slots and places[id(old)] not in self.tensors.leaves
-        if isinstance(old, int | float | str):
+        if isinstance(old, int | float | str | np.generic):
             return old != new  # and yet the keys are equal, so it is among the numbers or is sealed
         if type(old) is tuple and type(new) is tuple:
             pairs = list(zip(old, new, strict=False))
             return all(self._may_vary(*pair, places) or _is_same_float(*pair) for pair in pairs) and not all(
                 _is_same_float(*pair) for pair in pairs
             )
-        return isinstance(old, np.ndarray) and any(old is found.value for found in self.snapshot.sealed)
+        if type(old) in (list, deque):  # which a binding may append to
+            return False
+        return any(old is found.value for found in self.snapshot.sealed)
 
 
 def _is_same_float(old: Any, new: Any) -> bool:
