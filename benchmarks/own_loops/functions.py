@@ -1,4 +1,6 @@
-"""Training functions as researchers write them. Each returns a loss, and takes its steps in the way that it is given."""
+"""Training functions as researchers write them. Each returns a loss, and is told how to take its steps."""
+
+from itertools import pairwise
 
 import torch
 from torch import nn
@@ -18,7 +20,7 @@ def scan(step, *columns):
 
 
 def mlp(*sizes, activation=nn.Tanh):
-    layers = [layer for pair in zip(sizes, sizes[1:], strict=False) for layer in (nn.Linear(*pair), activation())]
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
 
 
