@@ -12,7 +12,7 @@ import pytest
 from projects import ROOT, SOURCES, Project, stages
 from sample_tables import shop
 
-from nofluke.config.imports import PACKAGE
+from nofluke.config.imports import PACKAGE, is_users
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
@@ -265,3 +265,13 @@ def test_a_file_is_named_even_if_it_is_beside_our_runs_or_dated_ahead_or_written
     assert "nearest reads runs/pretrained.txt" in project.nofluke("run", "line", "--workers", "1", status=2)
     project.replace("nearest.py", "in 'r':", "in 'rw':")
     assert "nearest loads runs/pretrained.txt" in project.nofluke("run", "line", "--workers", "1", status=2)
+
+
+def test_a_library_that_pip_put_on_the_path_is_not_the_users_code(tmp_path, monkeypatch):
+    (tmp_path / "layers-1.0.dist-info").mkdir()
+    (tmp_path / "layers-1.0.dist-info/RECORD").write_text("layers/__init__.py,,\nsingle.py,,\n../bin/layers,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    names = ["layers/blocks.py", "single.py", "layers_of_mine.py"]
+    assert [is_users(str(tmp_path / name)) for name in names] == [False, False, True]
+    monkeypatch.chdir(tmp_path)
+    assert is_users(str(tmp_path / "single.py"))

@@ -211,3 +211,9 @@ def test_trials_that_differ_in_rate_and_decay_share_one_program():
         return program_of.cache_info().misses - before
 
     assert programs_made(lr=0.1, weight_decay=0.1) > programs_made(lr=0.2, weight_decay=0.3) == 0
+
+
+def test_a_processor_without_fma_takes_the_plain_loop(monkeypatch):
+    old = jit.Target("nehalem", "+sse4.2,-avx,-fma,-fma4", 4, 16)
+    monkeypatch.setattr("nofluke.compiler.replicates.machines.host", lambda: old)
+    assert method_of(MLP().fit(job_for(TEACHER, steps=9))) == "plain loop: this processor has no FMA instructions"

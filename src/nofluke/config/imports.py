@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -9,7 +10,7 @@ from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -158,4 +159,17 @@ def _is_typed_in(filename: str) -> bool:
 def is_users(filename: str) -> bool:
     """Whether a source file is the user's, wherever it lies: neither installed nor part of Python or nofluke."""
     installed = filename.startswith(_INSTALLED_PREFIXES) or "site-packages" in filename or "dist-packages" in filename
-    return filename.endswith(".py") and not installed
+    if installed or not filename.endswith(".py"):
+        return False
+    return not filename.startswith(_installed_on(os.getcwd(), *sys.path))  # noqa: PTH109
+
+
+@lru_cache(maxsize=4)
+def _installed_on(project: str, *folders: str) -> tuple[str, ...]:
+    """The packages that pip has put in other folders than its own, as with `--target`."""
+    roots = (Path(folder).absolute() for folder in folders)
+    others = [root for root in roots if root not in INSTALLED and not root.is_relative_to(project)]
+    records = ((root, record) for root in others for record in root.glob("*.dist-info/RECORD"))
+    lines = ((root, line) for root, record in records for line in record.read_text("utf-8").splitlines())
+    names = {(root, re.split("[/,]", line)[0]) for root, line in lines}
+    return tuple(f"{root / name}{'' if name.endswith('.py') else os.sep}" for root, name in names if name.strip("."))

@@ -17,6 +17,11 @@ class Target(NamedTuple):
     lanes: int  # float32 values in a vector register
     registers: int
 
+    @property
+    def fuses_multiply_add(self) -> bool:
+        """Only old x86 processors do not. The kernels would call a slow library function for each one."""
+        return "-fma" not in self.features.split(",")
+
 
 @cache
 def host() -> Target:

@@ -7,6 +7,7 @@ import torch
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.machine import Machine, Operands, Outcome, Stretch
+from nofluke.compiler.native.jit import host
 from nofluke.compiler.native.machine import NativeMachine, lanes_for
 from nofluke.compiler.program import Program, program_of
 from nofluke.compiler.record.verdicts import Recording
@@ -23,6 +24,8 @@ class Machines:
         self._has_company = False
 
     def program(self, recording: Recording) -> Program:
+        if self._device == "cpu" and not host().fuses_multiply_add:
+            raise CannotCompile("this processor has no FMA instructions")
         if recording not in self._programs:
             try:
                 self._programs[recording] = program_of(recording.trace)
