@@ -62,6 +62,18 @@ def test_every_scheduler_compiles(kind):
     assert_compiled_as_plain(train)
 
 
+@pytest.mark.parametrize("kind", [lr_scheduler.StepLR, lr_scheduler.CosineAnnealingLR])
+def test_a_scheduler_may_be_stepped_within_the_step(kind):
+    def train():
+        model, x, y = problem()
+        optimizer = torch.optim.SGD(model.parameters(), 0.05)
+        schedule, fit = kind(optimizer, 120), fitting(model, optimizer)
+        step = nofluke.step(lambda: (fit(x, y), schedule.step()))
+        return [(step(), schedule.get_last_lr()) for _ in range(300)]
+
+    assert_compiled_as_plain(train)
+
+
 def test_a_scan_draws_what_its_calls_would_and_each_replicate_its_own():
     def train(scans):
         model, x, y = problem()

@@ -252,6 +252,17 @@ def an_object_that_keeps_changing_and_is_used_later():
     return losses
 
 
+def a_batch_in_a_variable_of_the_loop():
+    (model, descend), losses, batch = weighted(), [], None
+    step = nofluke.step(lambda: descend(batch["weight"] * model(batch["x"]).sigmoid().mean()))
+    for number in range(200):
+        batch = {"x": torch.randn(2, 3), "weight": random.random()}
+        if number % 3 == 2:
+            batch["weight"] = 0.5
+        losses.append(step())
+    return losses
+
+
 def batches_in_a_mapping_of_a_library():
     model, descend = weighted()
     step = nofluke.step(lambda batch: descend(model(batch["x"]).sigmoid().mean()))
@@ -325,6 +336,7 @@ def a_built_in_function_that_differs_between_replicates():
         an_agent_that_holds_its_environment_and_its_memory,
         an_object_that_keeps_changing_and_is_used_later,
         batches_in_a_mapping_of_a_library,
+        a_batch_in_a_variable_of_the_loop,
         a_text_that_the_step_reads_and_sets,
         numpy_tables_and_a_replay_buffer,
         an_array_that_numpy_computes_with,

@@ -32,16 +32,21 @@ class Slot(NamedTuple):
     holder: Any
     key: Any
     outer: Slot | None = None  # where the holder is held, if setting the slot makes a new holder, as for a tuple
+    via: Slot | None = None  # where the holder is held, if another may take its place there
+
+    def _holder_now(self) -> Any:
+        place = self.outer or self.via
+        return place.get() if place else self.holder
 
     def get(self) -> Any:
-        holder = self.outer.get() if self.outer else self.holder
+        holder = self._holder_now()
         if isinstance(holder, dict):
             return dict.__getitem__(holder, self.key)
         return holder[self.key] if isinstance(holder, list | tuple) else getattr(holder, self.key)
 
     def reader(self) -> Callable[[], Any]:
         """A quicker `get`."""
-        if self.outer or type(self.holder) not in (dict, list):
+        if self.outer or self.via or type(self.holder) not in (dict, list):
             return self.get
         return partial(getitem, self.holder, self.key)
 
@@ -52,7 +57,7 @@ class Slot(NamedTuple):
             return False
 
     def set(self, value: Any) -> None:
-        holder = self.outer.get() if self.outer else self.holder
+        holder = self._holder_now()
         if isinstance(holder, tuple):
             holder = rebuilt(type(holder), [*holder[: self.key], value, *holder[self.key + 1 :]])
         else:

@@ -81,6 +81,7 @@ class Snapshot:
         self.sealed: list[Found] = []  # iterators, generators, arrays and growing lists, which it does not look into
         self.globals: set[Global] = set()  # that it has followed
         self.modules: dict[str, ModuleType] = {}  # the users' own, whose variables code may reach as attributes
+        self.remade: list[Found] = []  # lists and dicts that others of the same form may replace
         self.caches: list[Found] = []  # of `functools`
         self.instances: list[Any] = []  # whose attributes are among the holders
         self.arrays: list[Any] = []  # that it has checksums of
@@ -261,6 +262,9 @@ class Snapshot:
                 (name or f"passed object {n + 1}", item, Slot(container, n) if settable else None)
                 for n, item in enumerate(container)
             ]
+        if slot and kind in (list, dict) and name in self.focus.growing:  # and it is open, so the step uses it
+            self.remade.append(found)
+            children = [(key, item, own and own._replace(via=slot)) for key, item, own in children]
         if kind not in _BARE:
             children += [(name, kind, None), (name, _attributes(container), None)]
         return summary, children

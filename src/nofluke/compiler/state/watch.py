@@ -51,9 +51,9 @@ class Watch:
         pairs = enumerate(zip(self._items, items, strict=True))
         return {position: (old, new) for position, (old, new) in pairs if old is not new}
 
-    def allow(self, position: int, value: Any) -> None:
+    def allow(self, position: int, value: Any, is_sealed: bool) -> None:
         """From now on, any value of this one's form will do there."""
-        self._forms[position] = _form(value)
+        self._forms[position] = type(value) if is_sealed else _form(value)
 
 
 def _form(value: Any) -> Any:
@@ -63,6 +63,10 @@ def _form(value: Any) -> Any:
         return type(value), value.shape, value.dtype, value.requires_grad and value.is_leaf
     if type(value) is tuple:
         return tuple(map(_form, value))
+    if type(value) is list:
+        return list(map(_form, value))
+    if type(value) is dict:
+        return [(key, _form(item)) for key, item in value.items()]
     return type(value)  # of a sealed object
 
 

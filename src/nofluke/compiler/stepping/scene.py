@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nofluke.compiler.record.call import generators_in
+from nofluke.compiler.state.slots import contents
 from nofluke.compiler.state.snapshot import Focus, Found, Snapshot
 from nofluke.compiler.state.tensors import Tensors, address, is_dense, layout_of
 from nofluke.compiler.state.watch import Watch
@@ -70,8 +71,9 @@ class Scene:
         places = {id(found.value): place for place, found in enumerate(self.snapshot.tensors)}
         for position, (old, new) in (self._watch.replaced() or {}).items():
             if self._may_vary(old, new, places):
-                self._watch.allow(position, old)
-                self._volatile = sorted({*self._volatile, *(places[id(own)] for own in _tensors_in(old))})
+                self._watch.allow(position, old, is_sealed := self._is_sealed(old))
+                tensors = [] if is_sealed else _tensors_in(old)
+                self._volatile = sorted({*self._volatile, *(places[id(own)] for own in tensors)})
 
     def put(self, place: int, tensor: Tensor | None) -> None:
         """Note a tensor that a compiled step has put there, in the layout of the last one."""
@@ -119,9 +121,15 @@ class Scene:
             return all(self._may_vary(*pair, places) or _is_same_float(*pair) for pair in pairs) and not all(
                 _is_same_float(*pair) for pair in pairs
             )
-        if type(old) in (list, deque):  # which a binding may append to
-            return False
-        return any(old is found.value for found in self.snapshot.sealed)
+        is_remade = any(old is found.value and len(found.slots) == 1 for found in self.snapshot.remade)
+        if is_remade and type(new) is type(old) and len(new) == len(old):
+            pairs = list(zip(contents(old).values(), contents(new).values(), strict=True))
+            is_flat = not any(type(item) in (list, dict) for item, _ in pairs)
+            return is_flat and all(self._may_vary(*pair, places) or _is_same_float(*pair) for pair in pairs)
+        return type(old) not in (list, deque) and self._is_sealed(old)  # a binding may append to a list
+
+    def _is_sealed(self, value: Any) -> bool:
+        return any(value is found.value for found in self.snapshot.sealed)
 
 
 def _is_same_float(old: Any, new: Any) -> bool:
@@ -129,8 +137,8 @@ def _is_same_float(old: Any, new: Any) -> bool:
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
-    if type(value) is tuple:
-        return [tensor for item in value for tensor in _tensors_in(item)]
+    if type(value) in (tuple, list, dict):
+        return [tensor for item in (value.values() if type(value) is dict else value) for tensor in _tensors_in(item)]
     return [value] if isinstance(value, Tensor) else []
 
 
