@@ -375,19 +375,25 @@ def library(request, tmp_path, monkeypatch):
     del sys.modules["ramps"]
 
 
+IMPORTS_WITHIN = """
+def restart():
+    import ramps
+    ramps.steps = 0
+
+def weight():
+    from ramps import ramp
+    return ramp()
+"""
+
+
 def test_a_counter_in_a_module_that_the_step_imports(library):
+    exec(IMPORTS_WITHIN, script := {})
+    restart, weight = script["restart"], script["weight"]
+
     def train():
-        import ramps
-
-        ramps.steps, (_, descend) = 0, weighted()
-
-        @nofluke.step
-        def step(_):
-            from ramps import ramp
-
-            return descend(ramp())
-
-        return step.scan(range(30)), ramps.steps
+        restart()
+        _, descend = weighted()
+        return nofluke.step(lambda _: descend(weight())).scan(range(30)), weight()
 
     assert_compiled_as_plain(train)
 

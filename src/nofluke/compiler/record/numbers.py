@@ -14,6 +14,7 @@ from nofluke.compiler.state.slots import StandIn
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_DIVISIONS = ("truediv", "floordiv", "mod")
 _UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
 MATH = ("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "tanh")
 _REAL_MATH = {name: getattr(math, name) for name in MATH}
@@ -66,6 +67,9 @@ class Number(StandIn):
         if not self.is_live or not all(map(_is_real, operands)):
             return function(*map(pinned, operands)) if all(map(_is_numeric, operands)) else NotImplemented
         values = [value_of(operand) for operand in operands]
+        if name in _DIVISIONS and values[1] == 0:  # the step may catch the error, which tells no more than that
+            self._guards.pin(tensor_of(right, torch.float64) == 0)
+            function(*values)
         value = _computed(function, *operands)
         is_whole = name != "truediv" and not any(isinstance(own, float) for own in values)
         is_huge = any(not isinstance(own, float) and abs(own) >= 2**53 for own in (*values, value))
@@ -75,7 +79,7 @@ class Number(StandIn):
         if name in _COMPARISONS:
             self._guards.pin(function(first, second))
             return value
-        if name in ("truediv", "floordiv", "mod"):
+        if name in _DIVISIONS:
             self._guards.require(second != 0)
         if name == "mul" and is_whole:
             self._guards.require((first.double() * second.double()).abs() < 2.0**62)
