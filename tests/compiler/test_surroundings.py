@@ -145,6 +145,11 @@ def returns_a_tensor_that_changes_later():
     return [step() for _ in range(12)], total.add_(1)
 
 
+def changes_part_of_an_array_through_a_tensor():
+    row = torch.from_numpy((table := np.ones((2, 3)))[1])
+    return nofluke.step(lambda _: (row.mul_(0.9).sum(), torch.from_numpy(table).sum())).scan(range(12))
+
+
 def draws_by_a_bound_method():
     (_, descend), draw = weighted(), random.Random(0).random
     return nofluke.step(lambda _: descend(draw())).scan(range(12))
@@ -163,6 +168,7 @@ AS_WRITTEN = {
     reads_the_date: "clock",
     moves_a_progress_bar: "`bar`",
     returns_a_tensor_that_changes_later: "return a copy",
+    changes_part_of_an_array_through_a_tensor: "part of its memory",
     draws_by_a_bound_method: "`draw`",
     makes_a_generator: "generator",
 }

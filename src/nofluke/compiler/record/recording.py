@@ -24,7 +24,7 @@ from nofluke.compiler.record.tripwires import Array
 from nofluke.compiler.record.verdicts import Recording, Results, Verdict
 from nofluke.compiler.record.wiring import Wiring
 from nofluke.compiler.state.snapshot import Focus
-from nofluke.compiler.state.tensors import is_dense
+from nofluke.compiler.state.tensors import is_dense, overlaps
 
 
 def record(call: Call) -> Verdict:
@@ -86,6 +86,9 @@ class _Attempt:
         modes = (simple_kernels(), SymbolicCalls(self._guards, self._in_arguments), self._recorder)
         given, numbers, returned = self._sandbox.run(self._run, *modes)
         self._generators.require_no_seeding()
+        changed: list[Any] = [homes[place] for kind, place in wiring.written() if kind == STORAGE]
+        if overlaps(changed, [home for home in homes if home is not None]):
+            raise CannotCompile("it changes a tensor that shares part of its memory with another")
         if self._generators.made_one and not call.options.seed_states:
             raise CannotCompile("it draws from a `torch.Generator` that it makes itself")
 

@@ -62,6 +62,18 @@ def address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
+def overlaps(written: list[Tensor], tensors: list[Tensor]) -> bool:
+    """Whether one of the first shares memory with another storage, as tensors on parts of one NumPy array do."""
+    ours, theirs = ({(address(x), x.untyped_storage().nbytes()) for x in group} for group in (written, tensors))
+    end = written_end = 0
+    for start, size in sorted(theirs):
+        if start < (end if (start, size) in ours else written_end):
+            return True
+        end = max(end, start + size)
+        written_end = max(written_end, start + size) if (start, size) in ours else written_end
+    return False
+
+
 def whole_storage(tensor: Tensor) -> Tensor:
     return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
