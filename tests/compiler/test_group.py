@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import threading
 from functools import cache, partial
 from pathlib import Path
 from unittest import mock
@@ -186,3 +187,54 @@ def test_a_large_dict_and_a_conjugate_view_may_be_shared():
         return table[0]
 
     assert [result[-1][1] for result in in_a_group(training(count))[0]] == [12] * 3
+
+
+@pytest.mark.parametrize("make", [itertools.cycle, itertools.chain, lambda items: itertools.islice(items, 99)])
+def test_an_iterator_that_cannot_be_pickled_is_named_too(make):
+    batches = make(list(range(100)))
+    with pytest.raises(SharedState, match="`batches`"):
+        in_a_group(training(lambda: next(batches)))
+
+
+def test_a_change_within_the_items_of_a_long_list_is_named():
+    rows = [{"x": 0} for _ in range(2000)]
+    with pytest.raises(SharedState, match="`rows`"):
+        in_a_group(training(lambda: [row.update(x=row["x"] + 1) for row in rows]))
+
+
+def test_a_lock_around_the_steps_makes_them_run_one_after_another():
+    lock = threading.Lock()
+
+    def train():
+        assert lock.acquire(timeout=5)
+        try:
+            return training(draws)()
+        finally:
+            lock.release()
+
+    assert_same(in_a_group(train)[0], [seeded(train, seed) for seed in range(3)], 1e-5)
+
+
+ACTIVATION = torch.relu
+
+
+class UsesAGlobal(torch.nn.Linear):
+    def forward(self, x):
+        return self.activated(super().forward(x)) * float(len(x))
+
+    def activated(self, x):
+        return ACTIVATION(x)
+
+
+def test_a_function_in_a_global_may_be_another_for_the_next_variant(monkeypatch):
+    def train():
+        model, x = UsesAGlobal(3, 2), torch.randn(9, 4, 3)
+        return nofluke.step(lambda x: model(x).detach()).scan(x)
+
+    for activation in (torch.relu, torch.tanh):
+        monkeypatch.setitem(globals(), "ACTIVATION", activation)
+        monkeypatch.setattr("nofluke.compiler.stepping.stepper.agrees", lambda *_: True)  # an audit would see it too
+        results, group = in_a_group(train, [0])
+        assert_same(results, [seeded(train, 0)], 1e-5)
+        assert group.compiled
+    assert "float" not in globals()

@@ -23,7 +23,7 @@ def on_side_effect(handler: Callable[[str], None]) -> Iterator[None]:
         _handler.reset(token)
 
 
-def free_monitoring_tool() -> int:
+def claim_monitoring_tool() -> int:
     """A number for `sys.monitoring` that debuggers, coverage and profilers leave alone."""
     tool = next(number for number in (4, 3, 5) if sys.monitoring.get_tool(number) is None)
     sys.monitoring.use_tool_id(tool, "nofluke")

@@ -20,6 +20,10 @@ class SharedState(ValueError):
     """Replicates would disturb each other, even one after another."""
 
 
+class Interruption(BaseException):
+    """Carries its cause out through the user's function, past any `except Exception`."""
+
+
 class StartAgain(BaseException):
     """What the replicates have done so far cannot stand. Users' `except Exception` lets it pass."""
 
@@ -31,6 +35,8 @@ class Mixing(StartAgain):
 class Disagreement(StartAgain):
     """A compiled step did not give PyTorch's result."""
 
+    reason = "a compiled step did not give PyTorch's result"
+
     def __init__(self, everyone: bool) -> None:
-        super().__init__("a compiled step did not give PyTorch's result")
+        super().__init__(self.reason)
         self.everyone = everyone  # or else only the replicate that it was found in

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from nofluke.compiler.errors import Disagreement, Mixing
+from nofluke.compiler.errors import Disagreement, Interruption, Mixing
 from nofluke.compiler.replicates.ambient import Ambient
 from nofluke.compiler.replicates.replicate import Replicate, Request, why_plain
 from nofluke.compiler.replicates.sharing import Sharing
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 __all__ = ["Group", "why_plain"]
 
 _MOST_BYTES = 400 * 2**20  # that replicates may hold while they wait for each other
-_DISAGREES = "a compiled step did not give PyTorch's result"
 
 
 class Group:
+    """Replicates that take turns in this process. Afterwards it says what was compiled, and why the rest was not."""
+
     def __init__(
         self, shared: object, compile: bool = True, device: str = "cpu", on_alone: Callable[[], None] = lambda: None
     ) -> None:
@@ -53,10 +54,12 @@ class Group:
                     waiting = functions[len(ended) :] if together else [functions[len(ended)]]
                     ended += self._run_company(waiting, sharing, outside, is_first=not ended)
                 break
+            except Interruption as interruption:
+                raise interruption.__cause__ or interruption from None
             except Mixing:
                 together = False
             except Disagreement:
-                self._why_plain = _DISAGREES
+                self._why_plain = Disagreement.reason
         if restore:
             sharing.restore()
         for replicate in ended:
@@ -97,10 +100,10 @@ class Group:
             try:
                 request = company[place].resume(outcome)
             except Disagreement as disagreement:
-                if disagreement.everyone:
+                if disagreement.everyone or len(functions) == 1:  # which may have changed what is shared
                     raise
                 outside.install()
-                company[place] = Replicate(functions[place], self._machines, claims, _DISAGREES)
+                company[place] = Replicate(functions[place], self._machines, claims, Disagreement.reason)
                 request = company[place].resume()
             if request:
                 cohorts.setdefault(request[:2], []).append((place, request))

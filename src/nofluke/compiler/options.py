@@ -8,6 +8,6 @@ class Options(NamedTuple):
     strict: bool = False  # raise CannotCompile, where PyTorch would take every step
     steps: int | None = None  # how many there will be, at most
     seed: int | None = None  # of the step's draws, in place of PyTorch's generator
-    seed_states: tuple[Any, ...] = ()  # tensors that Keras seeds a generator from for each draw. The key stands in
+    seed_states: tuple[Any, ...] = ()  # tensors that Keras seeds generators from, whose draws the step's key makes
     varying: frozenset[str] = frozenset()  # attributes in which replicates differ, though their steps do not
     evaluates: bool = False  # it then has no part in what a group reports, and its draws have to be PyTorch's own

@@ -13,8 +13,6 @@ class Program:
     def __init__(self, trace: Trace) -> None:
         self.lowered = lower(trace)
         self._schedules: dict[tuple[int, Target], Schedule] = {}
-        self.audited_at = -1  # the latest step of any training in this process that PyTorch has retaken
-        self.disagreed = False
 
     @cached_property
     def suits_lanes(self) -> bool:

@@ -16,7 +16,7 @@ class LossHistory:
         self._epoch, self._losses = epoch, list[Array]()
 
     def add(self, losses: Array) -> float:
-        """Of the steps of whole epochs, or of the last. Returns the mean over the latest epoch."""
+        """Add the losses of whole epochs, or of the last steps, and return the mean over the latest epoch."""
         self._losses.append(losses)
         return float(losses[-(len(losses) % self._epoch.steps or self._epoch.steps) :].mean(dtype=np.float64))
 

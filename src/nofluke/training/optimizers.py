@@ -10,10 +10,10 @@ from nofluke.compiler.internals import fused_adam, fused_sgd
 from nofluke.config.recipe import Training
 
 
-def make_optimizer(parameters: list[nn.Parameter], training: Training, recordable: bool) -> Any:
-    """The plain loop has `torch.optim`'s. A `recordable` one does the same arithmetic."""
-    if recordable and not any(map(torch.is_complex, parameters)):
-        return RecordableOptimizer(parameters, training)
+def make_optimizer(parameters: list[nn.Parameter], training: Training, is_fused: bool) -> Any:
+    """The plain loop has `torch.optim`'s. The fused one, for compiled steps, does the same arithmetic."""
+    if is_fused and not any(map(torch.is_complex, parameters)):
+        return FusedOptimizer(parameters, training)
     common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}
     if training.optimizer == "sgd":
         return torch.optim.SGD(parameters, momentum=training.momentum, **common)
@@ -23,7 +23,7 @@ def make_optimizer(parameters: list[nn.Parameter], training: Training, recordabl
     return kind(parameters, betas=(training.betas[0], training.betas[1]), eps=training.eps, **common)
 
 
-class RecordableOptimizer:
+class FusedOptimizer:
     """Calls the kernels of `torch.optim`'s fused optimisers, with state that exists from the start.
 
     It is no `torch.optim.Optimizer`, since the first of those takes half a second to import TorchDynamo.

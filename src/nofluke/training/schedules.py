@@ -120,7 +120,7 @@ class Schedules:
             return Schedule(self._tables[key])
         if trainable.is_recordable and key not in self._tables:
             self._tables[key] = self._dry_run(trainable.optimizer, epoch)
-        scheduler = Scheduler(trainable.optimizer, training, epoch)
+        scheduler = Scheduler(trainable.optimizer, training, epoch)  # which may also set a momentum, once
         table = self._tables[key] if trainable.is_recordable else None
         return scheduler if table is None else Schedule(table)
 

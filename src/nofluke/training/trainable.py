@@ -60,13 +60,13 @@ class Trainable(ABC):
         self._make_optimizer()
 
     def marked[**P, R](self, function: Callable[P, R], options: Options) -> Step[P, R]:
-        """As one of its steps."""
+        """Mark a function of this model as a step."""
         options = options._replace(compiled=self.is_recordable, varying=self.varying)
         return Step(function, options._replace(seed_states=tuple(self.seed_states)))
 
     @abstractmethod
     def _make_optimizer(self) -> None:
-        """And set `base_rates`."""
+        """Make the optimiser, and set `base_rates`."""
 
     @abstractmethod
     def step(self, batch: Batch, rates: Rates) -> Tensor:
@@ -100,7 +100,7 @@ class Trainable(ABC):
 
     @contextmanager
     def with_averaged_weights(self) -> Iterator[None]:
-        """For a while, if the optimiser has weights to predict with that are not those it trains."""
+        """Within it, the model has the weights that its optimiser keeps for predicting, if there are any."""
         yield
 
     @contextmanager
@@ -170,8 +170,8 @@ class TorchTrainable(Trainable):
         if is_import_path(self.training.optimizer):
             self.optimizer = make_user_optimizer(self.model, self.training)
         else:
-            is_light = self.is_recordable and not has_scheduler(self.training)
-            self.optimizer = make_optimizer(list(self.model.parameters()), self.training, is_light)
+            is_fused = self.is_recordable and not has_scheduler(self.training)
+            self.optimizer = make_optimizer(list(self.model.parameters()), self.training, is_fused)
         self.base_rates = tuple(float(group["lr"]) for group in self._groups()) or (1.0,)
         self._with_closure = needs_closure(self.optimizer)
         # Schedule-free optimisers have modes, as models do.

@@ -8,7 +8,7 @@ from traceback import walk_stack
 from types import BuiltinFunctionType, CodeType, MethodDescriptorType, ModuleType
 from typing import Any
 
-from nofluke.compiler.effects import free_monitoring_tool, side_effect
+from nofluke.compiler.effects import claim_monitoring_tool, side_effect
 from nofluke.compiler.state.code import is_users_file
 
 _FILES, _CLOCK = "it uses a file or a stream", "it reads the clock or logs a message"
@@ -45,7 +45,7 @@ def is_loading() -> bool:
 
 @cache
 def _tool() -> int:
-    tool = free_monitoring_tool()
+    tool = claim_monitoring_tool()
     sys.monitoring.register_callback(tool, sys.monitoring.events.CALL, _on_call)
     return tool
 

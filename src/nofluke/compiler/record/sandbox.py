@@ -164,7 +164,7 @@ class Sandbox:
             Global(scope["__name__"], name)
             for scope in scopes
             for name in variables_in(code, scope)
-            if _is_variable(scope[name]) and vars(sys.modules.get(scope.get("__name__", ""), object)) is scope
+            if _is_variable(scope[name], scope) and vars(sys.modules.get(scope.get("__name__", ""), object)) is scope
         }
         self._follow(roots)
         for name in code.co_names:
@@ -211,7 +211,10 @@ def _put(found: Found, stand_in: Any) -> None:
         slot.set(stand_in)
 
 
-def _is_variable(value: Any) -> bool:
+def _is_variable(value: Any, scope: dict[str, Any]) -> bool:
+    """In the user's own module, even a function or a class may be another for the next variant."""
+    if is_users(scope.get("__name__")):
+        return type(value) is not ModuleType
     if issubclass(type(value), type):
         return is_users(value.__module__)
     return type(value) not in (ModuleType, FunctionType) and not (

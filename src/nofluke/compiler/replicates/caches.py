@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 from weakref import WeakSet
 
-from nofluke.compiler.effects import free_monitoring_tool, is_watched
+from nofluke.compiler.effects import claim_monitoring_tool, is_watched
 from nofluke.compiler.replicates.ambient import Ambient
 
 _EVENTS = sys.monitoring.events
@@ -44,7 +44,7 @@ class Caches:
 
 @cache
 def _tool() -> int:
-    tool = free_monitoring_tool()
+    tool = claim_monitoring_tool()
     sys.monitoring.register_callback(tool, _EVENTS.PY_START, _on_start)
     sys.monitoring.register_callback(tool, _EVENTS.PY_RETURN, _on_return)
     return tool

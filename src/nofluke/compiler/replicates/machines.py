@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import torch
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, Interruption
 from nofluke.compiler.machine import Machine, Operands, Outcome, Stretch
 from nofluke.compiler.native.jit import host
 from nofluke.compiler.native.machine import NativeMachine, lanes_for
@@ -22,6 +22,7 @@ class Machines:
         self._programs: dict[Recording, Program | CannotCompile] = {}
         self._machines: dict[tuple[Program, ...], Machine] = {}
         self._has_company = False
+        self.audited: dict[Program, int] = {}  # the latest step of each that PyTorch has retaken
 
     def program(self, recording: Recording) -> Program:
         if self._device == "cpu" and not host().fuses_multiply_add:
@@ -36,7 +37,10 @@ class Machines:
             raise CannotCompile(str(program))
         self._has_company |= self.gains_from_company(program)
         if not self._has_company:
-            self._on_alone()
+            try:
+                self._on_alone()
+            except Exception as error:
+                raise Interruption from error
         return program
 
     def gains_from_company(self, program: Program) -> bool:

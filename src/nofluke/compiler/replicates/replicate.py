@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from greenlet import getcurrent, greenlet
 
 from nofluke.compiler.effects import is_watched
-from nofluke.compiler.errors import Disagreement, Mixing
+from nofluke.compiler.errors import Mixing
 from nofluke.compiler.options import Options
 from nofluke.compiler.replicates.ambient import Ambient
 from nofluke.compiler.state.slots import Opaque
@@ -18,7 +17,6 @@ from nofluke.compiler.state.slots import Opaque
 if TYPE_CHECKING:
     from nofluke.compiler.machine import Operands, Outcome, Stretch
     from nofluke.compiler.program import Program
-    from nofluke.compiler.record.verdicts import Recording
     from nofluke.compiler.replicates.machines import Machines
     from nofluke.compiler.stepping.stepper import Stepper
 
@@ -82,7 +80,7 @@ class Replicate:
         self.result: Any = None
         self.thread = greenlet(self._live)
         self.thread.gr_context = copy_context()
-        self._function, self._machines, self._claims = function, machines, claims
+        self._function, self.machines, self._claims = function, machines, claims
         self._ambient = Ambient()
 
     def resume(self, outcome: Outcome | None = None) -> Request | None:
@@ -98,20 +96,10 @@ class Replicate:
             self.thread.throw()
 
     def run(self, programs: tuple[Program, ...], stretches: tuple[Stretch, ...], operands: Operands) -> Outcome:
-        if not self._machines().gains_from_company(programs[0]):
-            return self._machines().run(programs, stretches, [operands])[0]
+        if not self.machines().gains_from_company(programs[0]):
+            return self.machines().run(programs, stretches, [operands])[0]
         self._ambient = Ambient()
         return self.thread.parent.switch(Request(programs, stretches, operands))
-
-    def aside(self, program: Program) -> Callable[[Operands], Outcome]:
-        """A way to take one step at once, without the others."""
-        return partial(self._machines().run_one, program)
-
-    def program(self, recording: Recording) -> Program:
-        program = self._machines().program(recording)
-        if program.disagreed:
-            raise Disagreement(everyone=True)
-        return program
 
     def tally(self, function: Callable[..., Any], options: Options) -> Tally:
         return Tally() if options.evaluates else self.tallies.setdefault(getattr(function, "__code__", None), Tally())
@@ -120,12 +108,6 @@ class Replicate:
         for value in changed:
             if self._claims.setdefault(id(value), (value, self.thread))[1] is not self.thread:
                 raise Mixing
-
-    def disagree(self, program: Program | None) -> NoReturn:
-        """Without a program, the disagreement is this replicate's alone."""
-        if program:
-            program.disagreed = True
-        raise Disagreement(everyone=program is not None)
 
     def _live(self, _: None) -> None:
         _current.set(self)

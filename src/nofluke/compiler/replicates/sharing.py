@@ -1,11 +1,14 @@
 """Notices when a replicate changes what all of them can reach, such as a module's globals, and puts it back."""
 
 import array
+import ctypes
+import gc
 import math
 import random
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from types import GeneratorType
@@ -25,7 +28,9 @@ from nofluke.compiler.state.summaries import checksum, hidden_state
 from nofluke.compiler.state.watch import Watch
 
 _LARGEST_COPY = 2**26  # bytes
+_LOCKS = (threading.Lock, type(threading.RLock()))
 _SMALL = 2**16
+_SAMPLED = 64  # items of a long container
 
 
 class _Value(NamedTuple):
@@ -62,6 +67,7 @@ class _Reachable:
         tables = set(map(id, self._caches.tables()))
         snapshot.caches, snapshot.holders = [], [own for own in snapshot.holders if id(own) not in tables]
         self._checkpoint, self._cached = Checkpoint(snapshot), cached
+        self._locks = [found.value for found in snapshot.objects if isinstance(found.value, _LOCKS)]
         self._watch = Watch(snapshot, also=[])
         generators = [found for found in snapshot.objects if _is_torch(found.value, "Generator")]
         kept = (*snapshot.sealed, *snapshot.tensors, *generators)
@@ -70,6 +76,8 @@ class _Reachable:
     def is_unchanged(self, largest: float) -> bool:
         """It reads the values of up to that many bytes."""
         if self._caches.random or not self._watch.is_unchanged():
+            return False
+        if any(lock.locked() for lock in self._locks):  # the next would wait for ever
             return False
         if not all(value.is_unchanged(largest) for value in self._cached):
             return False
@@ -83,11 +91,12 @@ class _Reachable:
         for name, read, first, _, restore in self._values:
             if read() == first:
                 continue
-            if restore is None:
+            if restore:
+                restore()
+            if read() != first:
                 raise SharedState(
                     f"the replicates share `{name}`, and one of them changes it: make it within the function"
                 )
-            restore()
 
 
 def _is_torch(value: Any, kind: str) -> bool:
@@ -113,7 +122,8 @@ def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], An
         return lambda: bytes(value), lambda: value.__setitem__(slice(None), packed)
     if isinstance(value, list | deque | set | dict):
         items = contents(value)
-        return lambda: differs(value, items), lambda: put_back(value, items)
+        sample = list(items.values())[:: len(items) // _SAMPLED + 1]  # whose own contents may be changed too
+        return lambda: (differs(value, items), hash(hidden_state(sample))), lambda: put_back(value, items)
     if _is_torch(value, "Generator"):
         state = value.get_state()
         return lambda: checksum(value.get_state().numpy()), lambda: value.set_state(state)
@@ -125,9 +135,18 @@ def _reader_and_restorer(value: Any) -> tuple[Callable[[], Any], Callable[[], An
         own: Any = value
         get, put = (own.getstate, own.setstate) if isinstance(value, random.Random) else (own.get_state, own.set_state)
         return lambda: hidden_state(get()), partial(put, get())
+    return partial(_position, value), None
+
+
+def _position(value: Any, depth: int = 3) -> Any:
+    """How far an iterator has got. Many cannot be pickled, but their own memory and what they read from show it."""
     if isinstance(value, GeneratorType):
-        return lambda: (frame := value.gi_frame) and (frame.f_lasti, repr(dict(frame.f_locals))), None
-    return lambda: hash(hidden_state(value) or repr(value)), None
+        return (frame := value.gi_frame) and (frame.f_lasti, repr(dict(frame.f_locals)))
+    if (state := hidden_state(value)) or not isinstance(value, Iterator) or not depth:
+        return hash(state or repr(value))
+    memory = ctypes.string_at(id(value), type(value).__basicsize__)[object.__basicsize__ :]
+    sources = (own for own in gc.get_referents(value) if isinstance(own, Iterator))
+    return memory, repr(value), [_position(source, depth - 1) for source in sources]
 
 
 def _of_tensor(tensor: Any) -> tuple[Callable[[], Any], Callable[[], Any] | None]:

@@ -93,7 +93,7 @@ class Lookup:
     def binding(self, scene: Scene, recording: Recording) -> Binding:
         bindings = self._bindings[scene]
         if recording not in bindings:
-            bindings[recording] = Binding(scene, recording, self._replicate.program(recording))
+            bindings[recording] = Binding(scene, recording, self._replicate.machines().program(recording))
             self._replicate.claim(bindings[recording].changed_objects())
         return bindings[recording]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, Disagreement
 from nofluke.compiler.machine import Operands, Stretch
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, Call
@@ -72,8 +72,8 @@ class Mapped:
             raise CannotCompile("it draws random numbers, or changes when it predicts")
         binding = Binding(scene, outcome, self._machines.program(outcome))
         is_ready, program = binding.prepare(leaves), binding.program
-        if program.audited_at < 0:
+        if program not in self._machines.audited:
             if not is_ready or not agrees(call, outcome, binding.state, partial(self._machines.run_one, program)):
-                raise CannotCompile("a compiled call did not give PyTorch's result")
-            program.audited_at = 0
+                raise CannotCompile(Disagreement.reason)
+            self._machines.audited[program] = 0
         return binding

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, Disagreement
 from nofluke.compiler.machine import Array, Operands, Outcome, Stretch
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, drawn_keys
@@ -22,6 +22,7 @@ from nofluke.compiler.stepping.policy import Policy
 from nofluke.compiler.stepping.stacking import joined, stacked, stacked_logs
 
 _ONE_STEP = (Stretch(0, 1),)
+_SETTING_UP = 3  # steps in which a model and its optimiser may still be making their state
 _FIRST_STRETCH = 512  # steps of a scan in one run. All of a run is lost if one of its steps gives trouble
 
 
@@ -30,6 +31,7 @@ class Stepper:
         self._function, self._options, self._replicate = function, options, replicate
         self._tally, self._policy = replicate.tally(function, options), Policy(options.steps)
         self._lookup = Lookup(function, options, self._policy, replicate)
+        self._audited = replicate.machines().audited
         self._stays_finite = True  # until PyTorch has confirmed that it does not
         self._stretch, self._growth = _FIRST_STRETCH, 8
 
@@ -46,7 +48,7 @@ class Stepper:
                         return binding.results(logs, 0, leaves)
             except CannotCompile as refusal:
                 tally.reason = str(refusal)
-        if self._options.strict and policy.streak == policy.taken == 3:
+        if self._options.strict and policy.streak == policy.taken == _SETTING_UP:
             raise CannotCompile(tally.reason)
         policy.taken, policy.streak, tally.plain = policy.taken + 1, policy.streak + 1, tally.plain + 1
         return self._function(*args, **kwargs)
@@ -66,22 +68,25 @@ class Stepper:
         if not binding.prepare(leaves):
             raise CannotCompile("it is given a tensor that is part of a graph from outside it, or that it also changes")
         program, taken = binding.program, self._policy.taken
-        if program.audited_at < 0 or self._policy.audits(taken):
+        if program not in self._audited or self._policy.audits(taken):
             self._policy.audited = taken
-            # The first replicate to get this far stands for the others.
-            if taken > program.audited_at and (verdict := self._audit(binding, form, leaves)) is not None:
-                program.audited_at = taken if verdict else self._replicate.disagree(program)
+            # The first replicate of the group to get this far stands for the others.
+            if taken > self._audited.get(program, -1) and self._audit(binding, form, leaves, for_everyone=True):
+                self._audited[program] = taken
         outcome = self._run(binding, (program,), _ONE_STEP, 1, lambda index: as_tensor(leaves[index]))
         if outcome.overflowed:
-            if self._audit(binding, form, leaves) is False:
-                self._replicate.disagree(None)
+            self._audit(binding, form, leaves, for_everyone=False)
             self._stays_finite = False
             return self._take_one(binding, form, leaves)
         return outcome.outputs
 
-    def _audit(self, binding: Binding, form: Any, leaves: list[Any]) -> bool | None:
+    def _audit(self, binding: Binding, form: Any, leaves: list[Any], for_everyone: bool) -> bool:
+        """Whether the step could be checked, which it cannot if a guard fails."""
         call = self._lookup.call(binding.scene, form, leaves).refreshed()
-        return agrees(call, binding.recording, binding.state, self._replicate.aside(binding.program))
+        run = partial(self._replicate.machines().run_one, binding.program)
+        if (verdict := agrees(call, binding.recording, binding.state, run)) is False:
+            raise Disagreement(for_everyone)
+        return bool(verdict)
 
     def _take_many(self, columns: Columns, first: int) -> Any:
         """The results of as many steps as can be taken in one run, which may be none."""

@@ -185,6 +185,7 @@ class Curves:
         if self._scorer:
             self._scorer.set_positive_class(item.metadata.positive)
         self._points: list[dict[int, dict[str, float]]] = [defaultdict(dict) for _ in item.splits]
+        self._latest: dict[tuple[int, str], int] = {}  # the step, by place and set
 
     def record(
         self,
@@ -212,11 +213,17 @@ class Curves:
             rows = trained.splits[place][name]
             origin = Origin(partial(rows.take, slice(None)), model_copy)
             scores = self._scorer.scores(name, predicted, rows.targets, rows.scored(bool(metadata.classes)), origin)
-            self._points[place][step] |= {f"{name}/{metric}": value for metric, value in scores.items()}
+            named = {f"{name}/{metric}": value for metric, value in scores.items()}
+            if step <= self._latest.get((place, name), 0):  # its training has been started again
+                for point in self._points[place].values():
+                    for stale in named:
+                        point.pop(stale, None)
+            self._points[place][step] |= named
+            self._latest[place, name] = step
 
     def arrays(self, place: int) -> dict[str, Array]:
         """With `refit`, the validation rows' scores come from the first training, which has fewer steps."""
-        points = dict(sorted(self._points[place].items()))
+        points = {step: point for step, point in sorted(self._points[place].items()) if point}
         names = {name for each in points.values() for name in each}
         found = {name: np.array([each.get(name, np.nan) for each in points.values()]) for name in names}
         return found | {"step": np.array(list(points))} if points else {}
