@@ -43,6 +43,7 @@ class Sandbox:
         self.appended: list[tuple[int, Any]] = []  # each item, with the number of its list among the sealed objects
         self._patches, self._seen = ExitStack(), set[CodeType]()
         self._stand_ins: list[tuple[Found, Tripwire]] = []
+        self._replaced: list[Callable[[], Any]] = []  # each undoes a replacement in a module's globals
         self._converts: dict[int, bool] = {}  # by a module's globals: whether a built-in name may be replaced there
 
     def __enter__(self) -> Sandbox:
@@ -53,6 +54,11 @@ class Sandbox:
 
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
+        self._restore_globals()  # again, since a module that was found late was saved with its replacements
+
+    def _restore_globals(self) -> None:
+        for undo in reversed(self._replaced):
+            undo()
 
     def run(self, call: Callable[[], Any], *modes: Any) -> Any:
         """An error in the step gives way to the refusal that caused it."""
@@ -61,6 +67,7 @@ class Sandbox:
             with self._patches, on_side_effect(self.refuse), ExitStack() as entered:
                 for owner, name, replacement in PATCHES:
                     self._patch(owner, name, replacement)
+                entered.callback(self._restore_globals)
                 for mode in modes:
                     entered.enter_context(mode)
                 if gc.isenabled():  # or else the step would seem to call finalisers and callbacks
@@ -169,7 +176,7 @@ class Sandbox:
         self._follow(roots)
         for name in code.co_names:
             if type(value := namespace.get(name)) is BuiltinFunctionType and value in REPLACEMENTS:
-                self._patches.callback(namespace.__setitem__, name, value)
+                self._replaced.append(partial(namespace.__setitem__, name, value))
                 namespace[name] = REPLACEMENTS[value]
         self._replace_conversions(code, namespace)
 
@@ -189,7 +196,7 @@ class Sandbox:
             if name not in code.co_names or not self._converts.get(key, name not in namespace):
                 continue
             self._converts[key] = _only_calls(code, name)
-            self._patches.callback(namespace.pop, name, None)
+            self._replaced.append(partial(namespace.pop, name, None))
             namespace[name] = REPLACEMENTS[kind] if self._converts[key] else kind
 
     def _patch(self, owner: Any, name: str, replacement: Any) -> None:
