@@ -156,3 +156,17 @@ def test_min_and_max_need_no_branch():
         return [step(*row) for row in torch.rand(40, 3).tolist()]
 
     assert_compiled_as_plain(train)
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.t_, lambda weights: setattr(weights, "data", weights.data[:2])])
+def test_a_tensor_may_be_laid_out_anew_between_the_calls(change):
+    def train():
+        weights, results = torch.randn(3, 3), []
+        step = nofluke.step(lambda x: weights @ x)
+        for number in range(12):
+            results.append(step(torch.randn(3)))
+            if number == 5:
+                change(weights)
+        return results
+
+    assert_compiled_as_plain(train)

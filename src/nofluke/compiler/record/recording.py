@@ -23,6 +23,7 @@ from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
 from nofluke.compiler.record.tripwires import Array
 from nofluke.compiler.record.verdicts import Recording, Results, Verdict
 from nofluke.compiler.record.wiring import Wiring
+from nofluke.compiler.state.differences import changing_values, first_difference
 from nofluke.compiler.state.snapshot import Focus
 from nofluke.compiler.state.tensors import is_dense, overlaps
 
@@ -95,8 +96,8 @@ class _Attempt:
         flags = changes.undone_flags(self._sandbox.checkpoint)
         switches = changes.undone_switches(tensors, required_grad)
         after, tensors_after = call.looked_at_again()
-        if (name := before.difference(after)) is not None:
-            if (wider := before.focus | before.changing(after)) != before.focus:
+        if (name := first_difference(before, after)) is not None:
+            if (wider := before.focus | changing_values(before, after)) != before.focus:
                 return wider
             raise CannotCompile(f"it changes `{name}`, a Python value")
         results = Results(

@@ -2,14 +2,12 @@
 
 import array
 import gc
-import math
 import random
 import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import zip_longest
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
@@ -89,8 +87,8 @@ class Snapshot:
         self.holders: list[Any] = []  # whose contents can be replaced
         self.sizes: dict[str, list[Any]] = defaultdict(list)  # the containers' lengths, and the texts, of each name
         self.wholes: dict[str, list[int]] = defaultdict(list)  # the whole numbers of each name that can be set
-        self._depths: list[int] = []  # of the stack at each value, which never falls below that of one that holds it
-        self._starts: list[int] = []  # of each object among the values
+        self.depths: list[int] = []  # of the stack at each value, which never falls below that of one that holds it
+        self.starts: list[int] = []  # of each object among the values
         self._seen: dict[int, int] = {}
         self._identities: list[tuple[int, Any]] = []  # whole numbers that may be ids, by position among the values
         self._torch: Any = sys.modules.get("torch")
@@ -105,50 +103,12 @@ class Snapshot:
             self.values[position] = frozenset((self._seen[own],) if own in self._seen else own for own in wholes)
         self.holders = list({id(holder): holder for holder in self.holders}.values())
 
-    def difference(self, other: Snapshot) -> str | None:
-        """The name of a Python value that differs."""
-        if self.values == other.values:
-            return None
-        first = next(n for n, (a, b) in enumerate(zip_longest(self.values, other.values, fillvalue=EMPTY)) if a != b)
-        return (other.names[first:] or self.names[first:])[0]
-
-    def changing(self, other: Snapshot) -> Focus:
-        """The whole numbers, containers and texts in which the two differ."""
-
-        def differ(ours: list[Any], theirs: list[Any]) -> bool:
-            """The first is the outermost of its name, such as a list that gains another list at each step."""
-            return ours != theirs if len(ours) == len(theirs) else type(ours[0]) is tuple and ours[0] != theirs[0]
-
-        def differing(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -> frozenset[str]:
-            return frozenset(name for name in ours.keys() & theirs.keys() if differ(ours[name], theirs[name]))
-
-        return Focus(differing(self.wholes, other.wholes), differing(self.sizes, other.sizes) - self.focus.read)
-
-    def restless(self, other: Snapshot) -> Focus:
-        """The outermost attribute around their first difference that the step is not known to use."""
-        pairs = enumerate(zip(self.values, other.values, strict=False))
-        end = next((n for n, (ours, theirs) in pairs if ours != theirs), len(self.values))
-        replaced = (
-            start
-            for start, old, new in zip(self._starts, self.objects, other.objects, strict=False)
-            if old.value is not new.value and self._may_seal(old) and old.name not in self.focus.growing
-        )
-        place = min(end, next(replaced, end))
-        around, lowest = [], math.inf
-        by_start = dict(zip(self._starts, self.objects, strict=True))
-        for start in range(place, -1, -1) if place < len(self.values) else ():
-            if self._depths[start] <= lowest and start in by_start:
-                around.append(by_start[start])
-            lowest = min(lowest, self._depths[start])
-        unknown = [found.name for found in around if self._may_seal(found) and found.name not in self.focus.read]
-        return Focus(growing=frozenset(unknown[-1:]))
-
     def may_open(self, found: Found) -> bool:
         """Whether it is sealed only until the step turns out to use it."""
         is_long = type(found.value) in _PLAIN and len(found.value) > _LONG
-        return (is_long or found.name in self.focus.growing) and self._may_seal(found)
+        return (is_long or found.name in self.focus.growing) and self.may_seal(found)
 
-    def _may_seal(self, found: Found) -> bool:
+    def may_seal(self, found: Found) -> bool:
         kind, slot = type(found.value), found.slots[0]
         if not slot or slot.key == "__dict__" or callable(found.value):
             return False
@@ -160,7 +120,7 @@ class Snapshot:
         while waiting:
             name, value, slot = waiting.pop()
             self.names.append(name)
-            self._depths.append(len(waiting))
+            self.depths.append(len(waiting))
             kind: Any = type(value)
             held = value
             if issubclass(kind, StandIn):
@@ -186,7 +146,7 @@ class Snapshot:
             else:
                 seen[id(value)] = len(objects)
                 objects.append(Found(name, value, [slot]))
-                self._starts.append(len(values))
+                self.starts.append(len(values))
                 summary, children = self._open(objects[-1], kind)
                 values.append((kind.__name__, summary))
                 waiting += children

@@ -17,6 +17,7 @@ from nofluke.compiler.record.generators import Drawing, Generators
 from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
 from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.state.branches import parts_of
+from nofluke.compiler.state.differences import first_difference
 from nofluke.compiler.state.tensors import copy_with_storage, whole_storage
 
 _SHARE_OF_CHANGE = 3e-4  # of the largest change in an array
@@ -82,7 +83,7 @@ def _retaken(call: Call, recording: Recording, keys: list[Tensor], shake: int = 
         for place, value in recording.changes.switches:
             call.tensors.values[place].requires_grad = not value
         after, tensors = call.looked_at_again()
-        if name := call.snapshot.difference(after):
+        if name := first_difference(call.snapshot, after):
             raise CannotCompile(f"it changes `{name}`")
         results = recording.results
         arrays = _leaves(results.returned, returned)

@@ -9,6 +9,7 @@ from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, Call
 from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.replicates.replicate import Replicate
+from nofluke.compiler.state.differences import changing_object, changing_values
 from nofluke.compiler.state.snapshot import Focus
 from nofluke.compiler.stepping.binding import Binding
 from nofluke.compiler.stepping.policy import Case, Policy
@@ -45,9 +46,9 @@ class Lookup:
             raise CannotCompile("the Python objects around it are replaced at every step")
         self._policy.looks += 1
         new = Scene(self._function, objects, self._focus)
-        wider = self._focus | scenes[0].snapshot.changing(new.snapshot) if scenes else self._focus
+        wider = self._focus | changing_values(scenes[0].snapshot, new.snapshot) if scenes else self._focus
         if scenes and self._policy.looks > _FREE_LOOKS + self._policy.taken // 8:
-            wider |= scenes[0].snapshot.restless(new.snapshot)
+            wider |= changing_object(scenes[0].snapshot, new.snapshot)
             if wider != self._focus:
                 self._policy.recorded = 0  # the cases so far say nothing of those to come
         if wider != self._focus:

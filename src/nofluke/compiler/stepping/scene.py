@@ -35,6 +35,8 @@ class Scene:
         self.generators = generators_in(self.snapshot)
         self._count = len(tensors.found)
         self._lasting = self.values[: self._count]
+        self._shaped = [tensor for tensor in self._lasting if is_dense(tensor) and tensor.ndim]
+        self._matrices = [tensor for tensor in self._shaped if len(set(tensor.shape)) < tensor.ndim]  # or shapes tell
         self._leaves = [self.values[place] for place in tensors.leaves]
         self._watch = Watch(self.snapshot, also=self._leaves)
         self._volatile: list[int] = []  # places whose tensors have been seen to be replaced
@@ -85,7 +87,8 @@ class Scene:
     def _read_signs(self) -> tuple[Any, ...]:
         """What can change within a tensor, other than its values and where they lie."""
         versions = [found.value._version for found in self.tensors.sparse]
-        return list(map(_requires_grad, self._lasting)), list(map(_shape, self._leaves)), versions, _modes()
+        shapes = [*map(_shape, self._shaped), *map(Tensor.stride, self._matrices)]
+        return list(map(_requires_grad, self._lasting)), shapes, versions, _modes()
 
     def _read_sharing(self) -> list[int]:
         numbers: dict[int, int] = {}
