@@ -375,9 +375,9 @@ class Scaled:
 @pytest.fixture(params=["own", "site-packages"])
 def library(request, tmp_path, monkeypatch):
     (folder := tmp_path / request.param).mkdir()
-    (folder / "ramps.py").write_text(LIBRARY)
+    (file := folder / "ramps.py").write_text(LIBRARY)
     monkeypatch.syspath_prepend(folder)
-    yield __import__("ramps")
+    yield __import__(file.stem)
     del sys.modules["ramps"]
 
 

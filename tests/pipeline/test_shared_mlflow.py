@@ -96,7 +96,9 @@ def test_a_database_of_an_older_mlflow_is_read_but_never_migrated(project):
                 [str(n)],
             )
             connection.execute("INSERT INTO params (key, value, run_uuid) VALUES ('model', ?, ?)", [model, str(n)])
-            connection.execute("INSERT INTO latest_metrics VALUES ('loss', ?, 1, 0, 0, ?)", [loss, str(n)])
+            for table in ("metrics", "latest_metrics"):
+                columns = "key, value, timestamp, step, is_nan, run_uuid"
+                connection.execute(f"INSERT INTO {table} ({columns}) VALUES ('loss', ?, 1, 0, 0, ?)", [loss, str(n)])
     before = database.read_bytes()
     verdict = "verdict --experiment e --group-by model --metric loss --reference old --lower-is-better"
     assert "new beats old" in project.nofluke(*verdict.split(), env=uri)

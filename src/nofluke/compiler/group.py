@@ -1,18 +1,14 @@
 """Runs one function for each replicate of a group, so that they take their compiled steps together."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
 from nofluke.compiler.errors import Disagreement, Interruption, Mixing
 from nofluke.compiler.replicates.ambient import Ambient
-from nofluke.compiler.replicates.replicate import Replicate, Request, why_plain
+from nofluke.compiler.replicates.replicate import Hardware, Replicate, Request, why_plain
 from nofluke.compiler.replicates.sharing import Sharing
-
-if TYPE_CHECKING:
-    from nofluke.compiler.replicates.machines import Machines
 
 __all__ = ["Group", "why_plain"]
 
@@ -41,7 +37,7 @@ class Group:
         """
         sharing, outside, together = Sharing(self._shared), Ambient(), True
         has_run = False
-        self._machines = cache(partial(_new_machines, len(functions), self._device, self._on_alone))
+        self._hardware = Hardware(len(functions), self._device, self._on_alone)
         while True:
             ended: list[Replicate] = []
             try:
@@ -103,7 +99,7 @@ class Group:
                 if disagreement.everyone or len(functions) == 1:  # which may have changed what is shared
                     raise
                 outside.install()
-                company[place] = Replicate(functions[place], self._machines, claims, Disagreement.reason)
+                company[place] = Replicate(functions[place], self._hardware, claims, Disagreement.reason)
                 request = company[place].resume()
             if request:
                 cohorts.setdefault(request[:2], []).append((place, request))
@@ -112,7 +108,7 @@ class Group:
         most = process.memory_info().rss + _MOST_BYTES
         for place, function in enumerate(functions):
             outside.install()
-            company.append(Replicate(function, self._machines, claims, self._why_plain))
+            company.append(Replicate(function, self._hardware, claims, self._why_plain))
             resume(place)
             if not cohorts and is_first and not place:
                 self._on_alone()
@@ -125,7 +121,7 @@ class Group:
         while cohorts:
             programs, stretches = max(cohorts, key=lambda key: len(cohorts[key]))
             cohort = cohorts.pop((programs, stretches))
-            outcomes = self._machines().run(programs, stretches, [request.operands for _, request in cohort])
+            outcomes = self._hardware.machines.run(programs, stretches, [request.operands for _, request in cohort])
             for (place, _), outcome in zip(cohort, outcomes, strict=True):
                 resume(place, outcome)
             if len(company) > 1 and not sharing.is_unchanged():
@@ -138,9 +134,3 @@ class Group:
             self.compiled |= tally.compiled > 0
             if tally.plain > max(3, tally.compiled // 3) or not (tally.compiled or len(replicate.tallies) > 1):
                 self.reasons.add(tally.reason)
-
-
-def _new_machines(replicates: int, device: str, on_alone: Callable[[], None]) -> Machines:
-    from nofluke.compiler.replicates.machines import Machines  # which loads PyTorch
-
-    return Machines(replicates, device, on_alone)

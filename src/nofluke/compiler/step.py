@@ -6,7 +6,7 @@ from functools import partial, reduce, update_wrapper
 from typing import Any
 
 from nofluke.compiler.options import Options
-from nofluke.compiler.replicates.replicate import Steppers, current_stepper
+from nofluke.compiler.replicates.replicate import Steppers, compiling_replicate
 
 
 class Step[**Arguments, Result]:
@@ -17,7 +17,7 @@ class Step[**Arguments, Result]:
         self._function, self._options, self._steppers = function, options, Steppers()
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        stepper = current_stepper(self._steppers, self._function, self._options)
+        stepper = self._stepper()
         return stepper.call(args, kwargs) if stepper else self._function(*args, **kwargs)
 
     def scan(self, *columns: Iterable[Any]) -> Any:
@@ -27,6 +27,18 @@ class Step[**Arguments, Result]:
             columns: One tensor, array, range or list for each argument. As in `zip`, the shortest ends the scan.
         """
         return _scan(self, (), *columns)
+
+    def _stepper(self) -> Any:
+        """The running replicate's own, if it compiles its steps."""
+        replicate, steppers = compiling_replicate(), self._steppers
+        if replicate is None or not self._options.compiled:
+            return None
+        if replicate not in steppers.by_replicate:
+            from nofluke.compiler.stepping.stepper import Stepper  # which loads PyTorch
+
+            steppers.by_replicate[replicate] = Stepper(self._function, self._options, replicate)
+            replicate.marked.add(steppers)
+        return steppers.by_replicate[replicate]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -54,7 +66,7 @@ def _scan(marked: Step[..., Any], bound: tuple[Any, ...], *columns: Iterable[Any
 
     if not columns:
         raise TypeError("scan needs an argument to go through, such as torch.arange(steps)")
-    if stepper := current_stepper(marked._steppers, marked._function, marked._options):
+    if stepper := marked._stepper():
         return stepper.scan(bound, columns)
     return joined([stacked(marked._function(*bound, *row)) for row in zip(*columns, strict=False)])
 

@@ -27,7 +27,7 @@ class UserDefined(Learner):
         return option_names(load(self.source), self.arguments)
 
     def imports(self, training: Training) -> list[str]:
-        return [*super().imports(training), self.source]
+        return [*super().imports(training), self.source, "nofluke.compiler.step"]  # which its code may use
 
     def files(self) -> list[str]:
         return named_files(self.arguments)

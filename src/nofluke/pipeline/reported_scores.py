@@ -33,7 +33,9 @@ def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run])
         for own, trial in zip(found[name], trials, strict=True):
             for replicate, scores in enumerate(trial):
                 if missing := (needed | ({spec.tune_metric} if is_tuned else set())) - scores.keys():
-                    raise UserError(f"{name} gives no score named {min(missing)}. It gives: {', '.join(scores)}")
+                    raise UserError(
+                        f"{name} gives no score named {min(missing)}. It gives: {', '.join(sorted(scores))}"
+                    )
                 for column in [*columns, *undeclared]:
                     own.scores[column].append(_finite(scores[column].mean()) if column in scores else np.nan)
                 if is_tuned:

@@ -17,7 +17,6 @@ from nofluke.compiler.state.slots import Opaque
 if TYPE_CHECKING:
     from nofluke.compiler.machine import Operands, Outcome, Stretch
     from nofluke.compiler.program import Program
-    from nofluke.compiler.replicates.machines import Machines
     from nofluke.compiler.stepping.stepper import Stepper
 
 _current: ContextVar[Replicate | None] = ContextVar("replicate", default=None)
@@ -30,6 +29,16 @@ class Tally:
     compiled: int = 0
     plain: int = 0
     reason: str = "its step is called only once"
+
+
+@dataclass
+class Hardware:
+    """What a group runs its programs on. The first marked step makes the machines, since they load PyTorch."""
+
+    replicates: int
+    device: str
+    on_alone: Callable[[], None]
+    machines: Any = None
 
 
 class Request(NamedTuple):
@@ -45,19 +54,12 @@ class Steppers(Opaque):
         self.by_replicate: dict[Replicate, Stepper] = {}
 
 
-def current_stepper(steppers: Steppers, function: Callable[..., Any], options: Options) -> Stepper | None:
+def compiling_replicate() -> Replicate | None:
     """None outside a study, within a step that is being recorded, and where compiling is off."""
     replicate = _current.get()
-    if replicate is None or replicate.why_plain or not options.compiled:
+    if replicate is None or replicate.why_plain or is_watched() or getcurrent() is not replicate.thread:
         return None
-    if is_watched() or getcurrent() is not replicate.thread:
-        return None
-    if replicate not in steppers.by_replicate:
-        from nofluke.compiler.stepping.stepper import Stepper  # which loads PyTorch
-
-        steppers.by_replicate[replicate] = Stepper(function, options, replicate)
-        replicate.marked.add(steppers)
-    return steppers.by_replicate[replicate]
+    return replicate
 
 
 def why_plain() -> str | None:
@@ -70,7 +72,7 @@ class Replicate:
     def __init__(
         self,
         function: Callable[[], Any],
-        machines: Callable[[], Machines],
+        hardware: Hardware,
         claims: dict[int, Any],
         why_plain: str | None,
     ) -> None:
@@ -80,7 +82,7 @@ class Replicate:
         self.result: Any = None
         self.thread = greenlet(self._live)
         self.thread.gr_context = copy_context()
-        self._function, self.machines, self._claims = function, machines, claims
+        self._function, self.hardware, self._claims = function, hardware, claims
         self._ambient = Ambient()
 
     def resume(self, outcome: Outcome | None = None) -> Request | None:
@@ -96,8 +98,8 @@ class Replicate:
             self.thread.throw()
 
     def run(self, programs: tuple[Program, ...], stretches: tuple[Stretch, ...], operands: Operands) -> Outcome:
-        if not self.machines().gains_from_company(programs[0]):
-            return self.machines().run(programs, stretches, [operands])[0]
+        if not self.hardware.machines.gains_from_company(programs[0]):
+            return self.hardware.machines.run(programs, stretches, [operands])[0]
         self._ambient = Ambient()
         return self.thread.parent.switch(Request(programs, stretches, operands))
 

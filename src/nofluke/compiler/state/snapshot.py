@@ -313,7 +313,8 @@ class Snapshot:
 def _global_hooks() -> list[Child]:
     """Those that PyTorch calls for every module or optimiser."""
     scopes = [vars(sys.modules[module]) for module in _WITH_GLOBAL_HOOKS if module in sys.modules]
-    return [(key, own[key], None) for own in scopes for key in own if key[:8] == "_global_" and key[-5:] == "hooks"]
+    tables = [(key, own[key]) for own in scopes for key in own if key[:8] == "_global_" and key[-5:] == "hooks"]
+    return [(key, table, None) for key, table in tables if "registration" not in key]  # which act as a model is built
 
 
 def _attributes(value: object) -> dict[str, Any] | None:

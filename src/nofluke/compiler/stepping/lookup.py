@@ -94,7 +94,7 @@ class Lookup:
     def binding(self, scene: Scene, recording: Recording) -> Binding:
         bindings = self._bindings[scene]
         if recording not in bindings:
-            bindings[recording] = Binding(scene, recording, self._replicate.machines().program(recording))
+            bindings[recording] = Binding(scene, recording, self._replicate.hardware.machines.program(recording))
             self._replicate.claim(bindings[recording].changed_objects())
         return bindings[recording]
 

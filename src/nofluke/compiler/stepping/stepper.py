@@ -13,6 +13,7 @@ from nofluke.compiler.machine import Array, Operands, Outcome, Stretch
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, drawn_keys
 from nofluke.compiler.record.forms import as_tensor, form_of_call
+from nofluke.compiler.replicates.machines import Machines
 from nofluke.compiler.replicates.replicate import Replicate
 from nofluke.compiler.stepping.audit import agrees
 from nofluke.compiler.stepping.binding import Binding
@@ -31,7 +32,9 @@ class Stepper:
         self._function, self._options, self._replicate = function, options, replicate
         self._tally, self._policy = replicate.tally(function, options), Policy(options.steps)
         self._lookup = Lookup(function, options, self._policy, replicate)
-        self._audited = replicate.machines().audited
+        hardware = replicate.hardware
+        hardware.machines = hardware.machines or Machines(hardware.replicates, hardware.device, hardware.on_alone)
+        self._machines: Machines = hardware.machines
         self._stays_finite = True  # until PyTorch has confirmed that it does not
         self._stretch, self._growth = _FIRST_STRETCH, 8
 
@@ -68,11 +71,13 @@ class Stepper:
         if not binding.prepare(leaves):
             raise CannotCompile("it is given a tensor that is part of a graph from outside it, or that it also changes")
         program, taken = binding.program, self._policy.taken
-        if program not in self._audited or self._policy.audits(taken):
+        if program not in self._machines.audited or self._policy.audits(taken):
             self._policy.audited = taken
             # The first replicate of the group to get this far stands for the others.
-            if taken > self._audited.get(program, -1) and self._audit(binding, form, leaves, for_everyone=True):
-                self._audited[program] = taken
+            if taken > self._machines.audited.get(program, -1) and self._audit(
+                binding, form, leaves, for_everyone=True
+            ):
+                self._machines.audited[program] = taken
         outcome = self._run(binding, (program,), _ONE_STEP, 1, lambda index: as_tensor(leaves[index]))
         if outcome.overflowed:
             self._audit(binding, form, leaves, for_everyone=False)
@@ -83,7 +88,7 @@ class Stepper:
     def _audit(self, binding: Binding, form: Any, leaves: list[Any], for_everyone: bool) -> bool:
         """Whether the step could be checked, which it cannot if a guard fails."""
         call = self._lookup.call(binding.scene, form, leaves).refreshed()
-        run = partial(self._replicate.machines().run_one, binding.program)
+        run = partial(self._machines.run_one, binding.program)
         if (verdict := agrees(call, binding.recording, binding.state, run)) is False:
             raise Disagreement(for_everyone)
         return bool(verdict)
