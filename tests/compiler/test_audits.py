@@ -101,3 +101,23 @@ def test_rounding_in_bfloat16_is_no_disagreement():
     _, group = in_a_group(train, range(16))
     assert group.compiled
     assert not group.reasons
+
+
+def test_a_loss_that_is_little_more_than_rounding_raises_no_alarm():
+    def train():
+        x, model = torch.eye(23).repeat(4, 1), torch.nn.Linear(23, 23)
+        model.weight.data += 17 * torch.eye(23)
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        return nofluke.step(lambda _: descend(optimizer, F.cross_entropy(model(x), x.argmax(1)))).scan(range(200))
+
+    assert in_a_group(train)[1].reasons == set()
+
+
+def test_a_gradient_that_is_nothing_but_rounding_raises_no_alarm():
+    def train():
+        x, y, nn = torch.rand(32, 1, 8, 8), torch.randint(10, (32,)), torch.nn
+        model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 10))
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        return nofluke.step(lambda _: descend(optimizer, F.cross_entropy(model(x), y))).scan(range(40))
+
+    assert [in_a_group(train, [seed])[1].reasons for seed in range(8)] == [set()] * 8

@@ -84,6 +84,11 @@ def watched() -> Iterator[None]:
         yield
 
 
+def makes_a_tensor(operator: Operator) -> bool:
+    """As opposed to giving a view, or an argument that it has changed."""
+    return not any(result.alias_info for result in operator._schema.returns) and "unsafe" not in operator.name()
+
+
 def has_plain_modes() -> bool:
     """Whether this thread is free of modes that change what operators do, and that another replicate would inherit."""
     state = torch._C

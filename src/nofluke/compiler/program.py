@@ -12,6 +12,7 @@ from nofluke.compiler.trace import Trace
 class Program:
     def __init__(self, trace: Trace) -> None:
         self.lowered = lower(trace)
+        self.passed_at = -1  # the latest step at which it has passed an audit, in this process
         self._schedules: dict[tuple[int, Target], Schedule] = {}
 
     @cached_property

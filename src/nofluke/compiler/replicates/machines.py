@@ -43,6 +43,18 @@ class Machines:
                 raise Interruption from error
         return program
 
+    def needs_audit(self, program: Program, step: int, is_last: bool) -> bool:
+        """The first replicate to get that far stands for its group.
+
+        In the middle of a training, it also stands for those after it in this process that train alone.
+        """
+        if self._replicates == 1 and program in self.audited and not is_last:
+            return step > program.passed_at
+        return step > self.audited.get(program, -1)
+
+    def passed_audit(self, program: Program, step: int) -> None:
+        self.audited[program], program.passed_at = step, max(step, program.passed_at)
+
     def gains_from_company(self, program: Program) -> bool:
         return program.suits_lanes or self._device != "cpu"
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.internals import DispatchMode, makes_a_tensor, unwatched
 from nofluke.compiler.machine import Array, Operands, Outcome, State
 from nofluke.compiler.record.call import ARGUMENT, NUMBER, Call, Source, generators_in
 from nofluke.compiler.record.changes import undone_flags
@@ -18,7 +19,7 @@ from nofluke.compiler.record.sandbox import Sandbox, simple_kernels
 from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.state.branches import parts_of
 from nofluke.compiler.state.differences import first_difference
-from nofluke.compiler.state.tensors import copy_with_storage, whole_storage
+from nofluke.compiler.state.tensors import copy_with_storage, is_dense, whole_storage
 
 _SHARE_OF_CHANGE = 3e-4  # of the largest change in an array
 _ROUNDINGS = 4  # of each value, and of a change that passes through a type with fewer digits
@@ -44,8 +45,8 @@ def agrees(call: Call, recording: Recording, state: State, run: Callable[[Operan
             if not any(excesses):
                 break
             shaken = _retaken(call, recording, keys, shake)
-            noise = (_distance(*arrays).max() for arrays in zip(shaken, expected, strict=True))
-            excesses = [0 if excess <= 4 * own else excess for excess, own in zip(excesses, noise, strict=True)]
+            arrays = zip(excesses, shaken, expected, before, strict=True)
+            excesses = [own[0] if own[0] and not _is_rounding(*own) else 0 for own in arrays]
     except Exception:  # the step did what it did not do when it was recorded
         return False
     return not any(excesses)
@@ -76,6 +77,7 @@ def _retaken(call: Call, recording: Recording, keys: list[Tensor], shake: int = 
         stack.callback(generators.restore)
         if any(kind != ARGUMENT for kind, _ in recording.inputs):
             modes = [simple_kernels(), Drawing(generators)]
+        modes += [_Rounding(shake)] if shake > _SHAKES // 2 else []
         args, kwargs = call.arguments(leaves)
         returned = sandbox.run(lambda: call.function(*args, **kwargs), *modes)
 
@@ -121,6 +123,42 @@ def _shake(tensors: list[Tensor], seed: int) -> None:
         if tensor.is_floating_point():
             noise = torch.randn(tensor.shape, generator=generator) * (4 * torch.finfo(tensor.dtype).eps)
             tensor += tensor * noise * (tensor != tensor.round())
+
+
+class _Rounding(DispatchMode):
+    """Gives each operator's result an error such as its own rounding might.
+
+    Shaking the weights does not show this where a sum swallows small terms, as in a softmax that is nearly certain.
+    """
+
+    def __init__(self, shake: int) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(shake)
+        self._side = (-1) ** shake
+        self._roundings = 3 ** (shake - _SHAKES // 2 - 1)  # ever more, since a long sum rounds many times
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        for tensor in (result if type(result) is tuple else [result]) if makes_a_tensor(func) else ():
+            if type(tensor) is Tensor and is_dense(tensor) and tensor.is_floating_point():
+                with unwatched():
+                    size = tensor.abs().nan_to_num(0, 0).max().clamp(max=1) * torch.finfo(tensor.dtype).eps
+                    error = torch.rand(tensor.shape, generator=self._generator) * size * self._roundings
+                    if func is torch.ops.aten._log_softmax.default:  # whose zeros come from rounding
+                        tensor += error * self._side
+                    else:
+                        tensor += error * tensor.sign() * (tensor != tensor.round())
+        return result
+
+
+def _is_rounding(excess: float, shaken: Tensor, expected: Tensor, before: Tensor | None) -> bool:
+    """It is if the shake moves the array about as far, or moves it by much of its whole change.
+
+    The gradient of a bias before a batch norm is such an array: it is nothing but rounding.
+    """
+    change = _distance(expected, torch.zeros_like(expected) if before is None else before)
+    noise, size = (own.max(where=np.isfinite(own), initial=0) for own in (_distance(shaken, expected), change))
+    return bool(excess <= 4 * noise or noise > size / 4)
 
 
 def _array(tensor: Tensor) -> Array:

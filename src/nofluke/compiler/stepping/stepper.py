@@ -73,11 +73,9 @@ class Stepper:
         program, taken = binding.program, self._policy.taken
         if program not in self._machines.audited or self._policy.audits(taken):
             self._policy.audited = taken
-            # The first replicate of the group to get this far stands for the others.
-            if taken > self._machines.audited.get(program, -1) and self._audit(
-                binding, form, leaves, for_everyone=True
-            ):
-                self._machines.audited[program] = taken
+            is_due = self._machines.needs_audit(program, taken, is_last=taken + 1 == self._options.steps)
+            if is_due and self._audit(binding, form, leaves, for_everyone=True):
+                self._machines.passed_audit(program, taken)
         outcome = self._run(binding, (program,), _ONE_STEP, 1, lambda index: as_tensor(leaves[index]))
         if outcome.overflowed:
             self._audit(binding, form, leaves, for_everyone=False)
