@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nofluke.compiler.state.code import is_display, is_users, scopes_of, variables_in
+from nofluke.compiler.state.code import is_display, is_trusted, is_users, scopes_of, variables_in
 from nofluke.compiler.state.slots import EMPTY, Slot, StandIn, contents, slot_names
 from nofluke.compiler.state.summaries import can_be_a_tensor, checksum, hidden_state, summariser
 
@@ -259,7 +259,8 @@ class Snapshot:
     def _open_function(self, name: str, function: Any) -> tuple[Any, list[Child]]:
         code, namespace = function.__code__, function.__globals__
         children: list[Child] = [(name, own, None) for own in (function.__defaults__, function.__kwdefaults__)]
-        children += [(name, vars(function), None)]
+        if not is_trusted(function.__module__):  # PyTorch keeps caches in its functions' attributes
+            children.append((name, vars(function), None))
         children += [(key, cell, None) for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)]
         if is_users(namespace.get("__name__")):
             for scope in scopes_of(code, namespace):
