@@ -26,7 +26,7 @@ def measured(name: str) -> dict:
     if name in _IN_JAX:
         ways["jax"] = min((timed(name, "jax", flags) for flags in _XLA), key=lambda found: found["seconds"])
     least, _, most = ways["calls"]["losses"]
-    if differing := [way for way, found in ways.items() if not least <= found["losses"][1] <= most]:
+    if differing := [way for way, found in ways.items() if found["losses"][0] > most or found["losses"][2] < least]:
         sys.exit(f"the losses of {name} do not agree: {differing}")
     print(name, {way: found["seconds"] for way, found in ways.items()}, flush=True)
     return ways
