@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from nofluke.data.tables import delimited, limits
-from nofluke.data.tables.cells import find_column, read_cells
-from nofluke.data.tables.values import Locale, typed
+from nofluke.data.tables.columns.values import Locale, typed
+from nofluke.data.tables.reading import delimited, limits
+from nofluke.data.tables.reading.cells import find_column, read_cells
 from nofluke.errors import UserError
 
 CLEAN = """\

@@ -12,10 +12,10 @@ from numpy.testing import assert_array_equal
 import nofluke
 from nofluke.config.recipe import DataConfig
 from nofluke.data.table_task import TableTask
-from nofluke.data.tables.cells import read_cells
-from nofluke.data.tables.encoding import encode, fit_encoding
+from nofluke.data.tables.columns.encoding import encode, fit_encoding
+from nofluke.data.tables.columns.values import Locale
 from nofluke.data.tables.new_rows import read_frame, read_new_rows
-from nofluke.data.tables.values import Locale
+from nofluke.data.tables.reading.cells import read_cells
 
 # Some cells of each column could be read in another way by themselves.
 COLUMNS = {

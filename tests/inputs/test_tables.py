@@ -16,8 +16,8 @@ from nofluke.data.rows import Rows, TaskMetadata, attach, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.splits import join_groups
 from nofluke.data.table_task import TableTask
-from nofluke.data.tables.totals import without_totals
-from nofluke.data.tables.values import Locale
+from nofluke.data.tables.columns.values import Locale
+from nofluke.data.tables.reading.totals import without_totals
 from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
 

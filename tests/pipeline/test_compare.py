@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 from nofluke import load
 from nofluke.cli.predict import predict
-from nofluke.data.tables.values import Locale
+from nofluke.data.tables.columns.values import Locale
 from nofluke.errors import UserError
 from nofluke.pipeline.storage.datasets import StoredDataset
 

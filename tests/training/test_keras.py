@@ -18,7 +18,7 @@ from nofluke.studies.last_digit.task import LastDigit
 from nofluke.studies.positional.task import Teacher
 from nofluke.studies.roots.seq2seq_lstm import Seq2SeqLSTM
 from nofluke.studies.roots.task import Roots
-from nofluke.training.keras_trainable import KerasTrainable
+from nofluke.training.keras.trainable import KerasTrainable
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
 

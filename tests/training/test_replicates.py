@@ -25,8 +25,8 @@ from nofluke.studies.positional.task import Teacher
 from nofluke.studies.waves.forecaster import AttentionForecaster
 from nofluke.studies.waves.task import Waves
 from nofluke.training.batches import Batch
-from nofluke.training.levenberg_marquardt import Errors, rollouts
-from nofluke.training.row_functions import RowFunctions
+from nofluke.training.least_squares.levenberg_marquardt import Errors, rollouts
+from nofluke.training.least_squares.row_functions import RowFunctions
 
 TEACHER = Teacher(train_rows=25, test_rows=40)
 WAVES = Waves(points=40, test_curves=1)

@@ -75,7 +75,7 @@ class Result:
     @property
     def columns(self) -> DataFrame:
         """For a table, a row for each of its inputs: the `column`, its `role` and its `treatment`."""
-        from nofluke.data.tables.columns import treatment
+        from nofluke.data.tables.columns.roles import treatment
 
         data, _ = self._memory.studies.get(self._results.study.name, (None, None))
         if data is None or not data.metadata.columns:

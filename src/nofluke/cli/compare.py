@@ -16,7 +16,7 @@ from nofluke.console import say
 from nofluke.data.seeds import Seeds
 from nofluke.data.series_task import SeriesTask
 from nofluke.data.table_task import TableTask
-from nofluke.data.tables.cells import find_column, read_cells
+from nofluke.data.tables.reading.cells import find_column, read_cells
 from nofluke.data.task import Task, sample_replicate
 from nofluke.errors import UserError, unknown
 from nofluke.pipeline.create import Files, create

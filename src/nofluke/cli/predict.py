@@ -15,10 +15,10 @@ from nofluke.config.settings import located
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.rows import Array, attach
 from nofluke.data.series_task import SeriesTask
-from nofluke.data.tables.cells import read_cells
+from nofluke.data.tables.columns.values import NUMBERS, Locale, typed
 from nofluke.data.tables.new_rows import read_new_rows
-from nofluke.data.tables.totals import without_totals
-from nofluke.data.tables.values import NUMBERS, Locale, typed
+from nofluke.data.tables.reading.cells import read_cells
+from nofluke.data.tables.reading.totals import without_totals
 from nofluke.errors import UserError
 from nofluke.pipeline.trained import TrainedVariant
 

@@ -28,7 +28,7 @@ def predict(variant: str, file: Path, replicate: int | None, out: Path | None, p
         raise click.BadParameter(f"{out} exists already", param_hint="--out")
     enter_project(project)
     from nofluke.cli.predict import predict
-    from nofluke.data.tables.values import Locale
+    from nofluke.data.tables.columns.values import Locale
 
     table = predict(variant, file, replicate, Locale(**locale))
     if out:

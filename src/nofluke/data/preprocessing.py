@@ -10,7 +10,7 @@ from nofluke.config.imports import load
 from nofluke.config.recipe import Prepare
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
-from nofluke.data.tables.encoding import encode, fit_encoding
+from nofluke.data.tables.columns.encoding import encode, fit_encoding
 
 
 @dataclass(frozen=True)

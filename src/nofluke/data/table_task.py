@@ -31,8 +31,8 @@ class TableTask(TableSettings, Task):
 
     def parse(self, cells: Any = None) -> ParsedTable:
         """`cells` are the file's, if they have been read already."""
-        from nofluke.data.tables.cells import as_cells, read_cells
         from nofluke.data.tables.parsed import ParsedTable
+        from nofluke.data.tables.reading.cells import as_cells, read_cells
 
         if self.file in current_objects():
             frame = current_objects()[self.file]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from nofluke.training.network import check_parameters
+from nofluke.training.pytorch.network import check_parameters
 
 Activation = Literal["relu", "gelu", "silu", "tanh"]
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}

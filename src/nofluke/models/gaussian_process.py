@@ -5,7 +5,7 @@ from typing import Any
 
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
-from nofluke.training.estimator import Estimator
+from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Fitted, Job
 
 _MOST_ROWS = 10_000

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nofluke.config.recipe import Training
-from nofluke.training.estimator import Estimator
+from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Job
 
 

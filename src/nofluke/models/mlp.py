@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from nofluke.config.settings import Share, Width
 from nofluke.models.dense import Activation, Dense
 from nofluke.training.learner import Job
-from nofluke.training.network import Network
+from nofluke.training.pytorch.network import Network
 
 
 class MLP(Network):

@@ -15,7 +15,7 @@ from nofluke.config.recipe import Training
 from nofluke.config.settings import Positive, Share, Width
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
-from nofluke.training.network import LEAST_SQUARES, Network, check_parameters
+from nofluke.training.pytorch.network import LEAST_SQUARES, Network, check_parameters
 
 _CLIP = 3.0  # standard deviations
 _EMBEDDING = 4  # values for each input, besides the input itself

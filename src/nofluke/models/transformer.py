@@ -16,7 +16,7 @@ from nofluke.models.embeddings import LinearTokens, PeriodicTokens, PooledTokens
 from nofluke.models.positions import ENCODINGS, PositionalEncoding, RowIndexed
 from nofluke.models.self_attention import EncoderLayer, SelfAttention
 from nofluke.training.learner import Job
-from nofluke.training.network import Network, check_parameters
+from nofluke.training.pytorch.network import Network, check_parameters
 
 _HIDDEN = -1e9  # not minus infinity, so that a row of padding alone has finite weights
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from nofluke.config.settings import Count, Positive
-from nofluke.training.estimator import Estimator
+from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Fitted, Job, Weights
 
 
@@ -19,17 +19,17 @@ class Trees(Estimator):
     min_samples_leaf: Count = 20
 
     def weights_of(self, estimator: Any) -> Weights:
-        from nofluke.training.stored_estimators import as_weights
+        from nofluke.training.estimators.storage import as_weights
 
         return as_weights(estimator)
 
     def can_restore(self, weights: Weights) -> bool:
-        from nofluke.training.stored_estimators import is_loadable
+        from nofluke.training.estimators.storage import is_loadable
 
         return is_loadable(weights)
 
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
-        from nofluke.training.stored_estimators import from_weights
+        from nofluke.training.estimators.storage import from_weights
 
         return self.fitted(job, list(map(from_weights, weights)))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.models.user_defined import UserDefined
-from nofluke.training.estimator import Estimator
+from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Job
 
 

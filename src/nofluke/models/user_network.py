@@ -13,7 +13,7 @@ from nofluke.models.kinds import refuse_own_training_step
 from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.batches import Batch
-from nofluke.training.keras_network import AnyNetwork, is_keras
+from nofluke.training.keras.network import AnyNetwork, is_keras
 from nofluke.training.learner import Fitted, Job
 
 

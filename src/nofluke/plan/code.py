@@ -14,7 +14,7 @@ from nofluke.hashing import short_hash
 from nofluke.plan.parsing import parse
 
 _SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
-_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.stored_estimators"}
+_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.estimators.storage"}
 _hashes: dict[tuple[object, ...], str] = {}
 
 

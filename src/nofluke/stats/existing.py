@@ -9,8 +9,8 @@ import pandas as pd
 
 from nofluke.config.settings import located
 from nofluke.data.rows import Design
-from nofluke.data.tables.cells import as_cells, read_cells
-from nofluke.data.tables.values import Locale
+from nofluke.data.tables.columns.values import Locale
+from nofluke.data.tables.reading.cells import as_cells, read_cells
 from nofluke.errors import UserError, unknown
 from nofluke.stats.intervals import Scale, compare
 from nofluke.stats.results import Comparison

@@ -12,12 +12,12 @@ from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import seed_libraries
 from nofluke.errors import TrainApart
 from nofluke.training.batches import Batch, Epoch
-from nofluke.training.determinism import reproducible_kernels
 from nofluke.training.learner import COMPILED, History, Job, Losses, plain_loop
 from nofluke.training.loop import train
-from nofluke.training.losses import loss_for
+from nofluke.training.pytorch.determinism import reproducible_kernels
+from nofluke.training.pytorch.losses import loss_for
+from nofluke.training.pytorch.trainable import Trainable
 from nofluke.training.schedules import Schedules
-from nofluke.training.trainable import Trainable
 
 Build = Callable[[int, str], Trainable]  # a fresh model for a place in the job, on a device
 

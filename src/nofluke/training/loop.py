@@ -14,8 +14,8 @@ from nofluke.data.seeds import Seeds
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.history import LossHistory
 from nofluke.training.learner import Losses, Weights
+from nofluke.training.pytorch.trainable import Trainable
 from nofluke.training.schedules import Schedule
-from nofluke.training.trainable import Trainable
 
 _SCANNED_AT_ONCE = 2**17  # rows
 _SHUFFLED_AT_ONCE = 2**13

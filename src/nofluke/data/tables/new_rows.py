@@ -6,10 +6,10 @@ import pandas as pd
 
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import Column
-from nofluke.data.tables.cells import as_cells, find_column, plain_name
-from nofluke.data.tables.columns import USED
-from nofluke.data.tables.layout import MISSING
-from nofluke.data.tables.values import Locale, Reading, spelling_key, typed
+from nofluke.data.tables.columns.roles import USED
+from nofluke.data.tables.columns.values import Locale, Reading, spelling_key, typed
+from nofluke.data.tables.reading.cells import as_cells, find_column, plain_name
+from nofluke.data.tables.reading.layout import MISSING
 from nofluke.errors import UserError
 
 _GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan", "<NA>")  # by default, in `read_csv`

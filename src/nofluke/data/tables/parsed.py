@@ -14,12 +14,12 @@ from nofluke.data.classes import Classes
 from nofluke.data.rows import Array, Column, Design, Rows, Splits, TaskMetadata, check_size, counts_like_classes
 from nofluke.data.shifted_copies import refuse_random_split
 from nofluke.data.tables import repeats
-from nofluke.data.tables.cells import find_column
-from nofluke.data.tables.columns import USED, leakage, role_of, treatment
-from nofluke.data.tables.layout import MISSING
+from nofluke.data.tables.columns.roles import USED, leakage, role_of, treatment
+from nofluke.data.tables.columns.values import Locale, Reading, as_times, read_columns, time_reading
+from nofluke.data.tables.reading.cells import find_column
+from nofluke.data.tables.reading.layout import MISSING
+from nofluke.data.tables.reading.totals import without_totals
 from nofluke.data.tables.settings import Role, TableSettings
-from nofluke.data.tables.totals import without_totals
-from nofluke.data.tables.values import Locale, Reading, as_times, read_columns, time_reading
 from nofluke.errors import UserError
 
 FEWEST_ROWS = 20

@@ -10,10 +10,10 @@ import pandas as pd
 from nofluke.config.objects import current_objects
 from nofluke.config.settings import located
 from nofluke.data.rows import Array
-from nofluke.data.tables.cells import as_cells, find_column, read_cells
-from nofluke.data.tables.dates import look_like_dates
-from nofluke.data.tables.totals import without_totals
-from nofluke.data.tables.values import NUMBERS, Locale, as_times, time_reading, typed
+from nofluke.data.tables.columns.dates import look_like_dates
+from nofluke.data.tables.columns.values import NUMBERS, Locale, as_times, time_reading, typed
+from nofluke.data.tables.reading.cells import as_cells, find_column, read_cells
+from nofluke.data.tables.reading.totals import without_totals
 from nofluke.errors import UserError
 
 if TYPE_CHECKING:

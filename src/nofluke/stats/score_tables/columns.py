@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nofluke.data.tables.cells import find_column
+from nofluke.data.tables.reading.cells import find_column
 from nofluke.errors import UserError
 from nofluke.stats.score_tables.labels import FOLD_NAME, SEED_NAMES, as_text
 from nofluke.stats.score_tables.steps import STEP_NAME

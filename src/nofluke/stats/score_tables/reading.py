@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from nofluke.data.tables.cells import find_column
-from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.totals import SUMMARY
-from nofluke.data.tables.values import NUMBERS, Locale, typed
+from nofluke.data.tables.columns.encoding import caseless
+from nofluke.data.tables.columns.values import NUMBERS, Locale, typed
+from nofluke.data.tables.reading.cells import find_column
+from nofluke.data.tables.reading.totals import SUMMARY
 from nofluke.errors import UserError, unknown
 from nofluke.stats.score_tables import steps, tasks, wide
 from nofluke.stats.score_tables.columns import Columns, Names, find_columns

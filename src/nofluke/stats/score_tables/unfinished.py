@@ -4,7 +4,7 @@ from typing import Literal
 
 import pandas as pd
 
-from nofluke.data.tables.layout import MISSING
+from nofluke.data.tables.reading.layout import MISSING
 from nofluke.errors import UserError
 from nofluke.stats.score_tables.labels import as_text
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nofluke.data.tables.layout import MISSING
-from nofluke.data.tables.totals import SUMMARY
-from nofluke.data.tables.values import NUMBERS, Locale, read_columns
+from nofluke.data.tables.columns.values import NUMBERS, Locale, read_columns
+from nofluke.data.tables.reading.layout import MISSING
+from nofluke.data.tables.reading.totals import SUMMARY
 from nofluke.errors import UserError
 from nofluke.stats.score_tables.labels import NUMBERED_RUN, as_text
 from nofluke.stats.score_tables.steps import STEP_NAME

@@ -10,10 +10,10 @@ from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
-from nofluke.training.conventions import USUAL, Conventions
 from nofluke.training.learner import Fitted, Job
-from nofluke.training.network import Network
-from nofluke.training.trainable import Setup, TorchTrainable, Trainable
+from nofluke.training.pytorch.conventions import USUAL, Conventions
+from nofluke.training.pytorch.network import Network
+from nofluke.training.pytorch.trainable import Setup, TorchTrainable, Trainable
 
 Encoding = Literal["raw", "scaled", "categorical"]
 _WRONG_TASK = "sigmoid_layer is for the last_digit task"

@@ -6,7 +6,7 @@ from nofluke.config.recipe import Training
 from nofluke.config.settings import Width
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError
-from nofluke.training.keras_network import AnyNetwork
+from nofluke.training.keras.network import AnyNetwork
 from nofluke.training.learner import Job
 
 

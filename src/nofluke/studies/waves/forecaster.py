@@ -9,7 +9,7 @@ from nofluke.config.settings import Positive, Width
 from nofluke.errors import UserError
 from nofluke.studies.waves.volume_preserving import VolumePreservingAttention
 from nofluke.training.learner import Job
-from nofluke.training.network import Network
+from nofluke.training.pytorch.network import Network
 
 
 class AttentionForecaster(Network):

@@ -12,7 +12,7 @@ from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.stepping.mapping import Mapped
 from nofluke.training.batches import Batch
 from nofluke.training.learner import COMPILED, plain_loop
-from nofluke.training.trainable import Trainable
+from nofluke.training.pytorch.trainable import Trainable
 
 RowFunction = Callable[[Trainable, Tensor, Batch], list[Tensor]]
 

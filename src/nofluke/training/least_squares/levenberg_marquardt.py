@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
 from nofluke.training.learner import History, Job, Losses
-from nofluke.training.row_functions import RowFunctions
-from nofluke.training.trainable import Trainable
+from nofluke.training.least_squares.row_functions import RowFunctions
+from nofluke.training.pytorch.trainable import Trainable
 
 _MOST_ENTRIES = 50_000_000  # in one replicate's Jacobian
 _WINDOWS_A_ROUND = 1000  # rollouts are fewer as they are longer, so that each horizon costs the same

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from nofluke.data.rows import Rows
 from nofluke.training.batches import Batch
-from nofluke.training.loss_checks import check_loss
-from nofluke.training.losses import UserLoss
-from nofluke.training.outputs import Squash, Squashes
-from nofluke.training.trainable import Trainable
+from nofluke.training.pytorch.loss_checks import check_loss
+from nofluke.training.pytorch.losses import UserLoss
+from nofluke.training.pytorch.outputs import Squash, Squashes
+from nofluke.training.pytorch.trainable import Trainable
 
 _ROWS = 37  # that are tried, which no other axis is likely to number
 _NOISE_SCALES = (0.3, -0.3, 3.0, -3.0, 100.0, -100.0)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from nofluke.data.tables.delimited import delimited, text_of
-from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, Line, find_table, tidy
-from nofluke.data.tables.limits import MOST_BYTES, MOST_CELLS, MOST_COLUMNS, check_limit
+from nofluke.data.tables.reading.delimited import delimited, text_of
+from nofluke.data.tables.reading.layout import MISSING, SPREADSHEET_ERROR, Line, find_table, tidy
+from nofluke.data.tables.reading.limits import MOST_BYTES, MOST_CELLS, MOST_COLUMNS, check_limit
 from nofluke.errors import UserError, unknown
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

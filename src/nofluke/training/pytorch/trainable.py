@@ -13,15 +13,15 @@ from nofluke.compiler.step import Step
 from nofluke.config.imports import accepted, is_import_path
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
-from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch, real_dtype
 from nofluke.training.learner import Weights
-from nofluke.training.losses import Loss
-from nofluke.training.module_state import load_module_state, module_state
-from nofluke.training.optimizers import make_optimizer
-from nofluke.training.outputs import Outputs, Squashes, outputs_of
+from nofluke.training.pytorch.augmentation import Augmentation
+from nofluke.training.pytorch.losses import Loss
+from nofluke.training.pytorch.module_state import load_module_state, module_state
+from nofluke.training.pytorch.optimizers import make_optimizer
+from nofluke.training.pytorch.outputs import Outputs, Squashes, outputs_of
+from nofluke.training.pytorch.user_optimizers import make_user_optimizer, needs_closure
 from nofluke.training.schedules import has_scheduler
-from nofluke.training.user_optimizers import make_user_optimizer, needs_closure
 
 # These bound the memory of one call on many rows.
 _INPUT_VALUES = 2**16

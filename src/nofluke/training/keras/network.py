@@ -3,8 +3,8 @@
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
-from nofluke.training.network import LEAST_SQUARES, Network
-from nofluke.training.trainable import Setup, Trainable
+from nofluke.training.pytorch.network import LEAST_SQUARES, Network
+from nofluke.training.pytorch.trainable import Setup, Trainable
 
 
 def is_keras(model: object) -> bool:
@@ -15,7 +15,7 @@ class AnyNetwork(Network):
     def wrap(self, model: object, job: Job, setup: Setup, seed: int) -> Trainable:
         if not is_keras(model):
             return super().wrap(model, job, setup, seed)
-        from nofluke.training.keras_trainable import KerasTrainable, keras_building
+        from nofluke.training.keras.trainable import KerasTrainable, keras_building
 
         with keras_building(job.training, setup.device, seed):  # again, now that Keras's own settings matter
             return KerasTrainable(self.build(job), setup)

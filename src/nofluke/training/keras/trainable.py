@@ -16,10 +16,10 @@ from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
 from nofluke.training.learner import Weights
-from nofluke.training.outputs import Outputs
+from nofluke.training.pytorch.outputs import Outputs
+from nofluke.training.pytorch.trainable import Rates, Setup, Trainable
+from nofluke.training.pytorch.user_optimizers import PARAMETERS
 from nofluke.training.schedules import has_scheduler
-from nofluke.training.trainable import Rates, Setup, Trainable
-from nofluke.training.user_optimizers import PARAMETERS
 
 _POLICIES = {"float32": "float32", "float64": "float64", "bfloat16": "mixed_bfloat16"}
 _STEP_METHODS = ("train_step", "compute_loss")

@@ -13,16 +13,16 @@ from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Tra
 from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
-from nofluke.training.augmentation import Augmentation
 from nofluke.training.batches import Batch
-from nofluke.training.conventions import USUAL, Conventions, conventions_of, varied_rows
 from nofluke.training.group import Networks
 from nofluke.training.learner import Fitted, History, Job, Learner, Weights
-from nofluke.training.levenberg_marquardt import fit_least_squares
-from nofluke.training.losses import loss_for
+from nofluke.training.least_squares.levenberg_marquardt import fit_least_squares
+from nofluke.training.pytorch.augmentation import Augmentation
+from nofluke.training.pytorch.conventions import USUAL, Conventions, conventions_of, varied_rows
+from nofluke.training.pytorch.losses import loss_for
+from nofluke.training.pytorch.trainable import Setup, TorchTrainable, Trainable
+from nofluke.training.pytorch.user_optimizers import settings_taken, with_settings_as_options
 from nofluke.training.schedules import check_schedule
-from nofluke.training.trainable import Setup, TorchTrainable, Trainable
-from nofluke.training.user_optimizers import settings_taken, with_settings_as_options
 
 LEAST_SQUARES = "levenberg_marquardt"
 _ONLY_LEAST_SQUARES = {"horizons", "input_noise"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nofluke.data.rows import Array, Column
-from nofluke.data.tables.dates import DATE_OR_VERSION
+from nofluke.data.tables.columns.dates import DATE_OR_VERSION
 from nofluke.data.tables.settings import Role
 from nofluke.errors import UserError
 

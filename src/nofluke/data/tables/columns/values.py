@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nofluke.data.rows import Array, DateOrder
-from nofluke.data.tables.dates import are_months, dates, may_be_versions, naive
-from nofluke.data.tables.encoding import caseless
-from nofluke.data.tables.layout import MISSING, SPREADSHEET_ERROR, cell_error
-from nofluke.data.tables.numerals import Mark, decimal_mark, numbers, numerals, sign_of, unit_of
+from nofluke.data.tables.columns.dates import are_months, dates, may_be_versions, naive
+from nofluke.data.tables.columns.encoding import caseless
+from nofluke.data.tables.columns.numerals import Mark, decimal_mark, numbers, numerals, sign_of, unit_of
+from nofluke.data.tables.reading.layout import MISSING, SPREADSHEET_ERROR, cell_error
 from nofluke.errors import UserError
 
 _FIX = "Fix or empty that cell"

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
-from nofluke.data.tables.layout import Line
-from nofluke.data.tables.limits import MOST_BYTES, MOST_CELLS, check_limit
+from nofluke.data.tables.reading.layout import Line
+from nofluke.data.tables.reading.limits import MOST_BYTES, MOST_CELLS, check_limit
 from nofluke.errors import UserError
 
 _DELIMITERS = ["\t", ";", ",", "|", " "]

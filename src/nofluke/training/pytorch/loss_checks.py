@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from nofluke.data.seeds import seed_libraries
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
-from nofluke.training.trainable import Trainable
+from nofluke.training.pytorch.trainable import Trainable
 
 # By name, since most are functions of `torch` and of `functional`, and methods of a tensor too.
 _TAKE_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "softmax", "log_softmax", "sigmoid", "log_sigmoid")

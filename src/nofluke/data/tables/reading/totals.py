@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nofluke.data.rows import Array
-from nofluke.data.tables.values import NUMBERS, Locale, typed
+from nofluke.data.tables.columns.values import NUMBERS, Locale, typed
 from nofluke.errors import UserError
 
 _TOTAL = r"(grand |sub ?)?(totals?|totale?s?|totaal|sum|summe|somme|suma|gesamt)\b.{0,20}"

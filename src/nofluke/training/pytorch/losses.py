@@ -13,7 +13,7 @@ from nofluke.config.objects import resolved
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError, unknown
 from nofluke.training.batches import Batch
-from nofluke.training.outputs import Outputs
+from nofluke.training.pytorch.outputs import Outputs
 
 _TARGETS = ("y_true", "target", "targets", "labels")
 _LOSSES_OF_LOGITS = (nn.CrossEntropyLoss.forward, nn.NLLLoss.forward, functional.cross_entropy, functional.nll_loss)

@@ -5,7 +5,7 @@ import warnings
 import pandas as pd
 
 from nofluke.data.rows import DateOrder
-from nofluke.data.tables.layout import cell_error
+from nofluke.data.tables.reading.layout import cell_error
 
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{2,4})\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
-from nofluke.data.tables.layout import cell_error
+from nofluke.data.tables.reading.layout import cell_error
 
 Mark = Literal[".", ","]
 

@@ -1,0 +1,1 @@
+"""From cells to typed columns, their roles and their encoding as numbers."""

@@ -1,0 +1,1 @@
+"""Small networks that are fitted by full-batch least squares."""

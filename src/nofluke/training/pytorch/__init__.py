@@ -1,0 +1,1 @@
+"""PyTorch modules, with their losses, optimisers and stored state."""
