@@ -16,9 +16,9 @@ from benchmarks.cases import CASES, Case
 from benchmarks.machine import hardware, peak_memory
 from nofluke.config.params import read_params
 from nofluke.data.task import sample_replicate
-from nofluke.pipeline.workers.local import cores
-from nofluke.plan.sources import Sources
-from nofluke.plan.variants import resolve_task, resolve_variant
+from nofluke.engine.plan.variants import resolve_task, resolve_variant
+from nofluke.engine.workers.local import cores
+from nofluke.project.fingerprints.sources import Sources
 from nofluke.stats.metrics import Scorer
 
 RESULTS = Path(__file__).with_name("results.json")

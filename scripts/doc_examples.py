@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from nofluke.pipeline.pictures import draw, of_scores
-from nofluke.pipeline.storage.results import read_results
+from nofluke.engine.pictures import draw, of_scores
+from nofluke.project.storage.results import read_results
 from nofluke.report import tables, words
 from nofluke.report.tables import Table, markdown_text
 from scripts.doc_tables import ROOT, pages

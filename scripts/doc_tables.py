@@ -8,7 +8,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.cases import ORDINARY
 from benchmarks.cases import PUBLISHED as RECIPES
-from nofluke.pipeline.storage.results import read_results
+from nofluke.project.storage.results import read_results
 from nofluke.report import numbers, tables, words
 from nofluke.report.tables import Table
 from nofluke.stats.intervals import Estimate

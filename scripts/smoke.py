@@ -12,7 +12,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from nofluke.config.params import to_yaml
-from nofluke.plan.catalog import MODELS, TASKS
+from nofluke.engine.plan.catalog import MODELS, TASKS
 
 ROOT = Path(__file__).parents[1]
 TINY_DATA = {"train_rows": 60, "test_rows": 30, "points": 150, "test_curves": 2}

@@ -15,7 +15,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from nofluke.config.params import to_yaml
-from nofluke.pipeline.create import create
+from nofluke.project.create import create
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -23,7 +23,7 @@ LAYERS = [
     "stats",
     "report",
 ]
-LAYERS += ["studies", "plan", "tracking", "pipeline", "api", "cli", "__main__"]
+LAYERS += ["studies", "tracking", "engine", "project", "api", "cli", "__main__"]
 
 
 def imported_layers(layer):
@@ -56,6 +56,6 @@ def test_each_public_name_is_listed_and_documented(name):
 
 
 def test_importing_nofluke_loads_no_heavy_library():
-    script = "import sys, nofluke.cli, nofluke.plan.catalog\n"
+    script = "import sys, nofluke.cli, nofluke.engine.plan.catalog\n"
     script += "sys.exit(bool({'torch', 'pandas', 'sklearn'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -15,8 +15,8 @@ from ruamel.yaml import YAML
 from nofluke.cli import nofluke
 from nofluke.config.params import Claim, Compare, Study, Variant, to_yaml
 from nofluke.config.recipe import Prepare, Training
-from nofluke.plan.catalog import MODELS, TASKS
-from nofluke.plan.parsing import parse
+from nofluke.engine.plan.catalog import MODELS, TASKS
+from nofluke.project.fingerprints.parsing import parse
 from scripts import doc_examples, doc_tables
 
 DISTRIBUTIONS = {

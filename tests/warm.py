@@ -19,11 +19,11 @@ from pathlib import Path
 
 _MAINS = {"nofluke": "nofluke.cli", "dvc": "dvc.cli"}
 _LIBRARIES = """
-nofluke.cli nofluke.cli.compare nofluke.cli.predict nofluke.pipeline.check nofluke.pipeline.execution
-nofluke.pipeline.stages.evaluate nofluke.pipeline.stages.report nofluke.pipeline.stages.track nofluke.models.mlp
+nofluke.cli nofluke.cli.compare nofluke.cli.predict nofluke.project.check nofluke.project.execution
+nofluke.project.stages.evaluate nofluke.project.stages.report nofluke.project.stages.track nofluke.models.mlp
 mlflow.store.tracking.sqlalchemy_store dvc.cli.parser dvc.repo.reproduce dvc.repo.experiments
 scmrepo.git.backend.dulwich sklearn.linear_model skops.io matplotlib.backends.backend_svg
-matplotlib.backends.backend_agg nofluke.pipeline.run sqlalchemy.dialects.sqlite networkx torch._dynamo
+matplotlib.backends.backend_agg nofluke.project.run sqlalchemy.dialects.sqlite networkx torch._dynamo
 """
 _STAND_IN = """\
 #!{python} -IS

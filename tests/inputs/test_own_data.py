@@ -9,8 +9,8 @@ from nofluke.config.objects import using
 from nofluke.config.params import Study
 from nofluke.data.rows import attach
 from nofluke.data.task import sample_replicates
+from nofluke.engine.plan.variants import resolve_task
 from nofluke.errors import UserError
-from nofluke.plan.variants import resolve_task
 
 IMAGES = np.random.default_rng(0).integers(256, size=(100, 1, 4, 3), dtype=np.uint8)
 LABELS = np.arange(100) % 4

@@ -8,8 +8,8 @@ from projects import ROOT, Project
 from ruamel.yaml import YAML
 
 from nofluke.config.params import read_params
+from nofluke.engine.plan.planner import make_plan
 from nofluke.errors import UserError
-from nofluke.plan.planner import make_plan
 
 PARAMS = """\
 studies:

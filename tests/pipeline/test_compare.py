@@ -13,7 +13,7 @@ from nofluke import load
 from nofluke.cli.predict import predict
 from nofluke.data.tables.columns.values import Locale
 from nofluke.errors import UserError
-from nofluke.pipeline.storage.datasets import StoredDataset
+from nofluke.project.storage.datasets import StoredDataset
 
 TARGET = "<b>$\\cost$ ${x}</b>"  # markup to HTML, Matplotlib and DVC
 RAW = """\

@@ -17,10 +17,10 @@ from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
 from nofluke.errors import UserError
-from nofluke.pipeline.observation import observed
-from nofluke.pipeline.storage.datasets import StoredDataset
-from nofluke.plan.code import Code, content_hash, syntax_hash
-from nofluke.plan.sources import INERT_FILES
+from nofluke.project.fingerprints.code import Code, content_hash, syntax_hash
+from nofluke.project.fingerprints.sources import INERT_FILES
+from nofluke.project.observation import observed
+from nofluke.project.storage.datasets import StoredDataset
 from nofluke.studies.positional.task import Teacher
 
 SOURCE = '''"""A module."""
@@ -83,9 +83,9 @@ TRACED_STAGES = """
 import cProfile, json
 from concurrent.futures import Future
 from nofluke.config.params import read_params
-from nofluke.pipeline.stage import run_stage
-from nofluke.pipeline.stages import data, evaluate, plan, report, train
-from nofluke.pipeline.workers import local
+from nofluke.project.stage import run_stage
+from nofluke.project.stages import data, evaluate, plan, report, train
+from nofluke.engine.workers import local
 
 
 class Here(local.Workers):
@@ -145,10 +145,10 @@ def test_every_file_of_ours_that_runs_in_a_stage_is_in_its_fingerprint(tmp_path)
     assert "compiler/native/jit.py" in ran["train@ramp"][1]
     for address, (files, fingerprinted) in ran.items():
         ours = {each.removeprefix(f"{PACKAGE}/") for each in files if each.startswith(f"{PACKAGE}/")}
-        assert f"pipeline/stages/{address.partition('@')[0]}.py" in ours
+        assert f"project/stages/{address.partition('@')[0]}.py" in ours
         # The observer uses imports.py in every stage, but it reaches a number only by loading a user's code.
         observer = ["config/imports.py"] * address.startswith("data@")
-        assert ours - {*fingerprinted, *INERT_FILES, *observer, "pipeline/stage.py"} == set(), address
+        assert ours - {*fingerprinted, *INERT_FILES, *observer, "project/stage.py"} == set(), address
 
 
 def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_stage_does_not(finished, tmp_path):
@@ -157,7 +157,7 @@ def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_st
     clone.replace("src/nofluke/errors.py", "Did you mean", "Perhaps you meant")
     clone.replace("src/nofluke/data/rows.py", '"""What tasks', '# A comment.\n"""All that tasks')
     assert "Passed" in clone.nofluke("check")
-    clone.replace("src/nofluke/pipeline/workers/dealing.py", "self.data.splits(k)", "self.data.splits(0)")
+    clone.replace("src/nofluke/engine/workers/scheduling.py", "self.data.splits(k)", "self.data.splits(0)")
     assert "train@ridge have changed" in clone.nofluke("check", status=3)
 
 

@@ -7,8 +7,8 @@ import pytest
 from projects import ROOT, Project
 
 from nofluke.config.params import read_params
-from nofluke.pipeline.create import init
-from nofluke.plan.planner import make_plan
+from nofluke.engine.plan.planner import make_plan
+from nofluke.project.create import init
 
 with chdir(ROOT):
     SHIPPED = read_params()
@@ -22,7 +22,7 @@ def test_the_wheel_makes_a_working_project_inside_a_repository(tmp_path):
     )
     installed = {"PYTHONPATH": str(site)}
     assert str(site) in here.call(
-        sys.executable, "-c", "from nofluke.pipeline.create import SHIPPED; print(SHIPPED)", env=installed
+        sys.executable, "-c", "from nofluke.project.create import SHIPPED; print(SHIPPED)", env=installed
     )
 
     here.call("git", "init")

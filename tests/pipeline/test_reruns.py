@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from projects import ROOT, Project, stages
 
-from nofluke.pipeline.stamps import stamps_of
+from nofluke.project.stamps import stamps_of
 
 
 def test_plain_dvc_repro_reruns_exactly_what_changed(project):

@@ -106,7 +106,7 @@ def test_a_database_of_an_older_mlflow_is_read_but_never_migrated(project):
     assert database.read_bytes() == before
 
 
-MIRROR = "from nofluke.pipeline.stages import track\ntrack.mirror('line')"
+MIRROR = "from nofluke.project.stages import track\ntrack.mirror('line')"
 
 
 def test_a_report_is_stored_once_and_never_given_to_another_revisions_runs(project):

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 from projects import ROOT
 
-from nofluke.pipeline.storage.results import read_results
+from nofluke.project.storage.results import read_results
 from nofluke.report import numbers, pages, tables
 from nofluke.report.curve_figures import loss_curves
 from nofluke.report.drawing import STYLE

@@ -46,7 +46,7 @@ def test_the_lstm_trains_as_keras_does(max_degree, batch_size, parameters, tmp_p
 
 
 def test_the_lstm_chooses_kerass_backend_itself(tmp_path):
-    script = "from jobs import job_for\nfrom nofluke.plan.catalog import MODELS, TASKS\n"
+    script = "from jobs import job_for\nfrom nofluke.engine.plan.catalog import MODELS, TASKS\n"
     script += "MODELS['seq2seq_lstm']()(units=2).trainable(job_for(TASKS['roots'](train_rows=4, test_rows=4)), 0)"
     here = Project(tmp_path)
     here.call(

@@ -10,13 +10,13 @@ from nofluke.api.translation import STUDY, as_params
 from nofluke.config.objects import Objects, using
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.seeds import preserving_generators
+from nofluke.engine.in_memory import Memory
+from nofluke.engine.plan.planner import plan_study
+from nofluke.engine.restored import TrainedReplicate
+from nofluke.engine.workers.local import cores
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError, unknown
-from nofluke.pipeline.in_memory import Memory
-from nofluke.pipeline.restored import TrainedReplicate
-from nofluke.pipeline.workers.local import cores
-from nofluke.plan.planner import plan_study
-from nofluke.plan.sources import Untracked
+from nofluke.project.fingerprints.sources import Untracked
 from nofluke.report import terminal
 from nofluke.report.recipes import plain
 from nofluke.stats import records
@@ -128,7 +128,7 @@ class Result:
 
     @cached_property
     def _pictures(self) -> dict[str, bytes]:
-        from nofluke.pipeline.pictures import draw, of_predictions, of_scores
+        from nofluke.engine.pictures import draw, of_predictions, of_scores
 
         pictures: dict[str, dict[str, bytes]] = {}
         with using(self._objects):

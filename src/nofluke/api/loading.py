@@ -11,10 +11,10 @@ from typing import Any
 from nofluke.config.imports import user_code
 from nofluke.data.rows import Array
 from nofluke.data.seeds import preserving_generators
-from nofluke.pipeline.location import find_project, forget_edited_modules, inside_project
-from nofluke.pipeline.restored import TrainedReplicate
-from nofluke.pipeline.storage.datasets import Dataset
-from nofluke.pipeline.trained import TrainedVariant
+from nofluke.engine.restored import TrainedReplicate
+from nofluke.project.location import find_project, forget_edited_modules, inside_project
+from nofluke.project.storage.datasets import Dataset
+from nofluke.project.trained import TrainedVariant
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from nofluke.config.objects import Objects, register
 from nofluke.config.params import Params, Study, SuiteTask, Variant
 from nofluke.config.settings import located
 from nofluke.data.arrays_task import ARRAY_KEYS
+from nofluke.engine.plan.catalog import MODELS, TASKS
 from nofluke.errors import UserError
-from nofluke.plan.catalog import MODELS, TASKS
 
 STUDY = "comparison"
 _DATA_KEYS = ("target", "time", "group", "columns", "positive")  # which may also be given beside `data`

@@ -19,8 +19,8 @@ from nofluke.data.table_task import TableTask
 from nofluke.data.tables.reading.cells import find_column, read_cells
 from nofluke.data.task import Task, sample_replicate
 from nofluke.errors import UserError, unknown
-from nofluke.pipeline.create import Files, create
-from nofluke.pipeline.run import run
+from nofluke.project.create import Files, create
+from nofluke.project.run import run
 from nofluke.report.tables import Table
 from nofluke.report.terminal import show
 from nofluke.stats.metrics import Scorer

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import nofluke
-from nofluke.pipeline.location import enter_project
+from nofluke.project.location import enter_project
 
 
 @click.command()
@@ -21,7 +21,7 @@ def run(study: str | None, workers: int | None, scheduler: str | None) -> None:
     _enter_with_own_source()
     settings = {"NOFLUKE_WORKERS": workers, "NOFLUKE_SCHEDULER": scheduler}
     os.environ.update({name: str(value) for name, value in settings.items() if value})
-    from nofluke.pipeline.run import run
+    from nofluke.project.run import run
 
     run(study)
 
@@ -40,7 +40,7 @@ def check(study: str | None, base: str | None, require: str | None, markdown: Pa
     if require and base is None:
         raise click.UsageError("--require needs --base")
     _enter_with_own_source()
-    from nofluke.pipeline.check import check
+    from nofluke.project.check import check
 
     sys.exit(check(study, base, require or "no_worse", markdown))
 
@@ -62,7 +62,7 @@ def ui(port: int) -> None:
 def stage(kind: str, name: str) -> None:
     """Run one stage, for DVC."""
     _enter_with_own_source()
-    from nofluke.pipeline.stage import run_for_dvc
+    from nofluke.project.stage import run_for_dvc
 
     run_for_dvc(kind, name)
 

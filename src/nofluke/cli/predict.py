@@ -20,7 +20,7 @@ from nofluke.data.tables.new_rows import read_new_rows
 from nofluke.data.tables.reading.cells import read_cells
 from nofluke.data.tables.reading.totals import without_totals
 from nofluke.errors import UserError
-from nofluke.pipeline.trained import TrainedVariant
+from nofluke.project.trained import TrainedVariant
 
 
 def predict(variant: str, file: Path, replicate: int | None, locale: Locale) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nofluke.cli.starting import dates_option, decimal_option
-from nofluke.pipeline.location import enter_project
+from nofluke.project.location import enter_project
 
 
 @click.command()

@@ -20,7 +20,7 @@ dates_option = click.option(
 )
 def init(folder: Path, study: str) -> None:
     """Write a small working project in DIR."""
-    from nofluke.pipeline.create import init
+    from nofluke.project.create import init
 
     init(folder, study)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from nofluke.config.folders import RESULTS
 from nofluke.config.params import read_params
 from nofluke.console import say
-from nofluke.pipeline.stages.track import mirror
+from nofluke.project.stages.track import mirror
 from nofluke.tracking.server import runs_link, serve
 from nofluke.tracking.store import connect, tracking_uri, without_password
 

@@ -43,7 +43,7 @@ def default_metrics(classes: bool) -> list[str]:
 class Task(Settings):
     """A source of rows. Its fields are the keys of a study's `data` block.
 
-    A subclass implements `sample` and `standard_metrics`, and is given a name in `nofluke.plan.catalog`.
+    A subclass implements `sample` and `standard_metrics`, and is given a name in `nofluke.engine.plan.catalog`.
 
     Example:
         class Sum(Task):

@@ -77,7 +77,7 @@ class Fitted:
 class Learner(Settings):
     """A kind of model. Its fields are the keys of a variant's `options` block.
 
-    A subclass implements `fit`, and is given a name in `nofluke.plan.catalog`. For a network, subclass
+    A subclass implements `fit`, and is given a name in `nofluke.engine.plan.catalog`. For a network, subclass
     `Network` and implement `build`; for a scikit-learn estimator, `Estimator` and `estimator`.
 
     Example:

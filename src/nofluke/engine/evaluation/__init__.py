@@ -1,0 +1,1 @@
+"""Score trained variants and compare them."""

@@ -1,0 +1,301 @@
+"""From a study's rows and trained variants to its results."""
+
+import sysconfig
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from nofluke.config.params import TestRows, suite_and_task
+from nofluke.data.no_data import NO_DATA
+from nofluke.data.rows import UNSEEN, Array
+from nofluke.data.task import Baseline
+from nofluke.engine.evaluation import left_out
+from nofluke.engine.evaluation.copies import refuse_copies
+from nofluke.engine.evaluation.goals import STEPS, Goals
+from nofluke.engine.evaluation.left_out import LeftOut, TrialKey
+from nofluke.engine.evaluation.reported_scores import reported_scores
+from nofluke.engine.evaluation.scoring import Evaluator, Source
+from nofluke.engine.plan.catalog import build_task
+from nofluke.engine.plan.specs import AnyEvaluateSpec, EvaluateSpec
+from nofluke.errors import UserError
+from nofluke.project.fingerprints.code import installed_version
+from nofluke.project.storage.datasets import Dataset
+from nofluke.project.storage.files import FORMAT
+from nofluke.project.storage.runs import Run
+from nofluke.stats import tuning
+from nofluke.stats.ablations import ablation
+from nofluke.stats.baselines import baselines
+from nofluke.stats.comparisons import Comparisons
+from nofluke.stats.curves import curves, logged_curves
+from nofluke.stats.divergence import with_stand_ins
+from nofluke.stats.intervals import Estimate, Scale, estimate
+from nofluke.stats.jackknife import in_halves
+from nofluke.stats.reported import scorer_for
+from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
+from nofluke.stats.sampling import Dependence
+from nofluke.stats.suites import across_tasks
+
+
+def evaluate(spec: AnyEvaluateSpec, on_task: Callable[[EvaluateSpec], Results]) -> Results:
+    if isinstance(spec, EvaluateSpec):
+        return on_task(spec)
+    tasks = {suite_and_task(part.name)[1]: on_task(part) for part in spec.parts}
+    return across_tasks(spec.name, spec.question, tasks, spec.margin, spec.claims, spec.variants)
+
+
+def evaluate_task(spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> Results:
+    refuse_copies(runs, spec.metric)
+    return _Evaluation(spec, data, runs).results()
+
+
+class _Evaluation:
+    def __init__(self, spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> None:
+        self.spec, self.data, self.runs, self.replicates = spec, data, runs, spec.data_config.replicates
+        about, task = data.about, build_task(spec.data_config)
+        # Splits of a task's whole set are independent. Those of a sample also share that sample's luck.
+        test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
+        self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
+        scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
+        self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
+        self.scorer.set_positive_class(about.metadata.positive)
+        self.built_in: dict[str, Baseline] = {}
+        evaluator = None
+        if spec.task == NO_DATA:
+            self.trial_scores = reported_scores(spec, self.scorer, runs)
+        else:
+            main = None if spec.metric in self.scorer.goals else self.scorer.metric(spec.metric)
+            self.built_in = baselines(task, about.metadata, main)
+            evaluator = Evaluator(self.scorer, spec.tune_metric, data, scores_unseen)
+            self.trial_scores = evaluator.evaluate(self.built_in, runs)
+        self.baselines = list(dict.fromkeys([*self.built_in, *spec.baselines]))
+        scored = {column for trials in self.trial_scores.values() for own in trials for column in own.scores}
+        scales = {column: self._scale(column) for column in self.scorer.columns}
+        self.scales = {column: scale for column, scale in scales.items() if column in scored}
+        goals = Goals(self.scorer, scales, runs, self.replicates)
+        self.horizon = goals.horizon
+        for goal in self.scorer.goals:
+            self._add_steps(goal, goals)
+        self.left_out: LeftOut = {}
+        if about.metadata.design == "fixed" and spec.test_rows == "sample" and self.replicates > 1:
+            self.left_out = self._leave_out_rows(evaluator)
+
+    def results(self) -> Results:
+        spec, config, about = self.spec, self.spec.data_config, self.data.about
+        swept = {name: entry for name, entry in spec.variants.items() if entry.kind == "sweep"}
+        choices = {name: self._choices(name) for name in [*spec.variants, *self.built_in] if name not in swept}
+        scores = self._with_stand_ins({name: self._chosen_scores(name, each) for name, each in choices.items()})
+        variants = {name: self._variant(name, scores[name], chosen) for name, chosen in choices.items()}
+        censored = {(name, goal) for name, each in variants.items() for goal in each.unreached}
+        comparisons = Comparisons(
+            scores,
+            self.scales,
+            spec.metric,
+            spec.margin,
+            self.dependence,
+            self.baselines,
+            spec.references,
+            spec.claims,
+            censored,
+            {name: self._left_out_of(name, chosen) for name, chosen in choices.items()},
+        )
+        sweeps = {name: self._sweep(name) for name in swept}
+        study = StudyResult(
+            format=FORMAT,
+            name=spec.name,
+            question=spec.question,
+            task=spec.task,
+            data=config.options,
+            data_digests=about.digests,
+            design=about.metadata.design,
+            overlap=self.dependence.overlap,
+            replicates=config.replicates,
+            seed=config.seed,
+            metric=spec.metric,
+            references=spec.references,
+            margin=spec.margin,
+            scales=self.scales,
+            definitions={column: self._definition(column) for column in self.scales},
+            versions=self._versions(),
+            variants=variants,
+            comparisons=comparisons.standard(),
+            claims=comparisons.claimed(),
+            sweeps=sweeps,
+            sweep_settings={name: {"model": entry.model, **entry.settings} for name, entry in swept.items()},
+            ablations={name: self._ablation(name, own) for name, own in sweeps.items() if len(own[0].setting) > 1},
+            ranking=comparisons.ranking,
+            contenders=comparisons.contenders(),
+            seen_share=about.seen_share,
+            notes=about.notes,
+            baselines=spec.baselines,
+            tune_metric=spec.tune_metric if spec.tune_metric != spec.metric else "",
+            horizon=self.horizon,
+            test_rows=self._test_rows(),
+        )
+        drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
+        return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
+
+    def _leave_out_rows(self, evaluator: Evaluator | None) -> LeftOut:
+        """For the trials that are shown. On one split, all of a search's replicates choose the same."""
+        runs = {
+            (name, int(trial)): run
+            for name, run in self.runs.items()
+            for trial in (self._choices(name)[:1] if self._is_tuned(name) else range(len(run.about.spec.trials)))
+        }
+        if not evaluator:
+            return left_out.of_reported(runs, list(self.scorer.columns), self.replicates)
+        sources: dict[TrialKey, Source] = {key: (run, key[1]) for key, run in runs.items()}
+        sources |= {(name, 0): guess for name, guess in self.built_in.items()}
+        return left_out.of_predictions(evaluator, sources)
+
+    def _left_out_of(self, name: str, choices: Array) -> dict[str, Array]:
+        return self.left_out.get((self._run_name(name), int(choices[0])), {})
+
+    def _test_rows(self) -> TestRows | None:
+        if self.data.metadata.design == "fixed" and self.spec.test_rows == "whole_task":
+            return "whole_task"
+        is_sampled = self.left_out and all(self.spec.metric in columns for columns in self.left_out.values())
+        return "sample" if is_sampled else None
+
+    def _is_tuned(self, name: str) -> bool:
+        return name in self.runs and self.spec.variants[name].kind == "tuned"
+
+    def _definition(self, column: str) -> dict[str, object]:
+        metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
+        return self.spec.metrics.get(metric, {})
+
+    def _scale(self, column: str) -> Scale:
+        metric, declared = self.scorer.metric(column), self._definition(column)
+        scale = Scale(higher_is_better=metric.higher_is_better, ratio=metric.scale == "ratio", floor=metric.floor)
+        if self.built_in:
+            typical = self.trial_scores["constant"][0].scores.get(column, [])
+        else:
+            every = [own.scores.get(column, []) for trials in self.trial_scores.values() for own in trials]
+            typical = [score for scores in every for score in scores]
+            # A loss such as a log-likelihood may be negative, and then has no ratio. A margin depends on the scale.
+            has_margin = self.spec.margin or any(claim.margin for claim in self.spec.claims.values())
+            if "scale" not in declared and not has_margin and any(score < 0 for score in typical):
+                scale = scale.model_copy(update={"ratio": False})
+        return scale if "floor" in declared else scale.in_units_of(typical)
+
+    def _versions(self) -> dict[str, str]:
+        versions = {"nofluke": installed_version("nofluke"), "python": sysconfig.get_python_version()}
+        for code in (self.spec.code, *(each.about.spec.code for each in self.runs.values())):
+            versions |= code.versions
+        return dict(sorted(versions.items()))
+
+    def _add_steps(self, goal: str, goals: Goals) -> None:
+        self.scales[goal] = STEPS
+        for name, trial_scores in self.trial_scores.items():
+            for trial, scores in enumerate(trial_scores):
+                scores.scores[goal] = goals.steps(goal, name, trial)
+                if goal == self.spec.metric and np.isnan(scores.scores[goal]).all():
+                    if name not in self.baselines:
+                        raise UserError(f"{goal} is read from the curves, and {name} never calls `nofluke.log`")
+                    scores.scores[goal] = [goals.horizon] * self.replicates
+                if goal == self.spec.tune_metric and self._is_tuned(name):
+                    scores.validation = goals.steps(goal, name, trial, on_validation=bool(self.built_in))
+
+    def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
+        scales = {column: scale for column, scale in self.scales.items() if column not in self.scorer.goals}
+        # A built-in baseline has no model, and so cannot show what a failure costs on a metric that needs one.
+        of_models = {column: scale for column, scale in scales.items() if self._needs_model(column)}
+        others = {column: scale for column, scale in scales.items() if column not in of_models}
+        mended = with_stand_ins(scores, list(self.built_in) or self.baselines, others)
+        trained_baselines = [name for name in self.baselines if name not in self.built_in]
+        for name, own in with_stand_ins(scores, trained_baselines, of_models).items():
+            mended[name] = {column: (mended[name] | own).get(column, values) for column, values in scores[name].items()}
+        for name, own in scores.items():
+            for column, values in own.items():
+                if column not in scales:  # a goal, or a reported score with no direction and so no worst value
+                    mended[name][column] = np.where(np.isinf(values), np.nan, values)
+                elif not self.built_in or column in of_models:  # it stays open where there is no such score
+                    mended[name][column][np.isnan(values)] = np.nan
+        return mended
+
+    def _needs_model(self, column: str) -> bool:
+        return self.scorer.needs_model(self.scorer.columns[column][1])
+
+    def _run_name(self, name: str) -> str:
+        return name if name in self.built_in else self.spec.variants[name].sweep or name
+
+    def _settings(self, name: str) -> list[dict[str, object]]:
+        return [trial.setting for trial in self.runs[name].about.spec.trials]
+
+    def _choices(self, name: str) -> Array:
+        """The trial that stands for each replicate."""
+        entry = self.spec.variants.get(name)
+        if not entry or entry.kind == "plain" or len(self.trial_scores[name]) == 1:
+            return np.full(self.replicates, entry.trial if entry else 0)
+        return tuning.choose(
+            self.trial_scores[name], self.scales[self.spec.tune_metric], self.data.metadata.overlapping
+        )
+
+    def _chosen_scores(self, name: str, choices: Array) -> dict[str, Array]:
+        trial_scores = self.trial_scores[self._run_name(name)]
+        return {
+            column: np.array([trial_scores[trial].scores[column][replicate] for replicate, trial in enumerate(choices)])
+            for column in trial_scores[choices[0]].scores
+        }
+
+    def _sweep(self, name: str) -> list[TrialResult]:
+        """A trial that diverged is given the worst score of the whole sweep."""
+        of_baselines = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
+        trials = {
+            str(index): {column: np.array(each) for column, each in own.scores.items()}
+            for index, own in enumerate(self.trial_scores[name])
+        }
+        scores, results = self._with_stand_ins(of_baselines | trials), []
+        for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
+            estimates = self._estimates(scores[str(index)], self.left_out.get((name, index), {}))
+            score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()
+            results.append(
+                TrialResult(setting=setting, score=score, diverged=len(own.diverged), estimates=estimates, scores=main)
+            )
+        return results
+
+    def _estimates(self, scores: dict[str, Array], without_blocks: dict[str, Array]) -> dict[str, Estimate]:
+        return {
+            column: estimate(values, self.dependence, without_blocks.get(column)).within(*self.scorer.bounds(column))
+            for column, values in scores.items()
+        }
+
+    def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
+        settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
+        metric, is_sampled = self.spec.metric, self._test_rows() == "sample"
+        tables = [self.left_out[name, trial][metric] for trial in range(len(trials))] if is_sampled else []
+        return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables)
+
+    def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
+        without_blocks = self._left_out_of(name, choices)
+        estimates = self._estimates(scores, without_blocks)
+        unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
+        if name in self.built_in:
+            return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
+        entry, trial_scores = self.spec.variants[name], self.trial_scores[self._run_name(name)]
+        return VariantResult(
+            **entry.model_dump(include={"model", "fingerprint", "settings", "required", "sweep"}),
+            **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
+            baseline=name in self.baselines,
+            estimates=estimates,
+            unreached=unreached,
+            left_out=self._for_the_gate(without_blocks.get(self.spec.metric)),
+            diverged=[
+                replicate for replicate, trial in enumerate(choices) if replicate in trial_scores[trial].diverged
+            ],
+            chosen_trials=choices.tolist() if choices.any() else [],
+            tuning=tuning.describe(self._settings(name), trial_scores, choices, self.dependence)
+            if entry.kind == "tuned"
+            else None,
+        )
+
+    def _for_the_gate(self, table: Array | None) -> list[list[float]]:
+        if table is None or not np.isfinite(table).all():
+            return []
+        return in_halves(self.scales[self.spec.metric].transform_left_out(table)).tolist()
+
+    def _curves(self, name: str, choices: Array) -> dict[str, Curve]:
+        run = self.runs[self._run_name(name)]
+        histories, scores = (
+            [run.arrays(trial, k, kind) for k, trial in enumerate(choices)] for kind in ("history", "curves")
+        )
+        return logged_curves(scores) if self.spec.task == NO_DATA else curves(histories, scores)

@@ -1,0 +1,49 @@
+"""Collect the scores that `run` and `command` variants reported."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nofluke.engine.plan.specs import EvaluateSpec
+from nofluke.errors import UserError
+from nofluke.project.storage.runs import Run
+from nofluke.stats.metrics import Scorer, is_reserved
+from nofluke.stats.results import rounded
+from nofluke.stats.tuning import Scores
+
+
+def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
+    """Of each trial of each variant. A score that is not finite is infinite here, and one that is not given is NaN."""
+    replicates = range(spec.data_config.replicates)
+    reported = {
+        name: [[run.arrays(trial, k, "scores") for k in replicates] for trial in range(len(run.about.spec.trials))]
+        for name, run in runs.items()
+    }
+    given = {column for trials in reported.values() for trial in trials for scores in trial for column in scores}
+    undeclared = sorted(name for name in given - {*scorer.columns, *scorer.goals} if not is_reserved(name))
+    only_logged = {name for conditions in scorer.goals.values() for name in conditions} - given - {spec.metric}
+    columns = [column for column in scorer.columns if column not in only_logged]
+
+    found: dict[str, list[Scores]] = {}
+    for name, trials in reported.items():
+        # Other scores may be some variants' alone, but one that none gives is a mistake.
+        needed = {spec.metric, *(set(columns) - given)} - scorer.goals.keys()
+        is_tuned = spec.variants[name].kind == "tuned"
+        found[name] = [Scores() for _ in trials]
+        for own, trial in zip(found[name], trials, strict=True):
+            for replicate, scores in enumerate(trial):
+                if missing := (needed | ({spec.tune_metric} if is_tuned else set())) - scores.keys():
+                    raise UserError(
+                        f"{name} gives no score named {min(missing)}. It gives: {', '.join(sorted(scores))}"
+                    )
+                for column in [*columns, *undeclared]:
+                    own.scores[column].append(_finite(scores[column].mean()) if column in scores else np.nan)
+                if is_tuned:
+                    own.validation.append(own.scores[spec.tune_metric][-1])
+                if any(np.isinf(own.scores[column][-1]) for column in columns):
+                    own.diverged.append(replicate)
+    return found
+
+
+def _finite(score: float) -> float:
+    return rounded(float(score)) if np.isfinite(score) else np.inf

@@ -1,0 +1,73 @@
+"""Run a planned study with no project: the same steps as the stages, with nothing written to disk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import safetensors.numpy
+
+from nofluke.data.rows import Array, Splits
+from nofluke.data.task import sample_replicates
+from nofluke.engine.evaluation.evaluation import evaluate, evaluate_task
+from nofluke.engine.plan.catalog import build_task
+from nofluke.engine.plan.planner import StudyPlan
+from nofluke.engine.plan.specs import DataSpec, TrainSpec
+from nofluke.engine.workers.local import LocalWorkers, train_items
+from nofluke.engine.workers.scheduling import VariantInTraining, train_all
+from nofluke.engine.workers.work_items import WorkItem
+from nofluke.project.storage.datasets import DataRecord, Dataset
+from nofluke.project.storage.files import with_wide_types
+from nofluke.project.storage.runs import Run, RunRecord, by_prefix, key
+from nofluke.stats.results import Results
+
+
+class _InMemoryDataset(Dataset):
+    def __init__(self, spec: DataSpec) -> None:
+        spec.code.import_torch()
+        config, task, self._splits = spec.data_config, build_task(spec.data_config), dict[int, Splits]()
+        replicates = sample_replicates(task, config.seed, config.replicates)
+        self.about = DataRecord.of(config, task.metadata(), replicates, self._splits.__setitem__)
+        self.about.notes, self.table = task.notes(), task.table()
+
+    def splits(self, replicate: int) -> Splits:
+        return dict(sorted(self._splits[replicate].items()))
+
+
+class _InMemoryRun(VariantInTraining, Run):
+    def __init__(self, spec: TrainSpec, data: Dataset) -> None:
+        super().__init__(spec, data)
+        self._arrays: dict[str, dict[str, Array]] = {}
+
+    def keep(self, item: WorkItem, arrays: bytes) -> None:
+        found = with_wide_types(safetensors.numpy.load(arrays))
+        self._arrays |= {
+            prefix: {name: found[prefix + name] for name in names} for prefix, names in by_prefix(found).items()
+        }
+
+    def finish(self, about: RunRecord) -> None:
+        self.about = about
+
+    def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]:
+        return self._arrays.get(key(trial, replicate, kind, ""), {})
+
+
+@dataclass
+class Memory:
+    """For each study, or each task of a suite, its rows and its trained variants."""
+
+    studies: dict[str, tuple[Dataset, dict[str, Run]]] = field(default_factory=dict)
+
+    def run(self, plan: StudyPlan, workers: int) -> Results:
+        def specs() -> Iterator[TrainSpec]:
+            for place, data in enumerate(plan.data.parts):
+                self.studies[data.name] = (_InMemoryDataset(data), {})
+                yield from (variant.parts[place] for variant in plan.train)
+
+        for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items)):
+            pass
+        return evaluate(plan.evaluate, lambda spec: evaluate_task(spec, *self.studies[spec.name]))
+
+    def _start(self, spec: TrainSpec) -> VariantInTraining:
+        data, runs = self.studies[spec.study]
+        variant = runs[spec.name] = _InMemoryRun(spec, data)
+        return variant

@@ -1,0 +1,60 @@
+"""Describe a study's variants as its evaluation and its report see them."""
+
+from typing import Any
+
+from nofluke.config.imports import is_import_path
+from nofluke.config.params import Variant, distinct
+from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED
+from nofluke.data.task import Task
+from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.plan.specs import Entry, TrainSpec, Trial
+
+
+def entries_of(specs: list[TrainSpec], variants: dict[str, Variant], task: Task) -> dict[str, Entry]:
+    """In a study that has only sweeps, each of their trials is also a variant, numbered from 1."""
+    entries = {spec.name: _entry(spec, spec.trials, variants[spec.name], task) for spec in specs}
+    if all(variant.sweep for variant in variants.values()):
+        for spec in specs:
+            for index, trial in enumerate(spec.trials):
+                own = {"kind": "plain", "sweep": spec.name, "trial": index}
+                entries[f"{spec.name}_{index + 1}"] = _entry(spec, [trial], variants[spec.name], task).model_copy(
+                    update=own
+                )
+    return entries
+
+
+def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -> Entry:
+    settings = _settings(spec, trials[0], task)
+    for key in trials[0].setting:
+        tried = [each.setting[key] for each in trials]
+        settings.pop(key.replace("training.", "training.optimizer_options."), None)
+        settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct(tried)
+    return Entry(
+        kind="sweep" if variant.sweep else "tuned" if trials[0].setting else "plain",
+        model=variant.source,
+        fingerprint=spec.fingerprint,
+        settings={key: value for key, value in settings.items() if value is not None},
+        required=variant.required,
+        has_curves=bool(variant.run) or all(each.training.eval_every for each in trials),
+    )
+
+
+def _settings(spec: TrainSpec, trial: Trial, task: Task) -> dict[str, Any]:
+    used = build_learner(spec.learner, trial.options).uses(trial.training) - PLANNED
+    if is_import_path(trial.training.optimizer):  # whose options hold those that were given
+        used -= OPTIMIZER_SETTINGS
+    training = trial.training.model_dump(include=used)
+    blocks = {"options": trial.options.get("arguments", trial.options), "training": training}
+    blocks |= {f"training.{key}": training.pop(key) for key in list(training) if key.endswith("_options")}
+    blocks |= {"prepare": trial.prepare.model_dump()}
+    settings = {f"{block}.{key}": value for block, given in blocks.items() for key, value in given.items()}
+    settings |= {
+        "training.validation": trial.hold_out or None,
+        "training.refit": trial.refit or None,
+        "init_seed": spec.init_seed,
+    }
+    if "training.loss" in settings:
+        settings["training.loss"] = trial.training.loss_name(task.is_classification())
+    if trial.training.steps:
+        settings["training.epochs"] = None
+    return settings

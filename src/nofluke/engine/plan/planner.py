@@ -1,0 +1,263 @@
+"""Check the params in full, and resolve them into the stage spec of every stage."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nofluke.config.imports import PACKAGE, named_files
+from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
+from nofluke.config.recipe import Training
+from nofluke.config.settings import located
+from nofluke.data.function_task import FiniteTask
+from nofluke.data.no_data import NO_DATA
+from nofluke.data.task import Task
+from nofluke.engine.plan.catalog import build_task
+from nofluke.engine.plan.entries import entries_of
+from nofluke.engine.plan.losses import loss_kinds
+from nofluke.engine.plan.specs import (
+    AnyDataSpec,
+    AnyEvaluateSpec,
+    AnyTrainSpec,
+    DataSpec,
+    Entry,
+    EvaluateSpec,
+    ReportSpec,
+    StageSpec,
+    SuiteDataSpec,
+    SuiteEvaluateSpec,
+    SuiteTrainSpec,
+    TrackSpec,
+)
+from nofluke.engine.plan.variants import resolve_task, resolve_variant
+from nofluke.errors import UserError, unknown
+from nofluke.project.fingerprints.code import Code
+from nofluke.project.fingerprints.sources import Sources
+from nofluke.stats.metrics import Scorer
+from nofluke.stats.reported import scorer_for
+from nofluke.stats.suites import RANK
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    data: AnyDataSpec
+    train: Sequence[AnyTrainSpec]
+    evaluate: AnyEvaluateSpec
+    report: ReportSpec
+    track: TrackSpec
+
+    @property
+    def specs(self) -> list[StageSpec]:
+        return [self.data, *self.train, self.evaluate, self.report, self.track]
+
+
+Plan = dict[str, StudyPlan]
+
+
+def specs_of(plan: Plan) -> list[StageSpec]:
+    return [spec for study in plan.values() for spec in study.specs]
+
+
+def make_plan(params: Params) -> Plan:
+    sources = Sources()
+    with located(str(PARAMS_FILE)):
+        return {name: plan_study(name, params, sources) for name in params.studies}
+
+
+def plan_study(name: str, params: Params, sources: Sources) -> StudyPlan:
+    study = params.studies[name]
+    return (_plan_suite if study.suite else _plan_one_task)(name, study, params.variants_of(name), sources)
+
+
+def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+    plans = []
+    for task in suite.suite:
+        on_task = {key: variant.on_task(task, suite) for key, variant in variants.items()}
+        plans.append(_plan_one_task(task_of_suite(name, task), suite.on_task(task), on_task, sources))
+
+    def joined(specs: Iterable[Any]) -> dict[str, Any]:
+        parts = list(specs)
+        return {"parts": parts, "code": Code.of_all([each.code for each in parts])}
+
+    train = [
+        SuiteTrainSpec(name=key, study=name, **joined(plan.train[place] for plan in plans))
+        for place, key in enumerate(variants)
+    ]
+    evaluate = SuiteEvaluateSpec(
+        name=name,
+        question=suite.question,
+        margin=suite.compare.margin,
+        claims=suite.claims,
+        variants={spec.name: spec.fingerprint for spec in train},
+        **joined(plan.evaluate for plan in plans),
+    )
+    shared = [set(scorer_for(build_task(part.data_config), part.metrics).test_columns()) for part in evaluate.parts]
+    compared = [key for key, entry in evaluate.parts[0].variants.items() if entry.kind != "sweep"]
+    built_in = BASELINES if evaluate.parts[0].task != NO_DATA else ()
+    _check_claims(f"studies.{name}", suite, [*compared, *built_in], [*sorted(set.intersection(*shared)), RANK])
+    last = {"name": name, "evaluation": evaluate.fingerprint}
+    report = ReportSpec(**last, code=Code.of_all([plan.report.code for plan in plans]))
+    data = SuiteDataSpec(name=name, **joined(plan.data for plan in plans))
+    return StudyPlan(data, train, evaluate, report, plans[0].track.model_copy(update=last))
+
+
+def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+    where = study_key(name)
+    if not study.data:
+        study = _with_named_metrics(where, study, variants)
+    elif programs := [key for key, variant in variants.items() if not variant.model]:
+        raise UserError(
+            f"variants.{programs[0]}: a `run` or a `command` brings its own data, so its study has no `data`. "
+            "To train on a study's rows, use a `fit_predict` function as the `model`."
+        )
+    with located(f"{where}.data"):
+        task, config = resolve_task(study.data, study)
+        if implied := task.implied_settings(loss_kinds(study, variants.values())):
+            study = study.model_copy(update={"data": implied | study.data})
+            task, config = resolve_task(study.data, study)
+        study = _with_preferred_metrics(study, task)
+        task_code = [type(task).__module__, *task.imports()]
+        code = sources.fingerprint([*task_code, "nofluke.project.stages.data"], [*task.files(), *study.files])
+    data = DataSpec(name=name, data_config=config, code=code)
+    with located(f"{where}.training"):
+        Training.model_validate(study.training)
+    with located(f"{where}.metrics"):
+        scorer = scorer_for(task, study.metrics)
+
+    train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
+    entries = entries_of(train, variants, task)
+    baselines = _baselines(where, study, entries, task)
+    metric, references = _check_comparisons(where, study, entries, task, scorer)
+    searched = {key.rpartition(".")[2] for spec in train for key in spec.trials[0].setting}
+    for key in study.tune:
+        if key.rpartition(".")[2] not in searched:
+            raise UserError(f"{where}.tune: no variant of this study has a setting {key!r}")
+
+    evaluate = EvaluateSpec(
+        name=name,
+        question=study.question,
+        task=study.data.get("task", NO_DATA),
+        data_config=config,
+        data=data.fingerprint,
+        metrics=study.metrics,
+        metric=metric,
+        references=references,
+        margin=study.compare.margin,
+        baselines=baselines,
+        tune_metric=_tune_metric(where, study, entries, scorer, metric),
+        test_rows=study.compare.test_rows or ("whole_task" if isinstance(task, FiniteTask) else "sample"),
+        claims=study.claims,
+        variants=entries,
+        code=sources.fingerprint(
+            [*task_code, *scorer.imports, "nofluke.project.stages.evaluate"],
+            [*named_files(study.metrics), *task.files(), *study.files],
+        ),
+    )
+    report_code = sources.fingerprint(
+        ["nofluke.project.stages.report", type(task).__module__], [PACKAGE / "report/page.html"]
+    )
+    return StudyPlan(
+        data,
+        train,
+        evaluate,
+        ReportSpec(name=name, evaluation=evaluate.fingerprint, code=report_code),
+        TrackSpec(name=name, evaluation=evaluate.fingerprint, code=sources.fingerprint([])),
+    )
+
+
+def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) -> Study:
+    """A study without data has the metrics that it names anywhere."""
+    if not variants or any(variant.model for variant in variants.values()):
+        raise UserError(f"{where}: the key `data` is required, unless every variant is a `run` function or a `command`")
+    named = [study.compare.metric, study.compare.tune_metric, *(claim.metric for claim in study.claims.values())]
+    metrics = dict(study.metrics)
+    for name in filter(None, named):
+        metrics.setdefault(name, {})
+    if not metrics:
+        raise UserError(f"{where}: name the score that decides, as in `metrics: {{loss: {{higher_is_better: false}}}}`")
+    main = study.compare.metric or next(iter(metrics))
+    return study.model_copy(update={"metrics": metrics, "compare": study.compare.model_copy(update={"metric": main})})
+
+
+def _with_preferred_metrics(study: Study, task: Task) -> Study:
+    """Unless the study names its main metric, the rows may choose it, as rare classes do."""
+    if study.compare.metric or not (preferred := task.preferred_metrics()):
+        return study
+    metrics: dict[str, Any] = {name: {} for name in preferred} | study.metrics
+    compare = study.compare.model_copy(update={"metric": preferred[0]})
+    return study.model_copy(update={"metrics": metrics, "compare": compare})
+
+
+def _built_in_baselines(study: Study, task: Task) -> list[str]:
+    return list(dict.fromkeys([*BASELINES, *task.baselines()])) if study.data else []
+
+
+def _baselines(where: str, study: Study, entries: dict[str, Entry], task: Task) -> list[str]:
+    """What a variant has to beat, to beat guessing."""
+    named, built_in = study.compare.baselines, _built_in_baselines(study, task)
+    standard = [name for name in (*BASELINES, *task.required_baselines()) if name in built_in]
+    baselines = standard if named is None else list(dict.fromkeys(named))
+    compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
+    for name in baselines:
+        _require(f"{where}.compare.baselines", "variant", name, compared + built_in)
+    if compared and set(compared) <= set(baselines):
+        raise UserError(f"{where}.compare.baselines: every variant is a baseline, so nothing is left to judge")
+    for name, entry in entries.items():
+        if entry.required and (not baselines or name in baselines):
+            raise UserError(f"variants.{name}.required: name the variants that it has to beat, in `compare.baselines`")
+    return baselines
+
+
+def _tune_metric(where: str, study: Study, entries: dict[str, Entry], scorer: Scorer, metric: str) -> str:
+    """With data it is scored on validation rows. Without, the variants have to report such a score."""
+    given, is_tuned = study.compare.tune_metric, any(entry.kind == "tuned" for entry in entries.values())
+    if is_tuned and not study.data and given in (None, metric):
+        raise UserError(
+            f"{where}.compare.tune_metric: name the score that `tune` chooses by, such as one on validation rows. "
+            f"If {metric} chose, the reported scores would share the luck of that choice."
+        )
+    _require(f"{where}.compare.tune_metric", "metric", given or metric, scorer.test_columns())
+    return given or metric
+
+
+def _check_comparisons(
+    where: str, study: Study, entries: dict[str, Entry], task: Task, scorer: Scorer
+) -> tuple[str, list[str]]:
+    """The main metric and the references, once every name in `compare` and `claims` is known to exist."""
+    compared = [name for name, entry in entries.items() if entry.kind != "sweep"]
+    if not compared:
+        raise UserError(f"{where}: no variant has this `study`")
+    baselines = _built_in_baselines(study, task)
+    if taken := entries.keys() & set(baselines):
+        raise UserError(f"variants.{min(taken)}: a baseline has this name, so choose another")
+
+    metric = study.compare.metric or next(iter(scorer.columns))
+    first = next(name for name in compared if name not in (study.compare.baselines or []))
+    references = list(dict.fromkeys([study.compare.reference or first, *study.compare.rivals]))
+    for place, name in enumerate(references):
+        _require(f"{where}.compare.{'rivals' if place else 'reference'}", "variant", name, compared + baselines)
+    _require(f"{where}.compare.metric", "metric", metric, scorer.test_columns())
+    _check_claims(where, study, compared + baselines, [*scorer.columns, *scorer.goals])
+
+    without_curves = [name for name, entry in entries.items() if not entry.has_curves]
+    if without_curves and scorer.goals and (metric in scorer.goals or len(without_curves) == len(entries)):
+        raise UserError(
+            f"{where}.metrics: `steps_until` is read from the curves, and {without_curves[0]} records none. "
+            "A network records them if its `training` has `eval_every`, and a `run` function with `nofluke.log`."
+        )
+    return metric, references
+
+
+def _check_claims(where: str, study: Study, variants: list[str], metrics: list[str]) -> None:
+    for name, claim in study.claims.items():
+        if claim.variant == claim.against:
+            raise UserError(f"{where}.claims.{name}: compares {claim.variant} with itself")
+        _require(f"{where}.claims.{name}.variant", "variant", claim.variant, variants)
+        _require(f"{where}.claims.{name}.{claim.relation}", "variant", claim.against, variants)
+        if claim.metric:
+            _require(f"{where}.claims.{name}.metric", "metric", claim.metric, metrics)
+
+
+def _require(where: str, kind: str, name: str, choices: list[str]) -> None:
+    if name not in choices:
+        advice = ". Others go under `metrics` first." if kind == "metric" else ""
+        raise UserError(f"{where}: {unknown(kind, name, choices)}{advice}")

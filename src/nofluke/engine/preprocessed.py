@@ -1,0 +1,145 @@
+"""A learner together with the preprocessing that stands between it and the raw rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nofluke.data.preprocessing import Preprocessing
+from nofluke.data.probabilities import Predictions, Summary, is_summarised, slices, summarise
+from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata, hold_out
+from nofluke.data.seeds import Seeds
+from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.plan.specs import TrainSpec, Trial
+from nofluke.errors import UserError
+from nofluke.models.user_defined import UserDefined
+from nofluke.training.learner import Fitted, Job, Learner, Predict, Weights
+
+_EXAMPLES = 1000  # of the training rows, which are enough to restore a model with
+
+
+class PreprocessedModel:
+    """For some replicates of one trial. `held` is the share of their training rows that is set aside."""
+
+    def __init__(
+        self,
+        spec: TrainSpec,
+        trial: Trial,
+        metadata: TaskMetadata,
+        replicates: dict[int, Splits],
+        held: float,
+        stored: Sequence[dict[str, Array]] = (),
+    ) -> None:
+        self.learner: Learner = build_learner(spec.learner, trial.options)
+        if isinstance(self.learner, UserDefined):
+            self.learner = self.learner.model_copy(update={"same_start": spec.same_start})
+        seeds = [Seeds(spec.seed, replicate, spec.init_seed) for replicate in replicates]
+        self.splits = [dict(splits) for splits in replicates.values()]
+        for splits, own_seeds in zip(self.splits, seeds, strict=True):
+            if held:
+                splits["train"], splits[VALIDATION] = hold_out(splits["train"], held, own_seeds)
+        if stored or self.learner.takes_raw_rows:
+            states = zip(stored or [{}] * len(seeds), seeds, strict=True)
+            self.preprocessing = [Preprocessing(trial.prepare, metadata, *each) for each in states]
+        else:
+            self.preprocessing = [
+                Preprocessing.fit(trial.prepare, metadata, each["train"], own)
+                for each, own in zip(self.splits, seeds, strict=True)
+            ]
+        self._sets: dict[str, list[Rows]] = {}
+        if stored:
+            train = self._prepare([splits["train"].take(slice(_EXAMPLES)) for splits in self.splits])
+        else:
+            train = self._prepared("train")
+        self.job = Job(metadata, trial.training, seeds, train)
+
+    def fit(self, **hooks: Any) -> Fitted:
+        """`hooks` are further fields of the job."""
+        validation = self._prepared(VALIDATION) if VALIDATION in self.splits[0] else []
+        return self.learner.fit(replace(self.job, train=self._prepared("train"), validation=validation, **hooks))
+
+    def restore(self, weights: list[Weights]) -> Fitted:
+        return self.learner.restore(self.job, weights) if all(map(self.learner.can_restore, weights)) else self.fit()
+
+    def predict_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
+        """For every replicate. A `fit_predict` function is given all the sets that have one shape of row at once."""
+        if not self.learner.takes_raw_rows:
+            return {name: self.predict_set(predict, name, range(len(self.splits))) for name in names}
+        if self.job.metadata.rollouts:
+            raise UserError("a fit_predict function would be trained again for every step of a rollout")
+        alike: dict[object, list[str]] = {}
+        for name in sorted(set(names) - {"train"}, key=lambda name: (name != VALIDATION, name != "test", name)):
+            alike.setdefault(self.splits[0][name].form(), []).append(name)
+        found: dict[str, list[Predictions]] = {name: [] for each in alike.values() for name in each}
+        for joined in alike.values():
+            sets = [[splits[name] for name in joined] for splits in self.splits]
+            for own, outputs in zip(sets, self.predict(predict, list(map(Rows.joined, sets))), strict=True):
+                parts = np.split(outputs, np.cumsum([len(rows) for rows in own[:-1]]).astype(int))
+                for name, rows, part in zip(joined, own, parts, strict=True):
+                    found[name].append(self._kept(part, rows))
+        return found
+
+    def predict_set(self, predict: Predict, name: str, places: Sequence[int]) -> list[Predictions]:
+        """For the replicates at those places, which `predict` is for."""
+        classes, first = self.job.metadata.classes, self.splits[0][name]
+        if name in self.job.metadata.rollouts:
+            return list(self._roll_out(predict, [splits[name] for splits in self.splits]))
+        rows = [self._prepared(name)[place] for place in places]
+        if not is_summarised(first.targets, classes):
+            return [
+                self.preprocessing[place].predictions(own) for place, own in zip(places, predict(rows), strict=True)
+            ]
+        parts = partial(self._in_parts, predict, rows)
+        summaries = [list(map(summarise, outputs, targets, strict=True)) for outputs, targets in parts()]
+
+        def own_parts(place: int) -> Iterator[Array]:
+            return (outputs[place] for outputs, _ in parts() if len(outputs[place]))
+
+        return [
+            Summary(np.concatenate(own), classes, partial(own_parts, place))
+            for place, own in enumerate(zip(*summaries, strict=True))
+        ]
+
+    def probabilities(self, predict: Predict, name: str) -> Iterator[Array]:
+        """The first replicate's, for some rows at a time."""
+        if self.learner.takes_raw_rows:
+            return iter(predict([self.splits[0][name]]))
+        return (outputs[0] for outputs, _ in self._in_parts(predict, self._prepared(name)))
+
+    def predict(self, predict: Predict, rows: Sequence[Rows]) -> list[Array]:
+        outputs = zip(self.preprocessing, predict(self._prepare(rows)), strict=True)
+        return [preprocessing.predictions(predicted) for preprocessing, predicted in outputs]
+
+    def _in_parts(self, predict: Predict, rows: Sequence[Rows]) -> Iterator[tuple[list[Array], list[Array]]]:
+        """Each replicate's probabilities and targets. One whose rows have run out is given its first, and gets none."""
+        longest = max(rows, key=len)
+        for part in slices(longest.targets, self.job.metadata.classes, self.job.training.batch_size):
+            targets = [own.targets[part] for own in rows]
+            outputs = predict([own.take(part if part.start < len(own) else slice(1)) for own in rows])
+            yield [each[: len(own)] for each, own in zip(outputs, targets, strict=True)], targets
+
+    def _kept(self, outputs: Array, rows: Rows) -> Predictions:
+        classes = self.job.metadata.classes
+        if not is_summarised(rows.targets, classes):
+            return outputs
+        return Summary(summarise(outputs, rows.targets), classes, lambda: iter([outputs]))
+
+    def _roll_out(self, predict: Predict, rows: Sequence[Rows]) -> list[Array]:
+        """Feed predictions back as inputs until they are as long as the targets."""
+        history, length = rows[0].inputs.shape[1], rows[0].targets.shape[1]
+        window = self.job.output_shape[0]
+        series = [each.inputs for each in rows]
+        while series[0].shape[1] < history + length:
+            latest = [Rows(own[:, -history:], each.targets[:, :window]) for own, each in zip(series, rows, strict=True)]
+            series = [np.concatenate(pair, axis=1) for pair in zip(series, self.predict(predict, latest), strict=True)]
+        return [own[:, history : history + length] for own in series]
+
+    def _prepared(self, name: str) -> list[Rows]:
+        if name not in self._sets:
+            self._sets[name] = self._prepare([splits[name] for splits in self.splits])
+        return self._sets[name]
+
+    def _prepare(self, sets: Sequence[Rows]) -> list[Rows]:
+        return [preprocessing.rows(rows) for preprocessing, rows in zip(self.preprocessing, sets, strict=True)]

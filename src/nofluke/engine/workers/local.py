@@ -1,0 +1,130 @@
+"""Worker processes on this machine: one thread each, and none outlives its run."""
+
+import os
+import sys
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.queues import SimpleQueue
+from typing import Any
+
+import loky
+from tqdm import tqdm
+
+from nofluke.config.objects import CURRENT, current_objects
+from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.workers.pickling import Parcel
+from nofluke.engine.workers.processes import process_context, start_pool
+from nofluke.engine.workers.work_items import Outcome, WorkItem, train_item
+from nofluke.environment import keep_freed_memory, one_thread
+from nofluke.errors import TrainApart, UserError
+from nofluke.project.observation import observed
+from nofluke.project.staleness import require_unchanged
+
+# For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
+Outcomes = list[Outcome | None]
+Report = Callable[[float], None]  # is told how many replicates' worth has been done
+
+_LONGEST_TURN = 1.0  # seconds, after which a worker hands its other items back, for any idle worker to take
+_reports: SimpleQueue[tuple[int, float]] | None = None  # in a worker, where it sends its progress
+
+
+class Workers(ABC):
+    count: int
+    deaths: tuple[type[BaseException], ...] = (BrokenExecutor, MemoryError)  # how it reports a lost worker
+
+    @abstractmethod
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+        """The items are of one trial, so that they share its compiled program."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def progress(self) -> dict[int, float]:
+        """The replicates' worth done under each ticket that has reported since the last call."""
+        return {}
+
+
+def cores() -> int:
+    if "NOFLUKE_WORKERS" in os.environ:
+        given = os.environ["NOFLUKE_WORKERS"]
+        if not given.isdecimal() or not int(given):
+            raise UserError(f"NOFLUKE_WORKERS should be a whole number above 0, not {given!r}")
+        return int(given)
+    return loky.cpu_count()  # which heeds the process's affinity and a container's quota
+
+
+def work(items: list[WorkItem], report: Report = lambda done: None) -> Outcomes:
+    """Train for a stage, whose code must be as it was planned and may read only tracked files."""
+    spec = items[0].spec
+    require_unchanged(spec.code)
+    spec.code.import_torch()  # which reads files of its own
+    with observed(spec.code, spec.name, f"variants.{spec.name}", made=items[0].ledger.saved_files):
+        return train_items(items, report)
+
+
+def train_items(items: list[WorkItem], report: Report) -> Outcomes:
+    spec, outcomes, done, started = items[0].spec, Outcomes(), 0, time.monotonic()
+    spec.code.import_torch()
+    build_learner(spec.learner, items[0].trial.options)  # imports what is to be limited
+    with one_thread():
+        for item in items:
+            try:
+                outcomes.append(train_item(item, partial(_report_share, report, done, len(item.splits))))
+            except TrainApart:
+                return [*outcomes, *[None] * (len(items) - len(outcomes))]
+            done += len(item.splits)
+            if time.monotonic() > started + _LONGEST_TURN:
+                break
+    return outcomes
+
+
+class LocalWorkers(Workers):
+    def __init__(self, count: int, work: Callable[[list[WorkItem], Report], Outcomes] = work) -> None:
+        context, self._work = process_context(), work
+        self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
+        self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
+        self._pool = start_pool(self.count, context, _start_worker, self._reports, Parcel(current_objects()))
+
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+        return self._pool.submit(self._work, items, _ProgressSender(ticket))
+
+    def progress(self) -> dict[int, float]:
+        shares = {}
+        while not self._reports.empty():
+            ticket, share = self._reports.get()
+            shares[ticket] = share
+        return shares
+
+    def close(self) -> None:
+        # Whatever still runs is no longer wanted, and an idle worker would spend a second unloading PyTorch.
+        self._pool.shutdown(kill_workers=True)
+
+
+def _start_worker(reports: Any, parcel: Parcel) -> None:
+    global _reports
+    _reports = reports
+    keep_freed_memory()
+    tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
+    CURRENT.set(parcel.objects)
+
+
+def _report_share(report: Report, done: int, replicates: int, share: float) -> None:
+    report(done + share * replicates)
+
+
+@dataclass
+class _ProgressSender:
+    """From a worker, at most ten times a second."""
+
+    ticket: int
+    last_sent: float = 0.0
+
+    def __call__(self, done: float) -> None:
+        if _reports and time.monotonic() > self.last_sent + 0.1:
+            self.last_sent = time.monotonic()
+            _reports.put((self.ticket, done))

@@ -1,1 +1,0 @@
-"""Run, check, create and use a project."""

@@ -1,1 +1,0 @@
-"""From params to stage spec: every check that can be made before anything runs."""

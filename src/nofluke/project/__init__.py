@@ -1,0 +1,1 @@
+"""A project on disk: its params, fingerprints, stored files, stages and DVC."""

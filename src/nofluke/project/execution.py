@@ -1,0 +1,129 @@
+"""The stages of dvc.yaml, with variants side by side and each study finished in turn."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from nofluke.config.folders import PLAN, RUNS
+from nofluke.config.imports import PACKAGE
+from nofluke.config.params import PARAMS_FILE, Params
+from nofluke.console import say
+from nofluke.engine.plan.planner import Plan, StudyPlan, specs_of
+from nofluke.engine.plan.specs import AnyTrainSpec, StageSpec, TrainSpec
+from nofluke.engine.workers.processes import BackgroundProcess
+from nofluke.errors import TrackingError
+from nofluke.project.dvc import Pipeline, open_pipeline
+from nofluke.project.stage import run_stage
+from nofluke.project.stages import plan as plan_stage
+from nofluke.project.stages.train import parts_to_train, train_and_store
+from nofluke.project.stamps import Stamps, record_stamps, stamps_of
+from nofluke.project.storage.dvc_files import LOCK_FILE, PIPELINE_FILE
+from nofluke.project.storage.outputs import outputs_of
+from nofluke.project.summary import show_outputs, show_study
+
+
+def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> None:
+    plan, chosen = plan_stage.write_plan(params), params.studies_named(study)
+    with open_pipeline() as pipeline:
+        if not pipeline.is_current("plan"):
+            pipeline.commit("plan")
+        plan_stage.verify(params, plan)
+        execution = _Execution(pipeline, [plan[name] for name in chosen], assistant)
+        execution.run()
+        stamps = execution.stamps | _stamps_of_inputs(plan)
+        plan_stage.verify(params, plan)
+        others = pipeline.others({"plan", *(spec.address for spec in specs_of(plan))})
+        if study is None and others:
+            pipeline.reproduce(others)
+    if execution.tracking_error:
+        raise execution.tracking_error
+    stamps |= stamps_of([Path(), LOCK_FILE, *Path(".dvc").glob("config*"), *Path(".dvc/cache/files/md5").glob("*")])
+    stamps |= stamps_of([Path("mlflow_store")], recursive=True)
+    whole_pipeline = len(chosen) == len(plan) and not others  # only DVC knows whether people's own stages are current
+    record_stamps(params, chosen, whole_pipeline, stamps)
+
+
+def _stamps_of_inputs(plan: Plan) -> Stamps:
+    """With the folders in which a new file could change what an import finds."""
+    files = {Path(name) for spec in specs_of(plan) for name in spec.code.project}
+    folders = {folder for file in files for folder in file.parents if not folder.is_absolute() or folder == file.parent}
+    listed = [each for each in files if each.is_dir()]
+    always = [PARAMS_FILE, PIPELINE_FILE, Path("requirements.txt"), *map(Path, sys.path)]
+    return stamps_of([*always, *files, *folders]) | stamps_of([PACKAGE, PLAN, Path("src"), *listed], recursive=True)
+
+
+def _start_tracking(name: str) -> None:
+    from nofluke.project.stages import track
+
+    track.start(name)
+
+
+class _Execution:
+    def __init__(self, pipeline: Pipeline, studies: list[StudyPlan], assistant: BackgroundProcess) -> None:
+        self._pipeline, self._studies, self._assistant = pipeline, studies, assistant
+        self._unfinished: deque[StudyPlan] = deque()  # whose variants have all been handed out
+        self._training: dict[str, int] = {}  # for each stage's address, its parts that are not done
+        self.tracking_error: TrackingError | None = None
+        self.stamps: Stamps = {}  # of each study's outputs, when it was finished
+
+    def run(self) -> None:
+        for part in train_and_store(self._stale_variants()):
+            self._training[part.address] -= 1
+            self._commit_if_trained(part)
+            self._finish_studies()
+
+    def _stale_variants(self) -> Iterator[TrainSpec]:
+        for study in self._studies:
+            self._reproduce(study.data, run_stage)
+            for spec in study.train:
+                if self._must_run(spec):
+                    parts = parts_to_train(spec)
+                    self._training[spec.address] = len(parts)
+                    self._commit_if_trained(spec)
+                    yield from parts
+            self._unfinished.append(study)
+            self._finish_studies()
+
+    def _commit_if_trained(self, spec: AnyTrainSpec) -> None:
+        if not self._training[spec.address]:
+            self._pipeline.commit(spec.address)
+            del self._training[spec.address]
+
+    def _finish_studies(self) -> None:
+        while self._unfinished and not any(spec.address in self._training for spec in self._unfinished[0].train):
+            study = self._unfinished.popleft()
+            self._reproduce(study.evaluate, run_stage)
+            show_study(study.data.name)
+            self._reproduce(study.report, self._report_and_start_tracking)
+            show_outputs(study.data.name)
+            try:
+                # Even a current stage syncs, since DVC cannot see what was deleted within MLflow.
+                if not self._reproduce(study.track, self._by_assistant):
+                    self._by_assistant(study.track)
+            except TrackingError as error:
+                self.tracking_error = error
+            self._pipeline.record()
+            outputs = [RUNS / study.data.name, *(each for spec in study.specs for each in outputs_of(spec))]
+            self.stamps |= stamps_of(outputs, recursive=True)
+
+    def _report_and_start_tracking(self, spec: StageSpec) -> None:
+        started = self._assistant.submit(_start_tracking, spec.name)
+        run_stage(spec)
+        started.result()
+
+    def _by_assistant(self, spec: StageSpec) -> None:
+        self._assistant.submit(run_stage, spec).result()
+
+    def _reproduce(self, spec: StageSpec, run: Callable[[StageSpec], None]) -> bool:
+        if must_run := self._must_run(spec):
+            run(spec)
+            self._pipeline.commit(spec.address)
+        return must_run
+
+    def _must_run(self, spec: StageSpec) -> bool:
+        if self._pipeline.is_current(spec.address):
+            return False
+        restored = self._pipeline.restore(spec.address)
+        say(f"Restored '{spec.address}' from the run cache" if restored else f"Running stage '{spec.address}'", "dim")
+        return not restored

@@ -1,0 +1,1 @@
+"""Which files and library versions a stage depends on."""

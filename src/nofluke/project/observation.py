@@ -1,0 +1,104 @@
+"""Watch which files a stage opens, and stop if its fingerprint does not cover one.
+
+Python reports every `open`, those of imports included. It cannot report what a C library or another
+process opens by itself.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+from nofluke.config.folders import SCRATCH
+from nofluke.config.imports import INSTALLED, forget_user_modules
+from nofluke.environment import CACHE
+from nofluke.errors import UserError
+from nofluke.project.fingerprints.code import Code
+
+_SYSTEM = ["/proc", "/sys", "/dev", "/etc", "/run", "/lib", "/System", "/Library", os.environ.get("SYSTEMROOT", "/dev")]
+_SYSTEM += [f"/usr/{local}{name}" for local in ("", "local/") for name in ("lib", "lib64", "share")]
+_MOST_NAMED = 8
+_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+
+
+@dataclass
+class _Log:
+    active: bool = False
+    read: set[str] = field(default_factory=set)
+    started: float = 0.0
+    passed: set[str] | None = None  # the files of the last stage, which the loaded modules were seen to keep to
+
+
+_log = _Log()
+
+
+@contextmanager
+def observed(
+    code: Code, who: str, where: str, inputs: Sequence[Path] = (), made: Callable[[], set[str]] = set
+) -> Iterator[None]:
+    """`where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it.
+
+    `made` gives the files that this run's other replicates have written, which are no inputs.
+    """
+    _install_hook()
+    tracked = {os.path.realpath(name) for name in code.project}
+    if tracked != _log.passed:
+        forget_user_modules()  # or what they imported and read for another stage would go unseen
+    _log.read, _log.started, _log.passed, _log.active = set(), time.time(), None, True
+    try:
+        yield
+    finally:
+        _log.active = False
+    read = _log.read.copy()  # another thread may still be inside the hook
+    files = {Path(os.path.realpath(_source_of(name))) for name in read}
+    files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
+    unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each))
+    if unseen and (unseen := sorted(set(unseen) - set(map(Path, made())))):
+        names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
+        raise UserError(
+            f"{who} reads {', '.join(names)}, and a change there would not rerun it. "
+            f"List each file, or its folder, under `{where}.files`."
+        )
+    _log.passed = tracked
+
+
+@cache
+def _install_hook() -> None:
+    def hook(event: str, arguments: Any) -> None:
+        if event in ("open", "sqlite3.connect") and _log.active and not isinstance(arguments[0], int):
+            flags = arguments[2] if event == "open" else os.O_RDONLY
+            with suppress(OSError, ValueError):
+                # A file that this stage has made is its scratch, and no input.
+                if not flags & _WRITES and os.stat(arguments[0]).st_ctime < _log.started:  # noqa: PTH116
+                    _log.read.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+
+    sys.addaudithook(hook)
+
+
+def _source_of(name: str) -> str:
+    with suppress(ValueError):
+        return source_from_cache(name) if name.endswith(".pyc") else name
+    return name
+
+
+def _is_input(path: Path) -> bool:
+    """As opposed to a part of Python, the system or a library's cache."""
+    if any(part.endswith((".dist-info", ".egg-info", "site-packages", "dist-packages")) for part in path.parts):
+        return False
+    folders = _ignored_folders(Path.cwd())
+    hidden = path.is_relative_to(Path.home()) and path.relative_to(Path.home()).parts[0].startswith(".")
+    nearest = next((each for each in path.parents if each in folders or each == Path.cwd()), None)
+    if nearest != Path.cwd() and (nearest or hidden):
+        return False
+    return path.is_file()
+
+
+@cache
+def _ignored_folders(project: Path) -> set[Path]:
+    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE.parent, SCRATCH)}

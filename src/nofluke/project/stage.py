@@ -1,0 +1,94 @@
+"""Run one stage: for `nofluke run`, or as `dvc repro` calls it."""
+
+from nofluke.config.params import read_params
+from nofluke.console import say
+from nofluke.engine.plan.specs import (
+    DataSpec,
+    EvaluateSpec,
+    ReportSpec,
+    StageSpec,
+    SuiteDataSpec,
+    SuiteEvaluateSpec,
+    SuiteTrainSpec,
+    TrackSpec,
+    TrainSpec,
+    read_spec,
+)
+from nofluke.engine.workers.processes import BackgroundProcess
+from nofluke.project.exclusive import exclusive
+
+
+def run_stage(spec: StageSpec) -> None:
+    """Each stage is imported when it runs, so that none pays for another's libraries."""
+    match spec:
+        case DataSpec() | SuiteDataSpec():
+            from nofluke.project.stages import data
+
+            data.run(spec)
+        case TrainSpec() | SuiteTrainSpec():
+            from nofluke.project.stages import train
+
+            train.run(spec)
+        case EvaluateSpec() | SuiteEvaluateSpec():
+            from nofluke.project.stages import evaluate
+
+            evaluate.run(spec)
+        case TrackSpec():
+            from nofluke.project.stages import track
+
+            track.run(spec)
+        case ReportSpec():
+            from nofluke.project.stages import report
+
+            report.run(spec)
+
+
+def run_for_dvc(kind: str, name: str) -> None:
+    with exclusive(wait=True):
+        if kind == "setup":
+            from nofluke.project.dvc import configure_dvc
+
+            configure_dvc()
+        elif kind == "plan":
+            from nofluke.project.stages.plan import write_plan
+
+            write_plan(read_params())
+        else:
+            from nofluke.project.storage.outputs import outputs_of
+            from nofluke.project.storage.ownership import refuse_foreign
+
+            spec = read_spec(kind, name)
+            refuse_foreign(outputs_of(spec))
+            if kind == "track":  # a study's last stage
+                from nofluke.project.summary import show_outputs, show_study
+
+                show_study(name)
+                show_outputs(name)
+            (_train_or_restore if kind == "train" else run_stage)(spec)
+
+
+def _train_or_restore(spec: StageSpec) -> None:
+    """DVC keeps no run cache for outputs that it may not delete, so this stage keeps that up itself."""
+    with BackgroundProcess() as assistant:  # which loads DVC while this process loads PyTorch
+        restored = assistant.submit(_restore, spec.address)
+        spec.code.import_libraries()
+        if restored.result():
+            say(f"Restored '{spec.address}' from the run cache", "dim")
+            return
+        run_stage(spec)
+        assistant.submit(_commit, spec.address).result()
+
+
+def _restore(address: str) -> bool:
+    from nofluke.project.dvc import open_pipeline
+
+    with open_pipeline(within_stage=True) as pipeline:
+        forced = pipeline.is_current(address)
+        return not forced and pipeline.restore(address)
+
+
+def _commit(address: str) -> None:
+    from nofluke.project.dvc import open_pipeline
+
+    with open_pipeline(within_stage=True) as pipeline:
+        pipeline.commit(address)

@@ -1,0 +1,34 @@
+"""`evaluate@<study>`: score the stored runs and the baselines, and write the results."""
+
+from pathlib import Path
+
+from nofluke.config.folders import DATA, RUNS
+from nofluke.config.params import study_key
+from nofluke.engine.evaluation.evaluation import evaluate, evaluate_task
+from nofluke.engine.plan.specs import AnyEvaluateSpec, EvaluateSpec
+from nofluke.errors import UserError
+from nofluke.project.observation import observed
+from nofluke.project.staleness import require_unchanged, why_run_is_stale
+from nofluke.project.storage.datasets import StoredDataset
+from nofluke.project.storage.results import write_results
+from nofluke.project.storage.runs import StoredRun, run_folder
+from nofluke.stats.results import Results
+
+
+def run(spec: AnyEvaluateSpec) -> None:
+    require_unchanged(spec.code)
+    results = evaluate(spec, _evaluate_task)
+    require_unchanged(spec.code)
+    write_results(results)
+
+
+def _evaluate_task(spec: EvaluateSpec) -> Results:
+    dataset = StoredDataset(DATA / spec.name)
+    runs = {name: StoredRun(run_folder(spec.name, name)) for name, entry in spec.variants.items() if not entry.sweep}
+    for name, each in runs.items():
+        if why_run_is_stale(each, spec.variants[name].fingerprint, dataset):
+            raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")
+    # A model may be restored from its weights, and its fingerprint, which is in this stage's spec, covers its files.
+    models = {Path(file) for each in runs.values() for file in each.about.spec.code.project}
+    with observed(spec.code, f"the scoring of {spec.name}", study_key(spec.name), [DATA, RUNS, *models]):
+        return evaluate_task(spec, dataset, runs)

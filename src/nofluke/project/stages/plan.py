@@ -1,0 +1,67 @@
+"""`plan`: write a file for each stage, and clear away what the params no longer name."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nofluke.config.folders import PLAN, RESULTS, RUNS, SCRATCH
+from nofluke.config.params import PARAMS_FILE, Params, read_params
+from nofluke.console import say
+from nofluke.engine.plan.planner import Plan, make_plan, specs_of
+from nofluke.errors import UserError
+from nofluke.project.fingerprints.code import Code
+from nofluke.project.staleness import require_unchanged
+from nofluke.project.storage.dvc_files import LOCK_FILE, keep_up_pipeline, locked_stages, unlock
+from nofluke.project.storage.outputs import outputs_of
+from nofluke.project.storage.ownership import refuse_foreign, remove_own, writing
+from nofluke.project.storage.runs import is_run
+
+
+def write_plan(params: Params) -> Plan:
+    plan = make_plan(params)
+    locked, planned = locked_stages(), {spec.address for spec in specs_of(plan)}
+    gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
+    leftovers = _leftovers(plan, gone)
+    refuse_foreign([PLAN, *(each for spec in specs_of(plan) for each in outputs_of(spec)), *leftovers])
+    with writing(PLAN) as draft:
+        for spec in specs_of(plan):
+            path = draft / spec.path.relative_to(PLAN)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(spec.encode())
+    keep_up_pipeline({file for spec in specs_of(plan) for file in spec.code.project})
+    if locked is None and LOCK_FILE.exists():
+        # DVC would refuse it, and its run cache restores whatever had finished.
+        moved = LOCK_FILE.replace(SCRATCH / LOCK_FILE)
+        say(f"{LOCK_FILE} is damaged or in conflict, and has been moved to {moved}.")
+    _prune(gone, leftovers)
+    verify(params, plan)
+    return plan
+
+
+def verify(params: Params, plan: Plan) -> None:
+    """Refuse a plan whose params or code have changed since it was made."""
+    require_unchanged(Code.of_all([spec.code for spec in specs_of(plan)]))
+    if read_params() != params:
+        raise UserError(f"{PARAMS_FILE} changed during the run: run again")
+
+
+def _leftovers(plan: Plan, gone: dict[str, Any]) -> list[Path]:
+    """The outputs of stages that the params no longer name."""
+    stages = [stage for name, stage in gone.items() if not name.startswith("track@")]
+    locked = [Path(each["path"]) for stage in stages for each in stage["outs"]]
+    # Evaluation depends on a study's whole folder of runs, and git leaves these behind on another branch.
+    trained = {RUNS / spec.study / spec.name for study in plan.values() for spec in study.train}
+    orphans = [
+        folder for folder in sorted(set(RUNS.glob("*/*")) - trained) if any(map(is_run, [folder, *folder.glob("*")]))
+    ]
+    return list(dict.fromkeys([*(each for each in locked if Path.cwd() in each.resolve().parents), *orphans]))
+
+
+def _prune(gone: dict[str, Any], leftovers: list[Path]) -> None:
+    remove_own(*leftovers)
+    if gone:
+        unlock(list(gone))
+    for study in (name.removeprefix("evaluate@") for name in gone if name.startswith("evaluate@")):
+        for folder in (RUNS / study, RESULTS / study):
+            with suppress(OSError):  # unless it is empty, it holds something of the user's
+                folder.rmdir()

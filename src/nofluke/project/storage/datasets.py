@@ -1,0 +1,178 @@
+"""A study's generated data: a file of arrays for each replicate, and any table that they share."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from nofluke.config.recipe import DataConfig
+from nofluke.data.no_data import NO_DATA
+from nofluke.data.overlap import Survey
+from nofluke.data.rows import Rows, Splits, TaskMetadata
+from nofluke.errors import UserError
+from nofluke.project.storage.files import FORMAT, digest, encode_arrays, open_arrays, read_versioned, write_text
+from nofluke.project.storage.migrations import upgraded_data
+
+_INPUTS = "inputs.safetensors"
+
+
+class DataRecord(BaseModel):
+    format: int = FORMAT
+    data_config: DataConfig
+    metadata: TaskMetadata
+    digests: list[str]  # of each replicate's rows, which say whether two results may be paired
+    test_share: float
+    seen_share: float = 0.0  # of the test rows, those whose inputs are also among the training rows
+    notes: list[str] = []
+
+    @classmethod
+    def of(
+        cls,
+        config: DataConfig,
+        metadata: TaskMetadata,
+        replicates: Iterable[Splits],
+        keep: Callable[[int, Splits], None],
+    ) -> DataRecord:
+        """Look over each replicate's rows, and pass them on to `keep`."""
+        if config.task == NO_DATA:
+            for replicate, splits in enumerate(replicates):
+                keep(replicate, splits)
+            return cls(data_config=config, metadata=metadata, digests=[], test_share=0.0)
+        shares, survey = [], Survey()
+        for replicate, splits in enumerate(survey.checked(replicates)):
+            keep(replicate, splits)
+            shares.append(len(splits["test"]) / (len(splits["test"]) + len(splits["train"])))
+        return cls(
+            data_config=config,
+            metadata=metadata.model_copy(update={"design": "fixed"}) if survey.has_one_test_set else metadata,
+            digests=[],
+            test_share=sum(shares) / len(shares),
+            seen_share=survey.seen_share,
+        )
+
+
+class Dataset(ABC):
+    """Every replicate's rows, in files or in memory."""
+
+    about: DataRecord
+    table: Any  # the DataFrame or array that their inputs are row numbers in, if any
+
+    @abstractmethod
+    def splits(self, replicate: int) -> Splits: ...
+
+    @property
+    def metadata(self) -> TaskMetadata:
+        return self.about.metadata
+
+
+class StoredDataset(Dataset):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.about = DataRecord.model_validate(upgraded_data(read_versioned(folder / "about.json")))
+        self._verified: list[tuple[str, int, int]] = []
+
+    @classmethod
+    def write(
+        cls,
+        folder: Path,
+        config: DataConfig,
+        metadata: TaskMetadata,
+        replicates: Iterable[Splits],
+        table: Any,
+        notes: Sequence[str] = (),
+    ) -> None:
+        folder.mkdir()
+        if isinstance(table, np.ndarray):
+            (folder / _INPUTS).write_bytes(encode_arrays({"inputs": table}))
+        elif table is not None:
+            table.to_parquet(folder / "table.parquet", index=False)
+
+        def keep(replicate: int, splits: Splits) -> None:
+            arrays = {f"{name}/{part}": array for name, rows in splits.items() for part, array in rows.arrays().items()}
+            _file(folder, replicate).write_bytes(encode_arrays(arrays))
+
+        about = DataRecord.of(config, metadata, replicates, keep)
+        about.digests, about.notes = _digests(folder, config.replicates), list(notes)
+        write_text(folder / "about.json", about.model_dump_json(indent=1))
+
+    def splits(self, replicate: int) -> Splits:
+        parts: dict[str, dict[str, Any]] = defaultdict(dict)
+        with open_arrays(_file(self.folder, replicate)) as stored:
+            for key in sorted(stored.keys()):
+                name, part = key.split("/")
+                parts[name][part] = stored.get_tensor(key)
+        return {name: Rows(**arrays) for name, arrays in parts.items()}
+
+    @cached_property
+    def table(self) -> Any:
+        table = _read_table(self.folder)
+        return table if table is None or isinstance(table, np.ndarray) else table.to_pandas()
+
+    def verify(self) -> None:
+        """The values are hashed again only if a file has been touched since the last call."""
+        stamps = [(each.name, each.stat().st_size, each.stat().st_ctime_ns) for each in sorted(self.folder.iterdir())]
+        if (
+            stamps != self._verified
+            and _digests(self.folder, len(self.about.digests), self.about.format) != self.about.digests
+        ):
+            raise UserError(f"{self.folder} changed after it was generated: `nofluke run` makes it again")
+        self._verified = stamps
+
+
+def _file(folder: Path, replicate: int) -> Path:
+    return folder / f"replicate_{replicate}.safetensors"
+
+
+def _read_table(folder: Path) -> Any:
+    if (folder / _INPUTS).is_file():
+        with open_arrays(folder / _INPUTS) as stored:
+            return stored.get_tensor("inputs")
+    if not (folder / "table.parquet").is_file():
+        return None
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(folder / "table.parquet")
+    except pyarrow.ArrowException:
+        raise UserError(f"{folder} changed after it was generated: `nofluke run` makes it again") from None
+
+
+def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list[str]:
+    """Of each replicate's values, since a file's bytes also depend on the libraries that wrote it."""
+    if stored_format == 1:
+        table_file = [file for file in [folder / "table.parquet"] if file.is_file()]
+        return [digest([_file(folder, replicate), *table_file]) for replicate in range(replicates)]
+    shared, digests = _table_values(_read_table(folder)), []
+    for replicate in range(replicates):
+        total = shared.copy()
+        with open_arrays(_file(folder, replicate)) as stored:
+            for name in sorted(stored.keys()):
+                values = stored.get_tensor(name)
+                total.update(repr((name, values.dtype.name, values.shape)).encode() + values.tobytes())
+        digests.append(total.hexdigest()[:16])
+    return digests
+
+
+def _table_values(table: Any) -> Any:
+    if isinstance(table, np.ndarray):
+        return hashlib.sha256(repr((table.dtype.name, table.shape)).encode() + table.tobytes())
+    total = hashlib.sha256()
+    for name in table.column_names if table is not None else []:
+        values = table[name].to_numpy()
+        if values.dtype.kind == "O":
+            content = json.dumps(values.tolist()).encode()
+        elif values.dtype.kind == "M":
+            content = values.astype("datetime64[us]").tobytes()
+        else:
+            content = (
+                np.where(np.isnan(values), np.nan, values).tobytes() if values.dtype.kind == "f" else values.tobytes()
+            )
+        total.update(json.dumps(name).encode() + content)
+    return total

@@ -1,0 +1,20 @@
+"""What each stage writes, as dvc.yaml lists it."""
+
+from pathlib import Path
+
+from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
+from nofluke.engine.plan.specs import AnyTrainSpec, StageSpec
+
+RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")
+
+
+def outputs_of(spec: StageSpec) -> list[Path]:
+    if isinstance(spec, AnyTrainSpec):
+        return [RUNS / spec.study / spec.name]
+    results = RESULTS / spec.name
+    return {
+        "data": [DATA / spec.name],
+        "evaluate": [METRICS / spec.name, *(results / name for name in RESULT_FILES)],
+        "report": [results / "plots", results / "report.md", REPORTS / spec.name],
+        "track": [],  # only a note inside MLflow's store
+    }[spec.stage]
