@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import nofluke
-from nofluke.config.objects import using
+from nofluke.config.objects import PythonObject
 from nofluke.data.function_task import FunctionTask
 from nofluke.data.task import sample_replicate
 from nofluke.report import tables, words
@@ -110,10 +110,8 @@ def test_a_studys_training_and_tuning_reach_a_functions_arguments():
 def test_a_classifier_with_no_probabilities_is_ranked_by_its_decision_function():
     task, variants = {"task": rare_class, "classes": 2}, {"svm": {"model": "sklearn.svm:LinearSVC"}}
     scores = results_of(task, variants, metrics={"roc_auc": {}}).scores["svm"]
-    with using({"python:task": rare_class}):
-        splits = sample_replicate(
-            FunctionTask(function="python:task", classes=2, train_rows=100, test_rows=100), 0, 0, 8
-        )
+    same_task = FunctionTask(function=PythonObject(rare_class, "task"), classes=2, train_rows=100, test_rows=100)
+    splits = sample_replicate(same_task, 0, 0, 8)
     svm, test = LinearSVC().fit(splits["train"].inputs, splits["train"].targets), splits["test"]
     assert scores["roc_auc"][0] == pytest.approx(roc_auc_score(test.targets, svm.decision_function(test.inputs)))
     assert scores["accuracy"][0] == pytest.approx(svm.score(test.inputs, test.targets))

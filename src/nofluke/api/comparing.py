@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cached_property, partial
+from contextlib import nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nofluke.api.loading import Replicate
 from nofluke.api.translation import STUDY, as_params
-from nofluke.config.objects import Objects, using
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.seeds import preserving_generators
 from nofluke.engine.in_memory import Memory
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 class Result:
     """What `nofluke.compare` found. It shows itself as the report in a notebook, and as the table in a terminal."""
 
-    def __init__(self, results: Results, memory: Memory, objects: Objects) -> None:
-        self._results, self._memory, self._objects = results, memory, objects
+    def __init__(self, results: Results, memory: Memory) -> None:
+        self._results, self._memory = results, memory
 
     @property
     def best(self) -> str:
@@ -86,7 +86,7 @@ class Result:
     @property
     def tasks(self) -> dict[str, Result]:
         """For a suite, the result on each task."""
-        return {name: Result(each, self._memory, self._objects) for name, each in self._results.tasks.items()}
+        return {name: Result(each, self._memory) for name, each in self._results.tasks.items()}
 
     def model(self, variant: str, replicate: int = 0) -> Any:
         """One trained `torch.nn.Module`, Keras model or scikit-learn estimator."""
@@ -102,14 +102,14 @@ class Result:
         if variant not in study.trained:
             raise unknown("variant", variant, study.trained)
         (data, runs), scored = self._memory.studies[study.name], study.variants[variant]
-        with using(self._objects), preserving_generators():
+        with preserving_generators():
             trained = TrainedReplicate.of(runs[study.run_name(variant)], data, scored, replicate)
             if not trained.predicts_as_scored():
                 raise UserError(
                     f"{variant} no longer predicts what it did when it was scored. Something that its code uses has "
                     "been redefined since, or it draws random numbers that its seed does not settle. Compare it again."
                 )
-        return Replicate(trained, data, partial(using, self._objects))
+        return Replicate(trained, data, nullcontext)
 
     def html(self) -> str:
         """The report, as a page that needs no other file."""
@@ -131,9 +131,8 @@ class Result:
         from nofluke.engine.pictures import draw, of_predictions, of_scores
 
         pictures: dict[str, dict[str, bytes]] = {}
-        with using(self._objects):
-            for figures in (of_scores, of_predictions):
-                pictures |= draw(figures, self._results, lambda study: self._memory.studies[study.name], ["svg"])
+        for figures in (of_scores, of_predictions):
+            pictures |= draw(figures, self._results, lambda study: self._memory.studies[study.name], ["svg"])
         return {name: formats["svg"] for name, formats in pictures.items()}
 
 
@@ -161,12 +160,12 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
         raise UserError(f"workers should be a whole number above 0, not {workers!r}")
     if "keras" not in sys.modules:  # a model's function may import it
         configure_keras()
-    objects, memory = Objects(), Memory()
-    with using(objects), preserving_generators():
-        params = as_params(variants, study | ({} if data is None else {"data": data}), objects)
+    memory = Memory()
+    with preserving_generators():
+        params = as_params(variants, study | ({} if data is None else {"data": data}))
         with_torch = "torch" in sys.modules or any(variant.model for variant in params.variants.values())
         results = memory.run(plan_study(STUDY, params, Untracked(with_torch)), workers or cores())
-    return Result(results, memory, objects)
+    return Result(results, memory)
 
 
 def _frame(table: records.Records) -> DataFrame:

@@ -1,13 +1,15 @@
-"""Turn the arguments of `nofluke.compare` into the params that the same study would have in YAML."""
+"""Turn the arguments of `nofluke.compare` into a study's settings."""
 
 import math
 import os
+import reprlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nofluke.config.objects import Objects, register
+from nofluke.config.objects import PythonObject
 from nofluke.config.params import Params, Study, SuiteTask, Variant
 from nofluke.config.settings import located
 from nofluke.data.arrays_task import ARRAY_KEYS
@@ -18,12 +20,12 @@ STUDY = "comparison"
 _DATA_KEYS = ("target", "time", "group", "columns", "positive")  # which may also be given beside `data`
 
 
-def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
-    """Each object that YAML could not hold is added to `objects`, and stands in the params by its name there."""
+def as_params(variants: Any, study: dict[str, Any]) -> Params:
+    """Check the variants and the study's keys, and return them as params that hold the objects."""
     if not isinstance(variants, Mapping) or not variants:
         raise UserError('give the variants as a dict of names and models, such as {"mine": MyModel, "line": "linear"}')
     beside = {key: value for key in _DATA_KEYS if (value := study.pop(key, None)) is not None}
-    translate = _Translation(objects, beside)
+    translate = _Translation(beside)
     if isinstance(study.get("suite"), Mapping):
         study["suite"] = {name: translate.suite_task(each) for name, each in study["suite"].items()}
     with located(""):
@@ -41,8 +43,9 @@ def as_params(variants: Any, study: dict[str, Any], objects: Objects) -> Params:
 
 
 class _Translation:
-    def __init__(self, objects: Objects, data_keys: dict[str, Any]) -> None:
-        self._objects, self._data_keys = objects, data_keys
+    def __init__(self, data_keys: dict[str, Any]) -> None:
+        self._data_keys = data_keys
+        self._by_label: dict[str, PythonObject] = {}
 
     def study(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         found = self.plain({key: each for key, each in keys.items() if key != "data"})
@@ -71,7 +74,18 @@ class _Translation:
         value = value.item() if isinstance(value, np.generic) else value
         value = os.fspath(value) if isinstance(value, os.PathLike) and not keep_tuples else value
         is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
-        return value if is_plain else register(value, self._objects)
+        return value if is_plain else self._labelled(value)
+
+    def _labelled(self, value: Any) -> PythonObject:
+        """Give an object its label. Two with the same name, such as two lambdas, are numbered."""
+        if isinstance(value, PythonObject):
+            return value
+        label = name = _name_of(value)
+        number = 1
+        while label in self._by_label and self._by_label[label].value is not value:
+            number += 1
+            label = f"{name}_{number}"
+        return self._by_label.setdefault(label, PythonObject(value, label))
 
     def _data(self, data: Any) -> dict[str, Any]:
         target = self._data_keys.get("target")
@@ -101,8 +115,17 @@ class _Translation:
             raise UserError('say which column to predict, as in target="price"')
         if data.get("task") == "arrays" and not data.get("file"):
             held = [key for key in ARRAY_KEYS if key in data and not isinstance(data[key], str)]
-            data |= {key: register(data[key], self._objects) for key in held}
+            data |= {key: self._labelled(data[key]) for key in held}
         return self.plain(data, keep_tuples=not (isinstance(data.get("task"), str) and data["task"] in TASKS))
+
+
+def _name_of(value: object) -> str:
+    if isinstance(value, partial):
+        return _name_of(value.func)
+    if isinstance(value, tuple | dict | float):
+        return reprlib.repr(value)
+    name = getattr(value, "__name__", None)
+    return name.strip("<>") if isinstance(name, str) else type(value).__name__
 
 
 def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:

@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from nofluke.config.objects import current_objects
+from nofluke.config.objects import PythonObject, Source
 from nofluke.environment import configure_keras
 from nofluke.errors import TrainApart, UserError, unknown
 
@@ -24,8 +24,9 @@ INSTALLED = (PACKAGE, *(Path(sysconfig.get_path(each)) for each in ("stdlib", "p
 _INSTALLED_PREFIXES = tuple(f"{each}{os.sep}" for each in INSTALLED)
 
 
-def is_import_path(name: str) -> bool:
-    return ":" in name
+def is_code(source: object) -> bool:
+    """Whether a setting gives an object or its import path, rather than a built-in name or nothing."""
+    return isinstance(source, PythonObject) or (isinstance(source, str) and ":" in source)
 
 
 def module_name(import_path: str) -> str:
@@ -43,10 +44,13 @@ def import_root(file: Path) -> Path:
     return next(folder for folder in file.parents if not (folder / "__init__.py").is_file())
 
 
-def load(import_path: str) -> Any:
-    """The object at an import path. The project's files are found from the working directory."""
-    if import_path in current_objects():
-        return current_objects()[import_path]
+def load(source: Source) -> Any:
+    """Return the object that a setting gives. An import path is imported only now, by the process that uses it."""
+    return source.value if isinstance(source, PythonObject) else _imported(source)
+
+
+def _imported(import_path: str) -> Any:
+    """The project's files are found from the working directory."""
     source, _, name = import_path.rpartition(":")
     if not source or not name:
         raise UserError(f"{import_path!r} is not an import path such as file.py:name or package.module:name")
@@ -145,10 +149,10 @@ def user_code(doing: str) -> Iterator[None]:
         raise UserError(f"{doing} failed:\n{''.join(lines).rstrip()}") from error
 
 
-def load_copy(path: str) -> Any:
-    """An instance may keep a state, which no other replicate must see. A function or a class is its own copy."""
-    found = load(path)
-    with user_code(f"copying {path} for a replicate"):
+def load_copy(source: Source) -> Any:
+    """Copy a setting's object for one replicate, since an instance may keep a state that no other must see."""
+    found = load(source)
+    with user_code(f"copying {source} for a replicate"):
         return deepcopy(found)
 
 

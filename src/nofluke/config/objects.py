@@ -1,54 +1,52 @@
-"""Objects of a running Python program, under names that stand in the settings where YAML has import paths."""
+"""Settings that hold a Python object: a function, a class, an array, or any other value that YAML cannot write."""
 
-import reprlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-PREFIX = "python:"
-Objects = dict[str, Any]
-CURRENT: ContextVar[Objects | None] = ContextVar("objects", default=None)
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
+
+PREFIX = "python:"  # in results, it sets a function named `linear` apart from the built-in model
 
 
-def current_objects() -> Objects:
-    return CURRENT.get() or {}
+class PythonObject:
+    """An object together with the label that results and errors show for it.
+
+    Settings are compared, hashed and copied, which an array or a module would not survive. This goes by identity.
+    """
+
+    def __init__(self, value: Any, label: str) -> None:
+        self.value, self.label = value, label
+
+    def __repr__(self) -> str:
+        return self.label
 
 
-@contextmanager
-def using(objects: Objects) -> Iterator[None]:
-    token = CURRENT.set(objects)
-    try:
-        yield
-    finally:
-        CURRENT.reset(token)
+def _text_or_object(*_: object) -> core_schema.CoreSchema:
+    """Validate as text, since a union would report a wrong value once for each of its members."""
+    return core_schema.no_info_wrap_validator_function(
+        lambda given, as_text: given if isinstance(given, PythonObject) else as_text(given),
+        core_schema.str_schema(strict=True),
+        serialization=core_schema.simple_ser_schema("any"),
+    )
 
 
-def register(value: object, objects: Objects) -> str:
-    """Add it to `objects`. Two with the same name, such as two lambdas, are numbered."""
-    name = base = PREFIX + _label(value)
-    number = 1
-    while name in objects and objects[name] is not value:
-        number += 1
-        name = f"{base}_{number}"
-    objects[name] = value
-    return name
+# A built-in name, a path that is resolved by the process that uses it, or the object itself.
+Source = Annotated[str | PythonObject, GetPydanticSchema(_text_or_object)]
 
 
-def resolved(options: Any) -> Any:
-    """Options as the user's code is given them, with each such name replaced by its object."""
-    if isinstance(options, dict):
-        return {key: resolved(each) for key, each in options.items()}
-    if isinstance(options, list):
-        return [resolved(each) for each in options]
-    return current_objects().get(options, options) if isinstance(options, str) else options
+def unwrapped(settings: Any) -> Any:
+    """Return settings as the user's code is given them, with the objects bare."""
+    if isinstance(settings, dict):
+        return {key: unwrapped(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [unwrapped(value) for value in settings]
+    return settings.value if isinstance(settings, PythonObject) else settings
 
 
-def _label(value: object) -> str:
-    if isinstance(value, partial):
-        return _label(value.func)
-    if isinstance(value, tuple | dict | float):
-        return reprlib.repr(value)
-    name = getattr(value, "__name__", None)
-    return name.strip("<>") if isinstance(name, str) else type(value).__name__
+def labelled(settings: Any) -> Any:
+    """Return settings as results hold them, with a label in place of each object."""
+    if isinstance(settings, dict):
+        return {key: labelled(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [labelled(value) for value in settings]
+    return PREFIX + settings.label if isinstance(settings, PythonObject) else settings

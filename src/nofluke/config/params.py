@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from nofluke.config.objects import Source
 from nofluke.config.recipe import WITH_OPTIONS
 from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
 from nofluke.errors import UserError, unknown
@@ -122,8 +123,8 @@ class Study(Settings):
 class Variant(Settings):
     study: str
     like: str | None = None
-    model: str | None = None
-    run: str | None = None
+    model: Source | None = None
+    run: Source | None = None
     command: Annotated[list[str | int | float], Field(min_length=1)] | None = None
     options: Block = {}
     training: Block = {}
@@ -149,7 +150,7 @@ class Variant(Settings):
         return [key for key in _KINDS if getattr(self, key) is not None]
 
     @property
-    def source(self) -> str:
+    def source(self) -> Source:
         """Its model, function or command, for people to read."""
         return self.model or self.run or " ".join(map(str, self.command or []))
 

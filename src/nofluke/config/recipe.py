@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from nofluke.config.imports import is_import_path
+from nofluke.config.imports import is_code
+from nofluke.config.objects import Source
 from nofluke.config.settings import Count, NonNegative, Positive, Settings, Share
 from nofluke.errors import unknown
 
@@ -14,8 +15,8 @@ OPTIMIZER_SETTINGS = {"lr", "betas", "eps", "momentum", "weight_decay"}
 
 
 def _built_in_or_imported(kind: str, built_in: list[str], example: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in built_in and not is_import_path(name):
+    def check(name: Source) -> Source:
+        if name not in built_in and not is_code(name):
             raise unknown(kind, name, [*built_in, example])
         return name
 
@@ -23,12 +24,12 @@ def _built_in_or_imported(kind: str, built_in: list[str], example: str) -> After
 
 
 _OPTIMIZERS = ["sgd", "adam", "adamw", "keras_adam", "levenberg_marquardt"]
-Optimizer = Annotated[str, _built_in_or_imported("optimizer", _OPTIMIZERS, "torch.optim:RMSprop")]
-Schedule = Annotated[str, _built_in_or_imported("schedule", ["constant", "linear", "cosine"], "file.py:function")]
+Optimizer = Annotated[Source, _built_in_or_imported("optimizer", _OPTIMIZERS, "torch.optim:RMSprop")]
+Schedule = Annotated[Source, _built_in_or_imported("schedule", ["constant", "linear", "cosine"], "file.py:function")]
 
 
 class Training(Settings):
-    loss: str | None = None  # mse for numbers and cross_entropy for classes, unless given
+    loss: Source | None = None  # mse for numbers and cross_entropy for classes, unless given
     loss_options: dict[str, Any] = {}
     optimizer: Optimizer = "adam"
     optimizer_options: dict[str, Any] = {}
@@ -45,7 +46,7 @@ class Training(Settings):
     schedule_unit: Literal["step", "epoch"] = "step"  # how often a schedule of the user's moves on
     warmup: Share = 0.0  # of the budget
     clip: Positive | None = None  # the gradient's norm
-    augment: str | None = None  # the import path of a function of a training batch
+    augment: Source | None = None  # a function of a training batch
     augment_options: dict[str, Any] = {}
     eval_every: Count | None = None  # steps between the points of the metrics' curves
     patience: Count | None = None  # epochs without a better validation loss
@@ -58,11 +59,11 @@ class Training(Settings):
     compile: bool = True  # or else the plain loop runs
     group: Annotated[Count, Field(le=4096)] | None = None  # the most replicates in one work item
 
-    def loss_name(self, classes: bool) -> str:
+    def loss_name(self, classes: bool) -> Source:
         return self.loss or ("cross_entropy" if classes else "mse")
 
-    def imports(self) -> list[str]:
-        return [path for name in WITH_OPTIONS if is_import_path(path := getattr(self, name) or "")]
+    def imports(self) -> list[Source]:
+        return [source for name in WITH_OPTIONS if is_code(source := getattr(self, name))]
 
     def options(self) -> list[dict[str, Any]]:
         return [getattr(self, f"{name}_options") for name in WITH_OPTIONS]
@@ -75,7 +76,7 @@ PLANNED = {"group", "validation", "refit"}
 class Prepare(Settings):
     """Unless told otherwise, tables are standardised and generated rows are left raw."""
 
-    features: str | None = None  # the import path of a function from inputs to inputs
+    features: Source | None = None  # a function from inputs to inputs
     inputs: Literal["raw", "standard", "whiten"] | None = None
     targets: Literal["raw", "standard"] | None = None
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from nofluke.config.imports import is_import_path, load
+from nofluke.config.imports import is_code, load
+from nofluke.config.objects import Source
 from nofluke.config.settings import Share, Whole
 from nofluke.data import shifted_copies, splits
 from nofluke.data.classes import Classes, Label, LossKind, from_one_hot, implied_by_losses
@@ -28,24 +29,24 @@ class _Loaded(NamedTuple):
 
 
 class ArraysTask(Task):
-    """Each name is that of an array in the file. With no file, it is an import path."""
+    """Each setting names an array in the file. With no file, it is the array itself or its import path."""
 
     file: str | None = None
-    inputs: str = "x"
-    targets: str = "y"
-    mask: str | None = None
-    test_inputs: str | None = None
-    test_targets: str | None = None
-    test_mask: str | None = None
+    inputs: Source = "x"
+    targets: Source = "y"
+    mask: Source | None = None
+    test_inputs: Source | None = None
+    test_targets: Source | None = None
+    test_mask: Source | None = None
     classes: Symbols | Literal[0] | None = None  # 0 for numbers. Unless it is given, the targets decide
     vocabulary: Symbols | None = None
     test_share: Annotated[Share, Field(gt=0)] = 0.2
     one_hot_targets: bool = optional(False)
     positive: Label | None = optional()
-    group: str | None = optional()
-    time: str | None = optional()
-    test_group: str | None = optional()
-    test_time: str | None = optional()
+    group: Source | None = optional()
+    time: Source | None = optional()
+    test_group: Source | None = optional()
+    test_time: Source | None = optional()
     gap: Annotated[Whole, Field(ge=0)] | None = optional()  # in times. Unless it is given, as far as rows overlap
     independent_rows: bool = optional(False)  # even if some are shifted copies of others
 
@@ -58,14 +59,14 @@ class ArraysTask(Task):
                 raise UserError(f"a test set of its own has a `test_{key}` if, and only if, there is a `{key}`")
         if self.gap is not None and not self.time:
             raise UserError("a `gap` lies between earlier and later rows, so give their `time`")
-        if not self.file and not all(map(is_import_path, self._names("inputs", "targets"))):
+        if not self.file and not all(map(is_code, self._names("inputs", "targets"))):
             raise UserError("give the `file` that holds the arrays")
         return self
 
     def files(self) -> list[str]:
         return [self.file] if self.file else []
 
-    def imports(self) -> list[str]:
+    def imports(self) -> list[Source]:
         return [] if self.file else self._names(*ARRAY_KEYS)
 
     def is_classification(self) -> bool:
@@ -260,10 +261,10 @@ class ArraysTask(Task):
             raise UserError(f"the {key} have the shape {parts[0].shape}, but the test {key} {parts[1].shape}")
         return np.concatenate(parts)
 
-    def _names(self, *keys: str) -> list[str]:
+    def _names(self, *keys: str) -> list[Source]:
         return [name for key in keys if (name := getattr(self, key))]
 
-    def _array(self, name: str) -> Array:
+    def _array(self, name: Source) -> Array:
         if not self.file:
             return np.atleast_1d(as_array(load(name)))
         if not Path(self.file).is_file():
@@ -271,7 +272,7 @@ class ArraysTask(Task):
         if not zipfile.is_zipfile(self.file):
             raise UserError(f"{self.file} is not an .npz file, as numpy.savez writes")
         with np.load(self.file) as arrays:
-            if name not in arrays:
+            if not isinstance(name, str) or name not in arrays:
                 raise unknown(f"array in {self.file}", name, arrays)
             try:
                 return np.atleast_1d(arrays[name])

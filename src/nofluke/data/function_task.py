@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from nofluke.config.imports import load, named_files, option_names, parameters_of, user_code
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.settings import RowCount, Share
 from nofluke.data import splits
 from nofluke.data.classes import FOR_CLASSES, Classes, LossKind, from_one_hot, implied_by_losses, positive_index
@@ -37,7 +37,7 @@ class _UserTask(Task):
 
     model_config = ConfigDict(extra="allow")
 
-    function: str
+    function: Source
     classes: Symbols | Literal[0] | None = None
     one_hot_targets: bool = optional(False)
     vocabulary: Symbols | None = None
@@ -65,7 +65,7 @@ class _UserTask(Task):
             return 1 if self.classes == 2 else None
         return positive_index(named, list(range(self.classes or 0)))
 
-    def imports(self) -> list[str]:
+    def imports(self) -> list[Source]:
         return [self.function]
 
     def files(self) -> list[str]:
@@ -118,8 +118,8 @@ class _UserTask(Task):
 
     def _call(self, name: str, *arguments: Any, **keywords: Any) -> Rows:
         keywords |= {"split": name} if self._asks_for_split else {}
-        options = resolved(self._options() | self.tests.get(name, {}))
-        with user_code(self.function):
+        options = unwrapped(self._options() | self.tests.get(name, {}))
+        with user_code(str(self.function)):
             returned = load(self.function)(*arguments, **keywords | options)
             if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
                 raise UserError(f"{self.function} must return (inputs, targets) or (inputs, targets, mask)")

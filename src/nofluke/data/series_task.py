@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from nofluke.config.objects import current_objects
+from nofluke.config.objects import Source
 from nofluke.config.settings import Count
 from nofluke.data import splits
 from nofluke.data.given_rows import as_reals
@@ -24,7 +24,7 @@ ColumnNames = Annotated[list[ColumnName], BeforeValidator(lambda given: given if
 class SeriesTask(Task):
     """A row's inputs are [history, targets and then inputs], and its targets [horizon] or [horizon, targets]."""
 
-    file: str  # or the name of a DataFrame that was given in Python
+    file: Source  # or a DataFrame
     target: Annotated[ColumnNames, Field(min_length=1)]
     inputs: ColumnNames = []  # further columns, whose past is known
     time: ColumnName | None = None  # without it, the rows are in order
@@ -45,7 +45,7 @@ class SeriesTask(Task):
         return self
 
     def files(self) -> list[str]:
-        return [] if self.file in current_objects() else [self.file]
+        return [self.file] if isinstance(self.file, str) else []
 
     def is_classification(self) -> bool:
         return False

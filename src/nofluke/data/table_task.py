@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nofluke.config.objects import current_objects
+from nofluke.config.objects import PythonObject
 from nofluke.data.classes import LossKind
 from nofluke.data.rows import Splits, TaskMetadata
 from nofluke.data.tables.settings import TableSettings
@@ -22,7 +22,7 @@ _last: list[tuple[object, ParsedTable]] = []
 
 
 class TableTask(TableSettings, Task):
-    """Its `file` may also name a DataFrame that was given in Python."""
+    """Rows from a table's file, or from a DataFrame."""
 
     @cached_property
     def parsed(self) -> ParsedTable:
@@ -34,8 +34,8 @@ class TableTask(TableSettings, Task):
         from nofluke.data.tables.parsed import ParsedTable
         from nofluke.data.tables.reading.cells import as_cells, read_cells
 
-        if self.file in current_objects():
-            frame = current_objects()[self.file]
+        if isinstance(self.file, PythonObject):
+            frame = self.file.value
             # As in scikit-learn, the index is no input.
             wanted = set(frame.index.names) & {self.target, self.group, self.time, *self.drop, *self.columns} - {None}
             unnamed = frame.rename_axis([name if name in wanted else None for name in frame.index.names])
@@ -52,7 +52,7 @@ class TableTask(TableSettings, Task):
         return self.model_copy(update={"kind": "classification" if self.is_classification() else "regression"})
 
     def files(self) -> list[str]:
-        return [name for name in (self.file, self.splits) if name and name not in current_objects()]
+        return [name for name in (self.file, self.splits) if name and isinstance(name, str)]
 
     def is_classification(self) -> bool:
         return self.kind == "classification" if self.kind else bool(self.parsed.labels)
@@ -79,7 +79,7 @@ class TableTask(TableSettings, Task):
 
     def _identity(self) -> object:
         contents = [Path(name).is_file() and hashlib.sha256(Path(name).read_bytes()).digest() for name in self.files()]
-        return contents, Path(self.file).suffixes, self.model_dump(exclude={"file", "splits", "kind"})
+        return contents, Path(str(self.file)).suffixes, self.model_dump(exclude={"file", "splits", "kind"})
 
     def _agrees_with(self, parsed: ParsedTable) -> bool:
         return self.kind in (parsed.settings.kind, "classification" if parsed.labels else "regression")

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
+from nofluke.config.objects import Source
 from nofluke.config.settings import Settings
 from nofluke.data.classes import LossKind
 from nofluke.data.probabilities import Predictions
@@ -128,8 +129,8 @@ class Task(Settings):
     def files(self) -> list[str]:
         return []
 
-    def imports(self) -> list[str]:
-        """Code that it reaches by import path."""
+    def imports(self) -> list[Source]:
+        """The code that its settings give, as import paths or objects."""
         return []
 
 

@@ -63,7 +63,8 @@ class Memory:
                 self.studies[data.name] = (_InMemoryDataset(data), {})
                 yield from (variant.parts[place] for variant in plan.train)
 
-        for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items)):
+        every_spec = [part for variant in plan.train for part in variant.parts]
+        for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items, every_spec)):
             pass
         return evaluate(plan.evaluate, lambda spec: evaluate_task(spec, *self.studies[spec.name]))
 

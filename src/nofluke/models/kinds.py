@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from nofluke.config.imports import accepted, option_names, parameters_of, user_code
-from nofluke.config.objects import resolved
+from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import Prepare, Training
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.seeds import Seeds, preserving_generators
@@ -34,7 +34,7 @@ def kind_of(source: Any, options: dict[str, Any], example: Callable[[], Job]) ->
         asks_for_shapes = accepted(source, **dict.fromkeys(SHAPE_ARGUMENTS)).keys() - options.keys()
         shapes = shape_arguments(source, example()) if asks_for_shapes else {}
         with user_code("building the model"):
-            return _kind_of_model(source(**shapes | resolved(options)))
+            return _kind_of_model(source(**shapes | unwrapped(options)))
 
 
 def example_job(task: Task, prepare: dict[str, Any], seed: int, replicates: int) -> Job:

@@ -7,7 +7,8 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from nofluke.config.imports import is_import_path, load
+from nofluke.config.imports import is_code, load
+from nofluke.config.objects import Source
 from nofluke.config.recipe import Training
 from nofluke.config.settings import Count, Positive, Share, Width
 from nofluke.errors import UserError, unknown
@@ -31,7 +32,7 @@ class Transformer(Network):
     dropout: Share = 0.1
     block: Literal["encoder", "attention"] = "encoder"
     causal: bool = False
-    encoding: str = "sinusoidal"
+    encoding: Source = "sinusoidal"
     embedding: Literal["linear", "periodic", "none"] = "linear"  # of a row of numbers
     embedding_scale: Positive = 0.01
     max_tokens: Width | None = None
@@ -49,17 +50,17 @@ class Transformer(Network):
         return self
 
     def positional_encoding(self) -> PositionalEncoding:
-        if self.encoding in ENCODINGS:
+        if isinstance(self.encoding, str) and self.encoding in ENCODINGS:
             return ENCODINGS[self.encoding]()
-        if not is_import_path(self.encoding):
+        if not is_code(self.encoding):
             raise unknown("encoding", self.encoding, [*ENCODINGS, "file.py:Class"])
         own = load(self.encoding)
         if not (isinstance(own, type) and issubclass(own, PositionalEncoding)):
             raise UserError(f"{self.encoding} must be a subclass of nofluke.PositionalEncoding")
         return own()
 
-    def imports(self, training: Training) -> list[str]:
-        return super().imports(training) + ([self.encoding] if is_import_path(self.encoding) else [])
+    def imports(self, training: Training) -> list[Source]:
+        return super().imports(training) + ([self.encoding] if is_code(self.encoding) else [])
 
     def build(self, job: Job) -> nn.Module:
         check_parameters(self.layers * self.width * (4 * self.width + 2 * self.feedforward))

@@ -7,14 +7,14 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from nofluke.config.imports import accepted, load, named_files, option_names
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.recipe import Training
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.training.learner import Job, Learner
 
 
 class UserDefined(Learner):
-    source: str  # the import path
+    source: Source
     arguments: dict[str, Any]  # the variant's options
     same_start: bool = Field(True, exclude=True)  # the variant's setting
 
@@ -26,21 +26,21 @@ class UserDefined(Learner):
     def option_names(self) -> list[str]:
         return option_names(load(self.source), self.arguments)
 
-    def imports(self, training: Training) -> list[str]:
+    def imports(self, training: Training) -> list[Source]:
         return [*super().imports(training), self.source, "nofluke.compiler.step"]  # which its code may use
 
     def files(self) -> list[str]:
         return named_files(self.arguments)
 
     def code(self) -> list[Any]:
-        return [load(self.source), resolved(self.arguments)]
+        return [load(self.source), unwrapped(self.arguments)]
 
     def seeding(self, files: list[str]) -> Seeding:
         return seeding_in(lines_of(reachable(*self.code())))
 
     def build(self, job: Job) -> Any:
         own = load(self.source)
-        return own(**shape_arguments(own, job) | resolved(self.arguments))
+        return own(**shape_arguments(own, job) | unwrapped(self.arguments))
 
 
 def shape_arguments(source: Callable[..., Any], job: Job) -> dict[str, Any]:

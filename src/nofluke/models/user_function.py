@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nofluke.config.imports import accepted, load, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.objects import unwrapped
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
@@ -77,7 +77,7 @@ class _Replicate:
             function, seed = load(self._learner.source), self._seeds.integer("weights")
             seed_libraries(seed)  # code that forgets to use its seed is still repeatable
             masks = accepted(function, train_mask=self._train.mask, test_mask=rows.mask)
-            options = masks | resolved(self._learner.arguments)
+            options = masks | unwrapped(self._learner.arguments)
             try:
                 returned = function(self._training_rows(), _inputs(rows), seed, **options)
             except TypeError as error:  # it may have been meant to build a model, from options that were not given

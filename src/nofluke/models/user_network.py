@@ -23,7 +23,7 @@ class UserNetwork(UserDefined, AnyNetwork):
     def fit(self, job: Job) -> Fitted:
         refuse_own_training_step(self._untrained_model(job))  # a sweep's later options may build another class
         if not self.same_start and job.seeds[0].replicate == 0:
-            refuse_same_start(self.source, partial(self._with_weights, job), self.code())
+            refuse_same_start(str(self.source), partial(self._with_weights, job), self.code())
         return super().fit(job)
 
     def build(self, job: Job) -> Any:

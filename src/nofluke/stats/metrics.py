@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from nofluke.config.imports import accepted, bound_arguments, load, option_names, user_code
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.settings import Positive, Settings, located
 from nofluke.data.probabilities import Predictions, Summary, by_class, is_finite, likeliest, of_target
 from nofluke.data.rows import Array
@@ -78,7 +78,7 @@ class MetricSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    function: str | None = None
+    function: Source | None = None
     higher_is_better: bool | None = None
     scale: Literal["ratio", "difference"] | None = None
     floor: Positive | None = None
@@ -103,7 +103,7 @@ class Scorer:
     def __init__(self, task: Task, settings: dict[str, dict[str, Any]], further_sets: Sequence[str] = ()) -> None:
         standard = FOR_CLASSES if task.is_classification() else FOR_NUMBERS
         self.metrics = {name: standard[name] for name in task.standard_metrics()} | task.own_metrics()
-        self.imports: list[str] = []
+        self.imports: list[Source] = []
         self.goals: dict[str, dict[str, float]] = {}
         for name, given in settings.items():
             with located(name):
@@ -197,7 +197,7 @@ class Scorer:
         options = given.model_extra or {}
         option_names(metric.score, options, positional=2)
         declared = given.model_dump(include={"higher_is_better", "scale", "floor"}, exclude_none=True)
-        return replace(metric, score=partial(metric.score, **resolved(options)), **declared)
+        return replace(metric, score=partial(metric.score, **unwrapped(options)), **declared)
 
 
 def _asked_of_origin(metric: Metric) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from nofluke.config.objects import Source
 from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import Settings
 from nofluke.data.rows import Array, Rows, TaskMetadata
@@ -142,6 +143,6 @@ class Learner(Settings):
     def files(self) -> list[str]:
         return []
 
-    def imports(self, training: Training) -> list[str]:
-        """Code that it reaches by import path."""
+    def imports(self, training: Training) -> list[Source]:
+        """The code that its settings give, as import paths or objects."""
         return []

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from nofluke.compiler.internals import mark_as_stepped
-from nofluke.config.imports import accepted, bound_arguments, is_import_path, load, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.imports import accepted, bound_arguments, is_code, load, option_names, parameters_of
+from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import Training
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
@@ -19,7 +19,7 @@ _OPTIMIZER = ("optimizer", "optimiser", "optim", "opt", "o")
 
 def has_scheduler(training: Training) -> bool:
     """As opposed to a function of the step."""
-    if not is_import_path(training.schedule):
+    if not is_code(training.schedule):
         return False
     source = load(training.schedule)
     return isinstance(source, type) or any(each.name in _OPTIMIZER for each in parameters_of(source)[:1])
@@ -30,7 +30,7 @@ def is_constant(training: Training) -> bool:
 
 
 def check_schedule(training: Training) -> None:
-    if is_import_path(training.schedule):
+    if is_code(training.schedule):
         source = load(training.schedule)
         if any(base.__name__ == "LearningRateSchedule" for base in getattr(source, "__mro__", type(source).__mro__)):
             raise UserError("a Keras schedule is no factor: give it as the `learning_rate` of a Keras optimiser")
@@ -58,12 +58,13 @@ def factors(training: Training, steps: Array, epoch: Epoch) -> Array:
     budget = epoch.budget(training)
     warmup = int(training.warmup * budget)
     rise = np.minimum((steps + 1) / max(warmup, 1), 1)
-    if is_import_path(training.schedule):
+    if is_code(training.schedule):
         function, unit = load(training.schedule), _unit(training, epoch)
         arguments = _arguments(function, training, epoch)
         return rise * [float(function(step // unit, **arguments)) for step in steps.tolist()]
     past = np.clip((steps - warmup) / (budget - warmup), 0, 1)
-    return rise * {"constant": 1.0, "linear": 1 - past, "cosine": (1 + np.cos(np.pi * past)) / 2}[training.schedule]
+    decays = {"constant": 1.0, "linear": 1 - past, "cosine": (1 + np.cos(np.pi * past)) / 2}
+    return rise * decays[str(training.schedule)]
 
 
 class Schedule:
@@ -151,7 +152,7 @@ def _unit(training: Training, epoch: Epoch) -> int:
 
 def _arguments(source: Any, training: Training, epoch: Epoch) -> dict[str, Any]:
     """The schedule's options, and unless they give it, the length of the training under the name that is asked for."""
-    given = bound_arguments(source) | resolved(training.schedule_options)
+    given = bound_arguments(source) | unwrapped(training.schedule_options)
     length = -(-epoch.budget(training) // _unit(training, epoch))
     offered = {"T_max": length}
     if "steps_per_epoch" not in given:  # OneCycleLR would prefer our total

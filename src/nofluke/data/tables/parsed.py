@@ -43,7 +43,7 @@ class ParsedTable:
         if target in self._given:
             raise UserError(f"the target {target!r} has no role. Say what it is with --task, or with `kind`")
         self.target, self._time = target, time
-        with located(Path(settings.file).name):
+        with located(Path(str(settings.file)).name):
             cells = cells.drop(columns=set(self.dropped) - {self._group, time})
             settled = {name: self._reading(cells[name], name == time) for name in cells if name != target}
             table, self._readings = read_columns(cells, locale, settled | {target: self._target_reading(cells[target])})
@@ -66,7 +66,7 @@ class ParsedTable:
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        with located(Path(self.settings.file).name):
+        with located(Path(str(self.settings.file)).name):
             roles = {
                 name: role_of(cells, self._declared_role(name), self.targets, name == self._attrs.get("index"))
                 for name, cells in self._table.items()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from nofluke.config.objects import current_objects
+from nofluke.config.objects import PythonObject
 from nofluke.config.settings import located
 from nofluke.data.rows import Array
 from nofluke.data.tables.columns.dates import look_like_dates
@@ -46,8 +46,8 @@ class Timeline:
 
 def read_timeline(task: SeriesTask) -> Timeline:
     time_name = task.time
-    if task.file in current_objects():
-        frame = pd.DataFrame(current_objects()[task.file])
+    if isinstance(task.file, PythonObject):
+        frame = pd.DataFrame(task.file.value)
         if isinstance(frame.index, pd.PeriodIndex):
             frame = frame.to_timestamp()
         if isinstance(frame.index, pd.DatetimeIndex) and time_name not in frame.columns:
@@ -57,7 +57,7 @@ def read_timeline(task: SeriesTask) -> Timeline:
     else:
         cells = read_cells(Path(task.file))
     locale = Locale(task.decimal, task.dates)
-    with located(Path(task.file).name):
+    with located(Path(str(task.file)).name):
         cells, notes = without_totals(cells, locale)
         steps = _steps(task, cells, time_name, locale)
         steps = _in_order(steps, notes)

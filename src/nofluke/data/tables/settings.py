@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from nofluke.config.objects import Source
 from nofluke.config.settings import Settings, Share, Whole
 from nofluke.data.classes import Label
 from nofluke.data.rows import DateOrder
@@ -16,7 +17,7 @@ Role = Literal["number", "category", "date", "text", "identifier"]
 
 
 class TableSettings(Settings):
-    file: str
+    file: Source  # or a DataFrame
     target: ColumnName
     kind: Literal["regression", "classification"] | None = None  # by the target, unless given
     drop: list[ColumnName] = []

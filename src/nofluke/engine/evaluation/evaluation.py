@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from nofluke.config.objects import labelled
 from nofluke.config.params import TestRows, suite_and_task
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.rows import UNSEEN, Array
@@ -104,7 +105,7 @@ class _Evaluation:
             name=spec.name,
             question=spec.question,
             task=spec.task,
-            data=config.options,
+            data=labelled(config.options),
             data_digests=about.digests,
             design=about.metadata.design,
             overlap=self.dependence.overlap,
@@ -161,7 +162,7 @@ class _Evaluation:
 
     def _definition(self, column: str) -> dict[str, object]:
         metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
-        return self.spec.metrics.get(metric, {})
+        return labelled(self.spec.metrics.get(metric, {}))
 
     def _scale(self, column: str) -> Scale:
         metric, declared = self.scorer.metric(column), self._definition(column)
@@ -219,7 +220,7 @@ class _Evaluation:
         return name if name in self.built_in else self.spec.variants[name].sweep or name
 
     def _settings(self, name: str) -> list[dict[str, object]]:
-        return [trial.setting for trial in self.runs[name].about.spec.trials]
+        return [labelled(trial.setting) for trial in self.runs[name].about.spec.trials]
 
     def _choices(self, name: str) -> Array:
         """The trial that stands for each replicate."""

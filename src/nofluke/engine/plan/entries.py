@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nofluke.config.imports import is_import_path
+from nofluke.config.imports import is_code
+from nofluke.config.objects import labelled
 from nofluke.config.params import Variant, distinct
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED
 from nofluke.data.task import Task
@@ -31,9 +32,9 @@ def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -
         settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct(tried)
     return Entry(
         kind="sweep" if variant.sweep else "tuned" if trials[0].setting else "plain",
-        model=variant.source,
+        model=labelled(variant.source),
         fingerprint=spec.fingerprint,
-        settings={key: value for key, value in settings.items() if value is not None},
+        settings={key: labelled(value) for key, value in settings.items() if value is not None},
         required=variant.required,
         has_curves=bool(variant.run) or all(each.training.eval_every for each in trials),
     )
@@ -41,7 +42,7 @@ def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -
 
 def _settings(spec: TrainSpec, trial: Trial, task: Task) -> dict[str, Any]:
     used = build_learner(spec.learner, trial.options).uses(trial.training) - PLANNED
-    if is_import_path(trial.training.optimizer):  # whose options hold those that were given
+    if is_code(trial.training.optimizer):  # whose options hold those that were given
         used -= OPTIMIZER_SETTINGS
     training = trial.training.model_dump(include=used)
     blocks = {"options": trial.options.get("arguments", trial.options), "training": training}

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from nofluke.config.imports import is_import_path, load
+from nofluke.config.imports import is_code, load
+from nofluke.config.objects import Source
 from nofluke.config.params import Study, Variant, merge_training
 from nofluke.data.classes import LossKind
 from nofluke.errors import UserError
@@ -20,17 +21,17 @@ _STOCK_LOSSES: dict[LossKind, str] = {
 
 
 def loss_kinds(study: Study, variants: Iterable[Variant]) -> set[LossKind]:
-    return {_kind(str(loss)) for variant in variants for loss in _losses(study, variant) if loss}
+    return {_kind(loss) for variant in variants for loss in _losses(study, variant) if loss}
 
 
-def _losses(study: Study, variant: Variant) -> Iterator[object]:
+def _losses(study: Study, variant: Variant) -> Iterator[Any]:
     yield merge_training(study.training, variant.training).get("loss")
     for grid in (study.tune, variant.tune, variant.sweep):
         yield from (*grid.get("loss", []), *grid.get("training.loss", []))
 
 
-def _kind(name: str) -> LossKind:
-    if not is_import_path(name):
+def _kind(name: Source) -> LossKind:
+    if not is_code(name):
         return "classes" if name == "cross_entropy" else "quantities"
     try:
         loss: Any = load(name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nofluke.config.imports import PACKAGE, named_files
+from nofluke.config.objects import labelled
 from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
@@ -135,7 +136,7 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
     evaluate = EvaluateSpec(
         name=name,
         question=study.question,
-        task=study.data.get("task", NO_DATA),
+        task=labelled(study.data.get("task", NO_DATA)),
         data_config=config,
         data=data.fingerprint,
         metrics=study.metrics,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from nofluke.config.folders import PLAN
+from nofluke.config.objects import labelled
 from nofluke.config.params import Block, Claim, TestRows, suite_and_task
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
@@ -31,7 +32,7 @@ class StageSpec(Settings):
         return short_hash(self.encode())
 
     def encode(self) -> bytes:
-        return self.model_dump_json(indent=1).encode() + b"\n"
+        return self.model_dump_json(indent=1, fallback=labelled).encode() + b"\n"
 
 
 class DataSpec(StageSpec):

@@ -6,7 +6,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from nofluke.config.imports import accepted, is_import_path, load, named_files
+from nofluke.config.imports import accepted, is_code, load, named_files
+from nofluke.config.objects import Source, labelled
 from nofluke.config.params import Block, Grid, Study, Variant, merge_training
 from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
@@ -33,7 +34,7 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
     name = options.pop("task", None)
     if not data:
         catalog_name = NO_DATA
-    elif isinstance(name, str) and is_import_path(name):
+    elif is_code(name):
         options["function"] = name
         catalog_name = "function" if takes_rows(options) else "finite_function"
     elif isinstance(name, str) and name in TASKS:
@@ -74,7 +75,8 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         if prod(map(len, grid.values())) > MOST_TRIALS:
             raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_TRIALS}")
 
-    trials, imports, files = [], [type(learner).__module__, "nofluke.project.stages.train"], [*variant.files]
+    imports: list[Source] = [type(learner).__module__, "nofluke.project.stages.train"]
+    trials, files = [], [*variant.files]
     for values in product(*grid.values()):
         setting = dict(zip(grid, values, strict=True))
         trial, used, read = _trial(catalog_name, setting, variant, study, task, f"{where}.{kind}" if setting else where)
@@ -142,8 +144,8 @@ def _applies(key: str, training: Training) -> bool:
     _, setting, *option = key.split(".")
     if not option:
         return True
-    source = getattr(training, setting.removesuffix("_options"), None)
-    return isinstance(source, str) and is_import_path(source) and bool(accepted(load(source), **{option[0]: None}))
+    source: Any = getattr(training, setting.removesuffix("_options"), None)
+    return is_code(source) and bool(accepted(load(source), **{option[0]: None}))
 
 
 def _full_name(key: str, learner: Learner) -> str:
@@ -177,7 +179,7 @@ def _qualified(grid: Grid, learner: Learner, training: Training, sweep: bool) ->
 
 def _trial(
     catalog_name: str, setting: Block, variant: Variant, study: Study, task: Task, where: str
-) -> tuple[Trial, list[str], list[str]]:
+) -> tuple[Trial, list[Source], list[str]]:
     """One recipe, with the import paths and the files that it uses."""
     changed: dict[str, Block] = {block: {} for block in _BLOCKS}
     for key, value in setting.items():
@@ -234,11 +236,11 @@ def _catalog_name(variant: Variant, study: Study, task: Task) -> str:
     if variant.command:
         return "command"
     model = variant.model or ""
-    if is_import_path(model):
+    if is_code(model):
         source = load(model)
         example = partial(example_job, task, variant.prepare, study.seed, study.replicates)
         return kind_of(source, _first_options(source, variant, study), example)
-    if model not in MODELS:
+    if not isinstance(model, str) or model not in MODELS:
         raise unknown("model", model, [*MODELS, "file.py:Name"])
     return model
 
@@ -264,7 +266,8 @@ def _learner(catalog_name: str, variant: Variant, options: Block, where: str) ->
 
 def _check_storable(options: Block | list[Block]) -> None:
     """A stage reads its spec from JSON, which would turn a key 0 into "0" and infinity into null."""
-    if json.loads(json.dumps(options, default=repr), parse_constant=repr) != options:
+    stored = labelled(options)
+    if json.loads(json.dumps(stored, default=repr), parse_constant=repr) != stored:
         raise UserError(
             "only text keys and plain, finite values can be passed on. "
             "For others, name a function of your own that supplies them."

@@ -5,9 +5,9 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.queues import SimpleQueue
 from typing import Any
@@ -15,8 +15,8 @@ from typing import Any
 import loky
 from tqdm import tqdm
 
-from nofluke.config.objects import CURRENT, current_objects
 from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.plan.specs import TrainSpec
 from nofluke.engine.workers.pickling import Parcel
 from nofluke.engine.workers.processes import process_context, start_pool
 from nofluke.engine.workers.work_items import Outcome, WorkItem, train_item
@@ -28,9 +28,11 @@ from nofluke.project.staleness import require_unchanged
 # For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
 Outcomes = list[Outcome | None]
 Report = Callable[[float], None]  # is told how many replicates' worth has been done
+Work = Callable[[list[WorkItem], Report], Outcomes]
 
 _LONGEST_TURN = 1.0  # seconds, after which a worker hands its other items back, for any idle worker to take
 _reports: SimpleQueue[tuple[int, float]] | None = None  # in a worker, where it sends its progress
+_specs: Sequence[TrainSpec] = ()  # in a worker, those that it was started with
 
 
 class Workers(ABC):
@@ -84,14 +86,21 @@ def train_items(items: list[WorkItem], report: Report) -> Outcomes:
 
 
 class LocalWorkers(Workers):
-    def __init__(self, count: int, work: Callable[[list[WorkItem], Report], Outcomes] = work) -> None:
+    """The workers are started with `specs`, so that the objects in those need not be pickled with every item."""
+
+    def __init__(self, count: int, work: Work = work, specs: Sequence[TrainSpec] = ()) -> None:
+        self._spec_indices = {id(spec): index for index, spec in enumerate(specs)}
         context, self._work = process_context(), work
         self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
-        self._pool = start_pool(self.count, context, _start_worker, self._reports, Parcel(current_objects()))
+        self._pool = start_pool(self.count, context, _start_worker, self._reports, Parcel(specs))
 
     def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
-        return self._pool.submit(self._work, items, _ProgressSender(ticket))
+        index, report = self._spec_indices.get(id(items[0].spec)), _ProgressSender(ticket)
+        if index is None:
+            return self._pool.submit(self._work, items, report)
+        without_specs = [replace(item, spec=None) for item in items]  # type: ignore[arg-type]
+        return self._pool.submit(_work_with_spec, self._work, index, without_specs, report)
 
     def progress(self) -> dict[int, float]:
         shares = {}
@@ -106,11 +115,14 @@ class LocalWorkers(Workers):
 
 
 def _start_worker(reports: Any, parcel: Parcel) -> None:
-    global _reports
-    _reports = reports
+    global _reports, _specs
+    _reports, _specs = reports, parcel.objects
     keep_freed_memory()
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
-    CURRENT.set(parcel.objects)
+
+
+def _work_with_spec(work: Work, index: int, items: list[WorkItem], report: Report) -> Outcomes:
+    return work([replace(item, spec=_specs[index]) for item in items], report)
 
 
 def _report_share(report: Report, done: int, replicates: int, share: float) -> None:

@@ -9,14 +9,12 @@ from typing import Any
 
 import cloudpickle
 
-from nofluke.config.objects import Objects
-
 
 @dataclass
 class Parcel:
     """A forked worker inherits the objects, so they are pickled only if it is sent to another kind."""
 
-    objects: Objects
+    objects: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
         written = io.BytesIO()

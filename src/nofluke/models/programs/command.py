@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nofluke.config.imports import named_files
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError, unknown
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of_files, seeding_in
@@ -45,7 +45,7 @@ class Command(Program):
                     f"the command has {{{name}}}, so give `{name}` under `options`. For text, write {{{{{name}}}}}"
                 )
 
-    def imports(self, training: Training) -> list[str]:
+    def imports(self, training: Training) -> list[Source]:
         return [
             module
             for flag, module in pairwise(self.command[:3])
@@ -100,7 +100,7 @@ class Command(Program):
 
     def _arguments(self, seed: int) -> list[str]:
         """A list that is a whole argument becomes one argument for each of its values."""
-        values, arguments = resolved(self.arguments) | {"seed": seed}, list[str]()
+        values, arguments = unwrapped(self.arguments) | {"seed": seed}, list[str]()
         for argument in self.command:
             whole = _PLACEHOLDER.fullmatch(argument)
             if whole and isinstance(values.get(whole[2]), list | tuple):

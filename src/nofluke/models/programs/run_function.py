@@ -6,7 +6,7 @@ from inspect import Parameter
 
 from nofluke.compiler.group import Group
 from nofluke.config.imports import load, named_files, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.recipe import Training
 from nofluke.data.seeds import seed_libraries
 from nofluke.environment import one_thread
@@ -21,7 +21,7 @@ _LANES = 16  # replicates that one compiled step takes together
 
 
 class RunFunction(Program):
-    source: str  # the import path
+    source: Source
 
     def option_names(self) -> list[str]:
         seed = self._seed_parameter().name
@@ -42,18 +42,18 @@ class RunFunction(Program):
     def group(self, training: Training) -> int:
         return _LANES if training.compile else 1
 
-    def imports(self, training: Training) -> list[str]:
+    def imports(self, training: Training) -> list[Source]:
         return [self.source, "nofluke.compiler.step"]
 
     def files(self) -> list[str]:
         return named_files(self.arguments)
 
     def seeding(self, files: list[str]) -> Seeding:
-        lines = lines_of(reachable(load(self.source), resolved(self.arguments)))
+        lines = lines_of(reachable(load(self.source), unwrapped(self.arguments)))
         return seeding_in(lines, own_seed=rf"\b(seed|{self._seed_parameter().name})\b")
 
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
-        shared = (load(self.source), resolved(self.arguments))
+        shared = (load(self.source), unwrapped(self.arguments))
         group = Group(shared, compile=job.training.compile, device=job.training.device, on_alone=job.on_alone)
         had_torch = "torch" in sys.modules
         reported = group.run([partial(self._replicate, job, seed) for seed in job.seeds])
@@ -65,14 +65,14 @@ class RunFunction(Program):
         return reported, plain_loop("; ".join(sorted(group.reasons)) or "it marks no step")
 
     def _replicate(self, job: ProgramJob, seed: int) -> Reported:
-        function, parameter, options = load(self.source), self._seed_parameter(), resolved(self.arguments)
+        function, parameter, options = load(self.source), self._seed_parameter(), unwrapped(self.arguments)
         seed_libraries(seed)  # code that forgets to use its seed is still repeatable
         with job.watching(seed), recording() as points, parameter_seeds() as seeds:
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 returned = function(seed, **options)
             else:
                 returned = function(**{parameter.name: seed}, **options)
-        return Reported(scores_in(returned, self.source), as_arrays(points), seeds)
+        return Reported(scores_in(returned, str(self.source)), as_arrays(points), seeds)
 
     def _seed_parameter(self) -> Parameter:
         """The one named `seed`, or else the first if that has no default."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from nofluke.config.folders import OUTPUT_FOLDERS
 from nofluke.config.imports import PACKAGE, is_users, module_name
+from nofluke.config.objects import Source
 from nofluke.errors import UserError
 from nofluke.project.fingerprints.code import Code, content_hash, contents_of, installed_version, syntax_hash
 from nofluke.project.fingerprints.parsing import COMPUTED, parse
@@ -52,9 +53,9 @@ class Sources:
         self._fingerprint = cache(self._fingerprint_of)
         self._modules: dict[str, Path] = {}
 
-    def fingerprint(self, import_paths: Iterable[str], files: Iterable[str | Path] = ()) -> Code:
+    def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
         """`import_paths` may also be the names of modules."""
-        return self._fingerprint(frozenset(import_paths), frozenset(files))
+        return self._fingerprint(frozenset(path for path in import_paths if isinstance(path, str)), frozenset(files))
 
     def _fingerprint_of(self, import_paths: frozenset[str], files: frozenset[str | Path]) -> Code:
         named = {_key(file, name): file for name in files for file in _named(Path(os.path.abspath(name)))}  # noqa: PTH100
@@ -114,7 +115,7 @@ class Untracked(Sources):
         super().__init__()
         self._libraries = self._versions("numpy") | (self._versions("torch") if with_torch else {})
 
-    def fingerprint(self, import_paths: Iterable[str], files: Iterable[str | Path] = ()) -> Code:
+    def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
         return Code(package={}, project={}, versions=self._libraries)
 
 

@@ -10,8 +10,8 @@ import torch
 from keras.src.backend.common import global_state
 from torch import Tensor
 
-from nofluke.config.imports import accepted, is_import_path, load, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.imports import accepted, is_code, load, parameters_of
+from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
@@ -87,7 +87,7 @@ class KerasTrainable(Trainable):
             raise UserError("a Keras model cannot use a PyTorch scheduler: give `schedule` a function of the step")
         with keras.device(self.device), _same_names():
             optimizer = _optimizer(self.model, self.training)
-            own = is_import_path(self.training.optimizer)
+            own = is_code(self.training.optimizer)
             self.base_rates = (float(optimizer.learning_rate) if own else self.training.lr,)
             self.model.compile(optimizer, _Loss(self._batch_loss), jit_compile=False, auto_scale_loss=False)
             optimizer.build(self.model.trainable_variables)
@@ -174,11 +174,11 @@ class _Loss(keras.Loss):
 
 
 def _optimizer(model: Any, training: Training) -> Any:
-    if is_import_path(training.optimizer):
+    if is_code(training.optimizer):
         source, optimizer = load(training.optimizer), None
         first = next((each.name for each in parameters_of(source)), "")
         if first not in PARAMETERS:  # as in PyTorch's optimisers
-            optimizer = source(*[model] * (first == "model"), **resolved(training.optimizer_options))
+            optimizer = source(*[model] * (first == "model"), **unwrapped(training.optimizer_options))
         if not isinstance(optimizer, keras.optimizers.Optimizer):
             raise UserError("a Keras model needs one of Keras's optimisers, such as keras.optimizers:RMSprop")
         optimizer.global_clipnorm = training.clip or optimizer.global_clipnorm

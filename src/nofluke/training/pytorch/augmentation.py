@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nofluke.config.imports import accepted, load_copy, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.objects import Source, unwrapped
 from nofluke.config.recipe import Training
 from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
@@ -19,8 +19,8 @@ _OFFERED = ("mask", "step", "rng", "generator")
 class Augmentation:
     """`function(inputs)` or `function(inputs, targets)` returns new inputs, and may add targets and a mask."""
 
-    def __init__(self, source: str, training: Training, seeds: Seeds) -> None:
-        self._source, function, options = source, load_copy(source), resolved(training.augment_options)
+    def __init__(self, source: Source, training: Training, seeds: Seeds) -> None:
+        self._source, function, options = source, load_copy(source), unwrapped(training.augment_options)
         if isinstance(function, type):
             option_names(function, options)
             function, options = function(**options), {}

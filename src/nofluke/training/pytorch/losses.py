@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nofluke.config.imports import accepted, is_import_path, load_copy, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.imports import accepted, is_code, load_copy, option_names, parameters_of
+from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError, unknown
 from nofluke.training.batches import Batch
@@ -138,9 +138,9 @@ def _second_class(batch: Batch, logits: Tensor) -> Tensor:
 
 def loss_for(training: Training, classes: bool, flat_targets: bool = False, one_hot: bool = False) -> Loss:
     name = training.loss_name(classes)
-    if is_import_path(name):
-        return UserLoss(load_copy(name), resolved(training.loss_options), classes, flat_targets, one_hot)
+    if is_code(name):
+        return UserLoss(load_copy(name), unwrapped(training.loss_options), classes, flat_targets, one_hot)
     suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])
-    return Loss(LOSSES[name])
+    return Loss(LOSSES[str(name)])

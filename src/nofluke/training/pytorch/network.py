@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from nofluke.config.imports import is_import_path, load
+from nofluke.config.imports import is_code, load
+from nofluke.config.objects import Source
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
 from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds, seed_libraries
@@ -69,7 +70,7 @@ class Network(Learner):
 
     @torch.inference_mode(False)
     def conventions(self, job: Job) -> Conventions:
-        if not job.metadata.classes and not is_import_path(job.training.loss or ""):
+        if not job.metadata.classes and not is_code(job.training.loss):
             return USUAL
         rows = Batch.of(varied_rows(job.train[0]), job.metadata, job.training)
         return conventions_of(self.trainable(job, 0), rows, [*job.train, *job.validation])
@@ -101,9 +102,9 @@ class Network(Learner):
         if training.optimizer == LEAST_SQUARES:
             return _EITHER | _ONLY_LEAST_SQUARES
         unused = {"betas", "eps"} if training.optimizer == "sgd" else {"momentum"}
-        if is_import_path(training.optimizer):
+        if is_code(training.optimizer):
             unused = OPTIMIZER_SETTINGS - settings_taken(training).keys()
-        if not is_import_path(training.schedule):
+        if not is_code(training.schedule):
             unused |= {"schedule_unit"}
         return set(Training.model_fields) - _ONLY_LEAST_SQUARES - unused - PLANNED
 
@@ -111,7 +112,7 @@ class Network(Learner):
         kept = super().settled(training).model_dump()
         if not training.augment:  # as where a sweep turns it off
             kept["augment_options"] = {}
-        if is_import_path(kept["optimizer"]):
+        if is_code(kept["optimizer"]):
             kept = {key: value for key, value in kept.items() if key not in OPTIMIZER_SETTINGS}
             kept["optimizer_options"] = with_settings_as_options(training)
         return Training.model_validate(kept)
@@ -122,7 +123,7 @@ class Network(Learner):
         if training.augment:
             Augmentation(training.augment, training, Seeds(0, 0))
         for name in WITH_OPTIONS[:-1]:
-            if getattr(training, f"{name}_options") and not is_import_path(getattr(training, name) or ""):
+            if getattr(training, f"{name}_options") and not is_code(getattr(training, name)):
                 raise UserError(f"{name}_options are passed to a {name} that is given by its import path")
         if training.optimizer == LEAST_SQUARES and classes:
             raise UserError(f"{LEAST_SQUARES} fits numbers, not classes")
@@ -132,7 +133,7 @@ class Network(Learner):
     def group(self, training: Training) -> int:
         return 1024 if training.device == "cuda" else 16
 
-    def imports(self, training: Training) -> list[str]:
+    def imports(self, training: Training) -> list[Source]:
         return training.imports()
 
     def _group(self, job: Job) -> Networks:

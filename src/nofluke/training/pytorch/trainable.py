@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from nofluke.compiler.options import Options
 from nofluke.compiler.step import Step
-from nofluke.config.imports import accepted, is_import_path
+from nofluke.config.imports import accepted, is_code
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch, real_dtype
@@ -167,7 +167,7 @@ class TorchTrainable(Trainable):
 
     def _make_optimizer(self) -> None:
         self.model.train()
-        if is_import_path(self.training.optimizer):
+        if is_code(self.training.optimizer):
             self.optimizer = make_user_optimizer(self.model, self.training)
         else:
             is_fused = self.is_recordable and not has_scheduler(self.training)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from nofluke.config.imports import bound_arguments, load, option_names, parameters_of
-from nofluke.config.objects import resolved
+from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, Training
 from nofluke.errors import UserError
 
@@ -51,7 +51,7 @@ def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Opt
     wants_model = first == "model" or not (isinstance(source, type) or first in PARAMETERS)
     optimizer = None
     if first != "learning_rate":  # as in Keras's optimisers
-        optimizer = source(model if wants_model else model.parameters(), **resolved(training.optimizer_options))
+        optimizer = source(model if wants_model else model.parameters(), **unwrapped(training.optimizer_options))
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise UserError(f"{training.optimizer} must give a torch.optim.Optimizer for a PyTorch model")
     return optimizer
