@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from nofluke.engine.plan.code import installed_version
 from nofluke.engine.workers.local import cores
-from nofluke.project.fingerprints.code import installed_version
 
 
 def hardware() -> dict:

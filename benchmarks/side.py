@@ -14,12 +14,12 @@ from pathlib import Path
 import safetensors.numpy
 
 from nofluke.engine.plan.catalog import build_learner
-from nofluke.engine.workers.local import work
+from nofluke.engine.runs import key
 from nofluke.engine.workers.shared_files import new_ledger
 from nofluke.engine.workers.work_items import Outcome, WorkItem
 from nofluke.environment import collect_garbage_rarely, configure_keras, keep_freed_memory
+from nofluke.project.isolation import work
 from nofluke.project.staleness import require_unchanged
-from nofluke.project.storage.runs import key
 from nofluke.training.learner import COMPILED
 
 

@@ -13,9 +13,9 @@ import nofluke
 from nofluke.config.folders import DATA
 from nofluke.config.params import read_params
 from nofluke.data.rows import attach
-from nofluke.engine.plan.planner import make_plan
+from nofluke.engine.encoding import FORMAT
+from nofluke.project.plan import make_plan
 from nofluke.project.storage.datasets import StoredDataset
-from nofluke.project.storage.files import FORMAT
 from nofluke.project.storage.results import read_results
 from nofluke.report import pages
 from nofluke.stats import records

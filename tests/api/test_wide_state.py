@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import nofluke
-from nofluke.project.storage.files import encode_arrays, with_wide_types
+from nofluke.engine.encoding import encode_arrays, with_wide_types
 
 
 def line(rng, rows):

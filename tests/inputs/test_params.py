@@ -8,8 +8,8 @@ from projects import ROOT, Project
 from ruamel.yaml import YAML
 
 from nofluke.config.params import read_params
-from nofluke.engine.plan.planner import make_plan
 from nofluke.errors import UserError
+from nofluke.project.plan import make_plan
 
 PARAMS = """\
 studies:
@@ -76,7 +76,7 @@ def test_a_mistake_is_named(tmp_path, old, new, expected):
 
 def test_spelling_does_not_change_the_plan(tmp_path):
     plan = plan_of(tmp_path, PARAMS)
-    assert plan["s"].train[0].trials[0].training.lr == 0.001
+    assert plan["s"].train[0].parts[0].trials[0].training.lr == 0.001
     respelt = "# a comment\n" + PARAMS.replace("1e-3", "0.001").replace("50", "5e1")
     assert plan_of(tmp_path, respelt.replace("\n", "\r\n").encode("utf-8-sig")) == plan
 
@@ -88,7 +88,7 @@ def test_a_setting_touches_only_the_variants_that_heed_it(tmp_path):
 
 def test_a_studys_search_is_shared_and_all_variants_hold_out_the_same_rows(tmp_path):
     text = PARAMS.replace("replicates: 4", "tune: {lr: [0.1, 0.2]}").replace("2}}", "2}, tune: {width: [4, 8]}}")
-    searched, linear = plan_of(tmp_path, text)["s"].train
+    searched, linear = (stage.parts[0] for stage in plan_of(tmp_path, text)["s"].train)
     tried = [(trial.training.lr, trial.options["width"]) for trial in searched.trials]
     assert tried == [(0.1, 4), (0.1, 8), (0.2, 4), (0.2, 8)]
     assert [trial.hold_out for trial in (searched.trials[0], *linear.trials)] == [0.2, 0.2]
@@ -113,14 +113,14 @@ def test_any_edit_gives_a_plan_that_survives_its_file_or_a_clear_error(tmp_path_
     (project / "params.yaml").write_text(PARAMS)
     project.set(key, value)
     with suppress(UserError), chdir(project.path):
-        for spec in make_plan(read_params())["s"].specs:
+        for spec in make_plan(read_params())["s"].stages:
             assert type(spec).model_validate_json(spec.encode()).encode() == spec.encode()
 
 
 def test_a_units_code_is_what_it_uses_and_no_more(tmp_path):
     shutil.copytree(ROOT / "data", tmp_path / "data", ignore=shutil.ignore_patterns("generated"))
     plan = plan_of(tmp_path, (ROOT / "params.yaml").read_bytes())
-    specs = {spec.name: spec for study in plan.values() for spec in study.train}
+    specs = {stage.name: stage.parts[0] for study in plan.values() for stage in study.train}
 
     def users(file):
         return {name for name, spec in specs.items() if file in spec.code.package}

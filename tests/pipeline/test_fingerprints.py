@@ -16,8 +16,9 @@ from nofluke.config.imports import PACKAGE, is_users
 from nofluke.config.recipe import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
+from nofluke.engine.plan.code import Code
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code, content_hash, syntax_hash
+from nofluke.project.fingerprints.hashes import content_hash, syntax_hash
 from nofluke.project.fingerprints.sources import INERT_FILES
 from nofluke.project.observation import observed
 from nofluke.project.storage.datasets import StoredDataset
@@ -83,6 +84,7 @@ TRACED_STAGES = """
 import cProfile, json
 from concurrent.futures import Future
 from nofluke.config.params import read_params
+from nofluke.project import isolation
 from nofluke.project.stage import run_stage
 from nofluke.project.stages import data, evaluate, plan, report, train
 from nofluke.engine.workers import local
@@ -94,7 +96,7 @@ class Here(local.Workers):
     def submit(self, ticket, items):
         future = Future()
         try:
-            future.set_result(local.work(items))
+            future.set_result(isolation.work(items))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -103,7 +105,7 @@ class Here(local.Workers):
         pass
 
 
-train.LocalWorkers = lambda count: Here()
+train.LocalWorkers = lambda count, work: Here()
 ran = {}
 for study in plan.write_plan(read_params()).values():
     for spec in (study.data, *study.train, study.evaluate):

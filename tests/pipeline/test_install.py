@@ -7,8 +7,8 @@ import pytest
 from projects import ROOT, Project
 
 from nofluke.config.params import read_params
-from nofluke.engine.plan.planner import make_plan
 from nofluke.project.create import init
+from nofluke.project.plan import make_plan
 
 with chdir(ROOT):
     SHIPPED = read_params()

@@ -11,12 +11,12 @@ from nofluke.api.translation import STUDY, as_params
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.seeds import preserving_generators
 from nofluke.engine.in_memory import Memory
+from nofluke.engine.plan.code import Untracked
 from nofluke.engine.plan.planner import plan_study
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.engine.workers.local import cores
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError, unknown
-from nofluke.project.fingerprints.sources import Untracked
 from nofluke.report import terminal
 from nofluke.report.recipes import plain
 from nofluke.stats import records

@@ -11,9 +11,9 @@ from typing import Any
 from nofluke.config.imports import user_code
 from nofluke.data.rows import Array
 from nofluke.data.seeds import preserving_generators
+from nofluke.engine.datasets import Dataset
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.project.location import find_project, forget_edited_modules, inside_project
-from nofluke.project.storage.datasets import Dataset
 from nofluke.project.trained import TrainedVariant
 
 

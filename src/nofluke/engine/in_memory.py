@@ -8,16 +8,16 @@ import safetensors.numpy
 
 from nofluke.data.rows import Array, Splits
 from nofluke.data.task import sample_replicates
-from nofluke.engine.evaluation.evaluation import evaluate, evaluate_task
+from nofluke.engine.datasets import DataRecord, Dataset
+from nofluke.engine.encoding import with_wide_types
+from nofluke.engine.evaluation.evaluation import evaluate_task, joined
 from nofluke.engine.plan.catalog import build_task
 from nofluke.engine.plan.planner import StudyPlan
 from nofluke.engine.plan.specs import DataSpec, TrainSpec
+from nofluke.engine.runs import Run, RunRecord, by_prefix, key
 from nofluke.engine.workers.local import LocalWorkers, train_items
 from nofluke.engine.workers.scheduling import VariantInTraining, train_all
 from nofluke.engine.workers.work_items import WorkItem
-from nofluke.project.storage.datasets import DataRecord, Dataset
-from nofluke.project.storage.files import with_wide_types
-from nofluke.project.storage.runs import Run, RunRecord, by_prefix, key
 from nofluke.stats.results import Results
 
 
@@ -59,14 +59,15 @@ class Memory:
 
     def run(self, plan: StudyPlan, workers: int) -> Results:
         def specs() -> Iterator[TrainSpec]:
-            for place, data in enumerate(plan.data.parts):
-                self.studies[data.name] = (_InMemoryDataset(data), {})
-                yield from (variant.parts[place] for variant in plan.train)
+            for task in plan.tasks:
+                self.studies[task.data.name] = (_InMemoryDataset(task.data), {})
+                yield from task.train
 
         every_spec = [part for variant in plan.train for part in variant.parts]
         for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items, every_spec)):
             pass
-        return evaluate(plan.evaluate, lambda spec: evaluate_task(spec, *self.studies[spec.name]))
+        tasks = [evaluate_task(task.evaluate, *self.studies[task.data.name]) for task in plan.tasks]
+        return joined(plan.name, tasks, plan.suite)
 
     def _start(self, spec: TrainSpec) -> VariantInTraining:
         data, runs = self.studies[spec.study]

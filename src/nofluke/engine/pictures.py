@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nofluke.data.no_data import NO_DATA
+from nofluke.engine.datasets import Dataset
 from nofluke.engine.plan.catalog import build_task
-from nofluke.project.storage.datasets import Dataset
-from nofluke.project.storage.runs import Run
+from nofluke.engine.runs import Run
 from nofluke.report import predictions
 from nofluke.report.artifacts import Artifacts
 from nofluke.report.drawing import STYLE, Named

@@ -11,13 +11,13 @@ from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Summary
 from nofluke.data.rows import Array, Rows, attach
 from nofluke.data.task import sample_with_rows
+from nofluke.engine.datasets import Dataset
 from nofluke.engine.origins import ModelCopy
 from nofluke.engine.plan.catalog import build_task
 from nofluke.engine.preprocessed import PreprocessedModel
+from nofluke.engine.runs import Run
 from nofluke.environment import one_thread
 from nofluke.errors import UserError
-from nofluke.project.storage.datasets import Dataset
-from nofluke.project.storage.runs import Run
 from nofluke.stats.results import VariantResult
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nofluke.config.params import read_params
 from nofluke.console import say
-from nofluke.engine.plan.planner import make_plan
 from nofluke.errors import UserError
+from nofluke.project.plan import make_plan
 from nofluke.project.staleness import why_results_are_stale
 from nofluke.project.storage.dvc_files import locked_stages
 from nofluke.project.storage.git import commit_of
@@ -42,7 +42,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     faults, pages, changed = list[Fault](), list[str](), list[Comparison]()
     compared = False
     for name in chosen:
-        if stale := why_results_are_stale(plan[name].specs[:-1], locked):
+        if stale := why_results_are_stale(plan[name].stages[:-1], locked):
             faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
             continue
         results = read_results(name)

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from nofluke.config.imports import forget_user_modules, import_root
 from nofluke.console import say
-from nofluke.engine.workers.local import Outcomes, Workers, work
+from nofluke.engine.plan.code import Code
+from nofluke.engine.workers.local import Outcomes, Workers
 from nofluke.engine.workers.shared_files import Ledger
 from nofluke.engine.workers.work_items import WorkItem
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code
+from nofluke.project.isolation import work
 from nofluke.project.staleness import changed_code
 
 

@@ -9,11 +9,11 @@ from nofluke.config.folders import PLAN, RUNS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.params import PARAMS_FILE, Params
 from nofluke.console import say
-from nofluke.engine.plan.planner import Plan, StudyPlan, specs_of
-from nofluke.engine.plan.specs import AnyTrainSpec, StageSpec, TrainSpec
+from nofluke.engine.plan.specs import TrainSpec
 from nofluke.engine.workers.processes import BackgroundProcess
 from nofluke.errors import TrackingError
 from nofluke.project.dvc import Pipeline, open_pipeline
+from nofluke.project.plan import Plan, Stage, StudyStages, stages_of
 from nofluke.project.stage import run_stage
 from nofluke.project.stages import plan as plan_stage
 from nofluke.project.stages.train import parts_to_train, train_and_store
@@ -33,7 +33,7 @@ def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> 
         execution.run()
         stamps = execution.stamps | _stamps_of_inputs(plan)
         plan_stage.verify(params, plan)
-        others = pipeline.others({"plan", *(spec.address for spec in specs_of(plan))})
+        others = pipeline.others({"plan", *(spec.address for spec in stages_of(plan))})
         if study is None and others:
             pipeline.reproduce(others)
     if execution.tracking_error:
@@ -46,7 +46,7 @@ def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> 
 
 def _stamps_of_inputs(plan: Plan) -> Stamps:
     """With the folders in which a new file could change what an import finds."""
-    files = {Path(name) for spec in specs_of(plan) for name in spec.code.project}
+    files = {Path(name) for spec in stages_of(plan) for name in spec.code.project}
     folders = {folder for file in files for folder in file.parents if not folder.is_absolute() or folder == file.parent}
     listed = [each for each in files if each.is_dir()]
     always = [PARAMS_FILE, PIPELINE_FILE, Path("requirements.txt"), *map(Path, sys.path)]
@@ -60,17 +60,17 @@ def _start_tracking(name: str) -> None:
 
 
 class _Execution:
-    def __init__(self, pipeline: Pipeline, studies: list[StudyPlan], assistant: BackgroundProcess) -> None:
+    def __init__(self, pipeline: Pipeline, studies: list[StudyStages], assistant: BackgroundProcess) -> None:
         self._pipeline, self._studies, self._assistant = pipeline, studies, assistant
-        self._unfinished: deque[StudyPlan] = deque()  # whose variants have all been handed out
+        self._unfinished: deque[StudyStages] = deque()  # whose variants have all been handed out
         self._training: dict[str, int] = {}  # for each stage's address, its parts that are not done
         self.tracking_error: TrackingError | None = None
         self.stamps: Stamps = {}  # of each study's outputs, when it was finished
 
     def run(self) -> None:
         for part in train_and_store(self._stale_variants()):
-            self._training[part.address] -= 1
-            self._commit_if_trained(part)
+            self._training[f"train@{part.name}"] -= 1
+            self._commit_if_trained(f"train@{part.name}")
             self._finish_studies()
 
     def _stale_variants(self) -> Iterator[TrainSpec]:
@@ -80,15 +80,15 @@ class _Execution:
                 if self._must_run(spec):
                     parts = parts_to_train(spec)
                     self._training[spec.address] = len(parts)
-                    self._commit_if_trained(spec)
+                    self._commit_if_trained(spec.address)
                     yield from parts
             self._unfinished.append(study)
             self._finish_studies()
 
-    def _commit_if_trained(self, spec: AnyTrainSpec) -> None:
-        if not self._training[spec.address]:
-            self._pipeline.commit(spec.address)
-            del self._training[spec.address]
+    def _commit_if_trained(self, address: str) -> None:
+        if not self._training[address]:
+            self._pipeline.commit(address)
+            del self._training[address]
 
     def _finish_studies(self) -> None:
         while self._unfinished and not any(spec.address in self._training for spec in self._unfinished[0].train):
@@ -104,24 +104,24 @@ class _Execution:
             except TrackingError as error:
                 self.tracking_error = error
             self._pipeline.record()
-            outputs = [RUNS / study.data.name, *(each for spec in study.specs for each in outputs_of(spec))]
+            outputs = [RUNS / study.data.name, *(each for spec in study.stages for each in outputs_of(spec))]
             self.stamps |= stamps_of(outputs, recursive=True)
 
-    def _report_and_start_tracking(self, spec: StageSpec) -> None:
+    def _report_and_start_tracking(self, spec: Stage) -> None:
         started = self._assistant.submit(_start_tracking, spec.name)
         run_stage(spec)
         started.result()
 
-    def _by_assistant(self, spec: StageSpec) -> None:
+    def _by_assistant(self, spec: Stage) -> None:
         self._assistant.submit(run_stage, spec).result()
 
-    def _reproduce(self, spec: StageSpec, run: Callable[[StageSpec], None]) -> bool:
+    def _reproduce(self, spec: Stage, run: Callable[[Stage], None]) -> bool:
         if must_run := self._must_run(spec):
             run(spec)
             self._pipeline.commit(spec.address)
         return must_run
 
-    def _must_run(self, spec: StageSpec) -> bool:
+    def _must_run(self, spec: Stage) -> bool:
         if self._pipeline.is_current(spec.address):
             return False
         restored = self._pipeline.restore(spec.address)

@@ -17,9 +17,9 @@ from typing import Any
 
 from nofluke.config.folders import SCRATCH
 from nofluke.config.imports import INSTALLED, forget_user_modules
+from nofluke.engine.plan.code import Code
 from nofluke.environment import CACHE
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code
 
 _SYSTEM = ["/proc", "/sys", "/dev", "/etc", "/run", "/lib", "/System", "/Library", os.environ.get("SYSTEMROOT", "/dev")]
 _SYSTEM += [f"/usr/{local}{name}" for local in ("", "local/") for name in ("lib", "lib64", "share")]

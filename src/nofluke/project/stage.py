@@ -2,42 +2,31 @@
 
 from nofluke.config.params import read_params
 from nofluke.console import say
-from nofluke.engine.plan.specs import (
-    DataSpec,
-    EvaluateSpec,
-    ReportSpec,
-    StageSpec,
-    SuiteDataSpec,
-    SuiteEvaluateSpec,
-    SuiteTrainSpec,
-    TrackSpec,
-    TrainSpec,
-    read_spec,
-)
 from nofluke.engine.workers.processes import BackgroundProcess
 from nofluke.project.exclusive import exclusive
+from nofluke.project.plan import DataStage, EvaluateStage, ReportStage, Stage, TrackStage, TrainStage, read_stage
 
 
-def run_stage(spec: StageSpec) -> None:
+def run_stage(spec: Stage) -> None:
     """Each stage is imported when it runs, so that none pays for another's libraries."""
     match spec:
-        case DataSpec() | SuiteDataSpec():
+        case DataStage():
             from nofluke.project.stages import data
 
             data.run(spec)
-        case TrainSpec() | SuiteTrainSpec():
+        case TrainStage():
             from nofluke.project.stages import train
 
             train.run(spec)
-        case EvaluateSpec() | SuiteEvaluateSpec():
+        case EvaluateStage():
             from nofluke.project.stages import evaluate
 
             evaluate.run(spec)
-        case TrackSpec():
+        case TrackStage():
             from nofluke.project.stages import track
 
             track.run(spec)
-        case ReportSpec():
+        case ReportStage():
             from nofluke.project.stages import report
 
             report.run(spec)
@@ -57,7 +46,7 @@ def run_for_dvc(kind: str, name: str) -> None:
             from nofluke.project.storage.outputs import outputs_of
             from nofluke.project.storage.ownership import refuse_foreign
 
-            spec = read_spec(kind, name)
+            spec = read_stage(kind, name)
             refuse_foreign(outputs_of(spec))
             if kind == "track":  # a study's last stage
                 from nofluke.project.summary import show_outputs, show_study
@@ -67,7 +56,7 @@ def run_for_dvc(kind: str, name: str) -> None:
             (_train_or_restore if kind == "train" else run_stage)(spec)
 
 
-def _train_or_restore(spec: StageSpec) -> None:
+def _train_or_restore(spec: Stage) -> None:
     """DVC keeps no run cache for outputs that it may not delete, so this stage keeps that up itself."""
     with BackgroundProcess() as assistant:  # which loads DVC while this process loads PyTorch
         restored = assistant.submit(_restore, spec.address)

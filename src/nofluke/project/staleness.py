@@ -13,11 +13,14 @@ from typing import Any
 from nofluke.config.folders import METRICS, RESULTS
 from nofluke.config.imports import PACKAGE
 from nofluke.config.recipe import DataConfig
-from nofluke.engine.plan.specs import StageSpec, TrainSpec
+from nofluke.engine.datasets import Dataset
+from nofluke.engine.plan.code import Code, installed_version
+from nofluke.engine.plan.specs import TrainSpec
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
-from nofluke.project.fingerprints.code import Code, content_hash, installed_version, syntax_hash
-from nofluke.project.storage.datasets import Dataset, StoredDataset
+from nofluke.project.fingerprints.hashes import content_hash, syntax_hash
+from nofluke.project.plan import Stage
+from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.runs import StoredRun
 
 
@@ -63,7 +66,7 @@ def why_weights_are_stale(
     return "its data" if data_config != dataset.about.data_config else why_run_is_stale(run, scored, dataset)
 
 
-def why_results_are_stale(specs: Iterable[StageSpec], locked: dict[str, Any]) -> str | None:
+def why_results_are_stale(specs: Iterable[Stage], locked: dict[str, Any]) -> str | None:
     """From what is in git alone: dvc.lock holds the hash of each spec that ran, and of all that it wrote."""
     for spec in specs:
         if spec.address not in locked:

@@ -2,10 +2,10 @@
 
 from nofluke.config.folders import DATA
 from nofluke.config.params import Params, Study, Variant, read_params
+from nofluke.engine.plan.code import Untracked
 from nofluke.engine.plan.variants import resolve_task, resolve_variant
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.errors import UserError, unknown
-from nofluke.project.fingerprints.sources import Untracked
 from nofluke.project.staleness import why_weights_are_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.results import read_results

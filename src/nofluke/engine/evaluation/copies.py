@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.runs import Run
 from nofluke.models.fixed_seeds.source_lines import USE_OWN_SEED, Seeding, copies_error
 from nofluke.models.programs.program import Program
 from nofluke.models.user_defined import UserDefined
-from nofluke.project.storage.runs import Run
 
 
 class _Trial(NamedTuple):

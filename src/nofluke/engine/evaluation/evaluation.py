@@ -1,7 +1,7 @@
 """From a study's rows and trained variants to its results."""
 
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from nofluke.config.params import TestRows, suite_and_task
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.rows import UNSEEN, Array
 from nofluke.data.task import Baseline
+from nofluke.engine.datasets import Dataset
+from nofluke.engine.encoding import FORMAT
 from nofluke.engine.evaluation import left_out
 from nofluke.engine.evaluation.copies import refuse_copies
 from nofluke.engine.evaluation.goals import STEPS, Goals
@@ -17,12 +19,10 @@ from nofluke.engine.evaluation.left_out import LeftOut, TrialKey
 from nofluke.engine.evaluation.reported_scores import reported_scores
 from nofluke.engine.evaluation.scoring import Evaluator, Source
 from nofluke.engine.plan.catalog import build_task
-from nofluke.engine.plan.specs import AnyEvaluateSpec, EvaluateSpec
+from nofluke.engine.plan.code import installed_version
+from nofluke.engine.plan.specs import EvaluateSpec, SuiteSpec
+from nofluke.engine.runs import Run
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import installed_version
-from nofluke.project.storage.datasets import Dataset
-from nofluke.project.storage.files import FORMAT
-from nofluke.project.storage.runs import Run
 from nofluke.stats import tuning
 from nofluke.stats.ablations import ablation
 from nofluke.stats.baselines import baselines
@@ -37,11 +37,12 @@ from nofluke.stats.sampling import Dependence
 from nofluke.stats.suites import across_tasks
 
 
-def evaluate(spec: AnyEvaluateSpec, on_task: Callable[[EvaluateSpec], Results]) -> Results:
-    if isinstance(spec, EvaluateSpec):
-        return on_task(spec)
-    tasks = {suite_and_task(part.name)[1]: on_task(part) for part in spec.parts}
-    return across_tasks(spec.name, spec.question, tasks, spec.margin, spec.claims, spec.variants)
+def joined(name: str, tasks: list[Results], suite: SuiteSpec | None) -> Results:
+    """A study's results, from those of its tasks."""
+    if not suite:
+        return tasks[0]
+    by_task = {suite_and_task(results.study.name)[1]: results for results in tasks}
+    return across_tasks(name, suite.question, by_task, suite.margin, suite.claims, suite.variants)
 
 
 def evaluate_task(spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> Results:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from nofluke.data.rows import VALIDATION
+from nofluke.engine.runs import Run
 from nofluke.errors import UserError
-from nofluke.project.storage.runs import Run
 from nofluke.stats.curves import first_reached
 from nofluke.stats.intervals import Scale
 from nofluke.stats.metrics import Scorer

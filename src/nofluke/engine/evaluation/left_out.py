@@ -13,8 +13,8 @@ from nofluke.data.overlap import row_keys
 from nofluke.data.probabilities import Summary
 from nofluke.data.rows import UNSEEN, Array, Rows
 from nofluke.engine.evaluation.scoring import Evaluator, PredictedSet, ReplicateRows, Source
+from nofluke.engine.runs import Run
 from nofluke.errors import UserError
-from nofluke.project.storage.runs import Run
 from nofluke.stats import jackknife
 from nofluke.stats.jackknife import BLOCKS_FOR_MEANS, BLOCKS_FOR_OTHERS, REPLICATES_USED
 from nofluke.stats.metrics import Scorer

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from nofluke.engine.plan.specs import EvaluateSpec
+from nofluke.engine.runs import Run
 from nofluke.errors import UserError
-from nofluke.project.storage.runs import Run
 from nofluke.stats.metrics import Scorer, is_reserved
 from nofluke.stats.results import rounded
 from nofluke.stats.tuning import Scores

@@ -11,11 +11,11 @@ from nofluke.data.probabilities import Predictions, Summary, is_finite
 from nofluke.data.rows import UNSEEN, VALIDATION, Array, Rows, Splits, attach, hold_out
 from nofluke.data.seeds import Seeds
 from nofluke.data.task import Baseline
+from nofluke.engine.datasets import Dataset
 from nofluke.engine.origins import Origin
 from nofluke.engine.plan.specs import Trial
 from nofluke.engine.restored import TrainedReplicate
-from nofluke.project.storage.datasets import Dataset
-from nofluke.project.storage.runs import Run
+from nofluke.engine.runs import Run
 from nofluke.stats.metrics import Scorer
 from nofluke.stats.results import rounded
 from nofluke.stats.tuning import Scores

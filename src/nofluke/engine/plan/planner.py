@@ -1,107 +1,74 @@
-"""Check the params in full, and resolve them into the stage spec of every stage."""
+"""Check a study in full, and resolve it into specs."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nofluke.config.imports import PACKAGE, named_files
+from nofluke.config.imports import named_files
 from nofluke.config.objects import labelled
-from nofluke.config.params import BASELINES, PARAMS_FILE, Params, Study, Variant, study_key, task_of_suite
+from nofluke.config.params import BASELINES, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
 from nofluke.data.function_task import FiniteTask
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.task import Task
 from nofluke.engine.plan.catalog import build_task
+from nofluke.engine.plan.code import Fingerprinter
 from nofluke.engine.plan.entries import entries_of
 from nofluke.engine.plan.losses import loss_kinds
 from nofluke.engine.plan.specs import (
-    AnyDataSpec,
-    AnyEvaluateSpec,
-    AnyTrainSpec,
     DataSpec,
     Entry,
     EvaluateSpec,
-    ReportSpec,
-    StageSpec,
-    SuiteDataSpec,
-    SuiteEvaluateSpec,
-    SuiteTrainSpec,
-    TrackSpec,
+    SuiteSpec,
+    TrainSpec,
 )
 from nofluke.engine.plan.variants import resolve_task, resolve_variant
 from nofluke.errors import UserError, unknown
-from nofluke.project.fingerprints.code import Code
-from nofluke.project.fingerprints.sources import Sources
+from nofluke.hashing import short_hash
 from nofluke.stats.metrics import Scorer
 from nofluke.stats.reported import scorer_for
 from nofluke.stats.suites import RANK
 
 
 @dataclass(frozen=True)
+class TaskPlan:
+    data: DataSpec
+    train: list[TrainSpec]
+    evaluate: EvaluateSpec
+
+
+@dataclass(frozen=True)
 class StudyPlan:
-    data: AnyDataSpec
-    train: Sequence[AnyTrainSpec]
-    evaluate: AnyEvaluateSpec
-    report: ReportSpec
-    track: TrackSpec
+    """An ordinary study is a suite of one task, with nothing to conclude across tasks."""
 
-    @property
-    def specs(self) -> list[StageSpec]:
-        return [self.data, *self.train, self.evaluate, self.report, self.track]
+    name: str
+    tasks: list[TaskPlan]
+    suite: SuiteSpec | None
 
 
-Plan = dict[str, StudyPlan]
+def plan_study(name: str, params: Params, sources: Fingerprinter) -> StudyPlan:
+    study, variants = params.studies[name], params.variants_of(name)
+    if not study.suite:
+        return StudyPlan(name, [_plan_task(name, study, variants, sources)], None)
+    tasks = []
+    for task in study.suite:
+        on_task = {key: variant.on_task(task, study) for key, variant in variants.items()}
+        tasks.append(_plan_task(task_of_suite(name, task), study.on_task(task), on_task, sources))
+    return StudyPlan(name, tasks, _across_tasks(name, study, tasks))
 
 
-def specs_of(plan: Plan) -> list[StageSpec]:
-    return [spec for study in plan.values() for spec in study.specs]
-
-
-def make_plan(params: Params) -> Plan:
-    sources = Sources()
-    with located(str(PARAMS_FILE)):
-        return {name: plan_study(name, params, sources) for name in params.studies}
-
-
-def plan_study(name: str, params: Params, sources: Sources) -> StudyPlan:
-    study = params.studies[name]
-    return (_plan_suite if study.suite else _plan_one_task)(name, study, params.variants_of(name), sources)
-
-
-def _plan_suite(name: str, suite: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
-    plans = []
-    for task in suite.suite:
-        on_task = {key: variant.on_task(task, suite) for key, variant in variants.items()}
-        plans.append(_plan_one_task(task_of_suite(name, task), suite.on_task(task), on_task, sources))
-
-    def joined(specs: Iterable[Any]) -> dict[str, Any]:
-        parts = list(specs)
-        return {"parts": parts, "code": Code.of_all([each.code for each in parts])}
-
-    train = [
-        SuiteTrainSpec(name=key, study=name, **joined(plan.train[place] for plan in plans))
-        for place, key in enumerate(variants)
-    ]
-    evaluate = SuiteEvaluateSpec(
-        name=name,
-        question=suite.question,
-        margin=suite.compare.margin,
-        claims=suite.claims,
-        variants={spec.name: spec.fingerprint for spec in train},
-        **joined(plan.evaluate for plan in plans),
-    )
-    shared = [set(scorer_for(build_task(part.data_config), part.metrics).test_columns()) for part in evaluate.parts]
-    compared = [key for key, entry in evaluate.parts[0].variants.items() if entry.kind != "sweep"]
-    built_in = BASELINES if evaluate.parts[0].task != NO_DATA else ()
+def _across_tasks(name: str, suite: Study, tasks: list[TaskPlan]) -> SuiteSpec:
+    specs = [task.evaluate for task in tasks]
+    shared = [set(scorer_for(build_task(spec.data_config), spec.metrics).test_columns()) for spec in specs]
+    compared = [key for key, entry in specs[0].variants.items() if entry.kind != "sweep"]
+    built_in = BASELINES if specs[0].task != NO_DATA else ()
     _check_claims(f"studies.{name}", suite, [*compared, *built_in], [*sorted(set.intersection(*shared)), RANK])
-    last = {"name": name, "evaluation": evaluate.fingerprint}
-    report = ReportSpec(**last, code=Code.of_all([plan.report.code for plan in plans]))
-    data = SuiteDataSpec(name=name, **joined(plan.data for plan in plans))
-    return StudyPlan(data, train, evaluate, report, plans[0].track.model_copy(update=last))
+    trainings = zip(*(task.train for task in tasks), strict=True)
+    fingerprints = {parts[0].name: short_hash(b"".join(part.encode() for part in parts)) for parts in trainings}
+    return SuiteSpec(question=suite.question, margin=suite.compare.margin, claims=suite.claims, variants=fingerprints)
 
 
-def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], sources: Sources) -> StudyPlan:
+def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: Fingerprinter) -> TaskPlan:
     where = study_key(name)
     if not study.data:
         study = _with_named_metrics(where, study, variants)
@@ -117,7 +84,7 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
             task, config = resolve_task(study.data, study)
         study = _with_preferred_metrics(study, task)
         task_code = [type(task).__module__, *task.imports()]
-        code = sources.fingerprint([*task_code, "nofluke.project.stages.data"], [*task.files(), *study.files])
+        code = sources.fingerprint([*task_code, "nofluke.engine.datasets"], [*task.files(), *study.files])
     data = DataSpec(name=name, data_config=config, code=code)
     with located(f"{where}.training"):
         Training.model_validate(study.training)
@@ -149,20 +116,11 @@ def _plan_one_task(name: str, study: Study, variants: dict[str, Variant], source
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(
-            [*task_code, *scorer.imports, "nofluke.project.stages.evaluate"],
+            [*task_code, *scorer.imports, "nofluke.engine.evaluation.evaluation"],
             [*named_files(study.metrics), *task.files(), *study.files],
         ),
     )
-    report_code = sources.fingerprint(
-        ["nofluke.project.stages.report", type(task).__module__], [PACKAGE / "report/page.html"]
-    )
-    return StudyPlan(
-        data,
-        train,
-        evaluate,
-        ReportSpec(name=name, evaluation=evaluate.fingerprint, code=report_code),
-        TrackSpec(name=name, evaluation=evaluate.fingerprint, code=sources.fingerprint([])),
-    )
+    return TaskPlan(data, train, evaluate)
 
 
 def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) -> Study:

@@ -1,31 +1,18 @@
-"""Stage specs: everything that one stage's outputs depend on, resolved into one small file."""
+"""Specs: everything that a task's rows, a variant's training or an evaluation depends on, resolved."""
 
-import json
-from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
-from nofluke.config.folders import PLAN
 from nofluke.config.objects import labelled
 from nofluke.config.params import Block, Claim, TestRows, suite_and_task
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
-from nofluke.errors import UserError
+from nofluke.engine.plan.code import Code
 from nofluke.hashing import short_hash
-from nofluke.project.fingerprints.code import Code
 
 
-class StageSpec(Settings):
-    stage: ClassVar[str]
+class Spec(Settings):
     name: str
     code: Code
-
-    @property
-    def address(self) -> str:
-        return f"{self.stage}@{self.name}"
-
-    @property
-    def path(self) -> Path:
-        return PLAN / self.stage / f"{self.name}.json"
 
     @property
     def fingerprint(self) -> str:
@@ -35,17 +22,12 @@ class StageSpec(Settings):
         return self.model_dump_json(indent=1, fallback=labelled).encode() + b"\n"
 
 
-class DataSpec(StageSpec):
-    stage = "data"
+class DataSpec(Spec):
     data_config: DataConfig
-
-    @property
-    def parts(self) -> list[DataSpec]:
-        return [self]
 
 
 class Trial(Settings):
-    """One recipe to train. A plain variant has one; a sweep or a tuned variant has several."""
+    """One choice of settings to train. A plain variant has one; a sweep or a tuned variant has several."""
 
     setting: dict[str, Any]  # what sets it apart from the others
     options: dict[str, Any]
@@ -68,8 +50,7 @@ class Scoring(Settings):
     metrics: dict[str, Block]
 
 
-class TrainSpec(StageSpec):
-    stage = "train"
+class TrainSpec(Spec):
     study: str
     learner: str
     replicates: int
@@ -78,10 +59,6 @@ class TrainSpec(StageSpec):
     same_start: bool = True  # as in all runs that were stored before there was a choice
     trials: list[Trial]
     scoring: Scoring | None = None
-
-    @property
-    def parts(self) -> list[TrainSpec]:
-        return [self]
 
     @property
     def label(self) -> str:
@@ -102,8 +79,7 @@ class Entry(Settings):
     trial: int = 0
 
 
-class EvaluateSpec(StageSpec):
-    stage = "evaluate"
+class EvaluateSpec(Spec):
     question: str
     task: str
     data_config: DataConfig
@@ -118,54 +94,11 @@ class EvaluateSpec(StageSpec):
     claims: dict[str, Claim]
     variants: dict[str, Entry]
 
-    @property
-    def parts(self) -> list[EvaluateSpec]:
-        return [self]
 
+class SuiteSpec(Settings):
+    """What is concluded across a suite's tasks."""
 
-class ReportSpec(StageSpec):
-    stage = "report"
-    evaluation: str  # its fingerprint
-
-
-class TrackSpec(ReportSpec):
-    stage = "track"
-
-
-# A suite has the stages of one study. Each has a part for every task, whose study is named `<suite>/<task>`.
-
-
-class SuiteDataSpec(StageSpec):
-    stage = "data"
-    parts: list[DataSpec]
-
-
-class SuiteTrainSpec(StageSpec):
-    stage = "train"
-    study: str
-    parts: list[TrainSpec]
-
-
-class SuiteEvaluateSpec(StageSpec):
-    stage = "evaluate"
     question: str
     margin: float
     claims: dict[str, Claim]
-    variants: dict[str, str]  # the fingerprint of each one's training
-    parts: list[EvaluateSpec]
-
-
-AnyDataSpec = DataSpec | SuiteDataSpec
-AnyTrainSpec = TrainSpec | SuiteTrainSpec
-AnyEvaluateSpec = EvaluateSpec | SuiteEvaluateSpec
-_OF_STUDIES = (DataSpec, TrainSpec, EvaluateSpec, ReportSpec, TrackSpec)
-_OF_SUITES = (SuiteDataSpec, SuiteTrainSpec, SuiteEvaluateSpec)
-
-
-def read_spec(stage: str, name: str) -> StageSpec:
-    path = PLAN / stage / f"{name}.json"
-    if not path.is_file():
-        raise UserError(f"{stage}@{name} is not planned: run `nofluke run` or `dvc repro`")
-    content = path.read_bytes()
-    kinds = _OF_SUITES if "parts" in json.loads(content) else _OF_STUDIES
-    return next(kind for kind in kinds if kind.stage == stage).model_validate_json(content)
+    variants: dict[str, str]  # the fingerprint of each one's training on all the tasks

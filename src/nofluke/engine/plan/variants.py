@@ -17,11 +17,11 @@ from nofluke.data.rows import check_size
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
 from nofluke.engine.plan.catalog import MODELS, TASKS, build_learner, task_class
+from nofluke.engine.plan.code import Fingerprinter
 from nofluke.engine.plan.specs import Scoring, TrainSpec, Trial
 from nofluke.errors import UserError, unknown
 from nofluke.models.kinds import example_job, kind_of
 from nofluke.models.programs.program import Program
-from nofluke.project.fingerprints.sources import Sources
 from nofluke.stats.metrics import Scorer
 from nofluke.training.learner import Learner
 
@@ -47,7 +47,7 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
     return task, DataConfig(task=catalog_name, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
 
 
-def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sources: Sources) -> TrainSpec:
+def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sources: Fingerprinter) -> TrainSpec:
     where = f"variants.{name}"
     if variant.model and isinstance(task, NoData):
         raise UserError(
@@ -75,7 +75,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         if prod(map(len, grid.values())) > MOST_TRIALS:
             raise UserError(f"{prod(map(len, grid.values())):,} combinations are over the limit of {MOST_TRIALS}")
 
-    imports: list[Source] = [type(learner).__module__, "nofluke.project.stages.train"]
+    imports: list[Source] = [type(learner).__module__, "nofluke.engine.workers.work_items"]
     trials, files = [], [*variant.files]
     for values in product(*grid.values()):
         setting = dict(zip(grid, values, strict=True))

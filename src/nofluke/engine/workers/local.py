@@ -22,8 +22,6 @@ from nofluke.engine.workers.processes import process_context, start_pool
 from nofluke.engine.workers.work_items import Outcome, WorkItem, train_item
 from nofluke.environment import keep_freed_memory, one_thread
 from nofluke.errors import TrainApart, UserError
-from nofluke.project.observation import observed
-from nofluke.project.staleness import require_unchanged
 
 # For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
 Outcomes = list[Outcome | None]
@@ -60,15 +58,6 @@ def cores() -> int:
     return loky.cpu_count()  # which heeds the process's affinity and a container's quota
 
 
-def work(items: list[WorkItem], report: Report = lambda done: None) -> Outcomes:
-    """Train for a stage, whose code must be as it was planned and may read only tracked files."""
-    spec = items[0].spec
-    require_unchanged(spec.code)
-    spec.code.import_torch()  # which reads files of its own
-    with observed(spec.code, spec.name, f"variants.{spec.name}", made=items[0].ledger.saved_files):
-        return train_items(items, report)
-
-
 def train_items(items: list[WorkItem], report: Report) -> Outcomes:
     spec, outcomes, done, started = items[0].spec, Outcomes(), 0, time.monotonic()
     spec.code.import_torch()
@@ -88,7 +77,7 @@ def train_items(items: list[WorkItem], report: Report) -> Outcomes:
 class LocalWorkers(Workers):
     """The workers are started with `specs`, so that the objects in those need not be pickled with every item."""
 
-    def __init__(self, count: int, work: Work = work, specs: Sequence[TrainSpec] = ()) -> None:
+    def __init__(self, count: int, work: Work, specs: Sequence[TrainSpec] = ()) -> None:
         self._spec_indices = {id(spec): index for index, spec in enumerate(specs)}
         context, self._work = process_context(), work
         self.count = min(count, 60) if sys.platform == "win32" else count  # the most that Windows waits on

@@ -11,16 +11,16 @@ from itertools import chain, count, groupby
 from nofluke.config.params import suite_and_task
 from nofluke.data.rows import Splits, attach
 from nofluke.data.task import sample_with_rows
+from nofluke.engine.datasets import Dataset
 from nofluke.engine.plan.catalog import build_task
+from nofluke.engine.plan.code import Code
 from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.runs import Cost, RunRecord
 from nofluke.engine.workers.local import Outcomes, Workers
 from nofluke.engine.workers.progress import Progress
 from nofluke.engine.workers.shared_files import Ledger, new_ledger
 from nofluke.engine.workers.work_items import Outcome, WorkItem, group_size, values_in
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code
-from nofluke.project.storage.datasets import Dataset
-from nofluke.project.storage.runs import Cost, RunRecord
 
 _MOST_BUNDLED = 2**22  # values in the items that one worker is given at a time
 

@@ -16,10 +16,12 @@ from nofluke.config.imports import load, user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
+from nofluke.engine.encoding import encode_arrays
 from nofluke.engine.origins import ModelCopy, Origin
 from nofluke.engine.plan.catalog import build_learner, build_scorer
 from nofluke.engine.plan.specs import TrainSpec, Trial
 from nofluke.engine.preprocessed import PreprocessedModel
+from nofluke.engine.runs import key
 from nofluke.engine.workers.shared_files import Ledger, Watch, with_own_files
 from nofluke.engine.workers.turns import taking_turns
 from nofluke.errors import TrainApart
@@ -30,8 +32,6 @@ from nofluke.models.programs.program import Program, ProgramJob
 from nofluke.models.user_defined import UserDefined
 from nofluke.models.user_estimator import UserEstimator
 from nofluke.models.user_function import UserFunction
-from nofluke.project.storage.files import encode_arrays
-from nofluke.project.storage.runs import key
 from nofluke.training.learner import Fitted
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from nofluke.config.folders import OUTPUT_FOLDERS
 from nofluke.config.imports import PACKAGE, is_users, module_name
 from nofluke.config.objects import Source
+from nofluke.engine.plan.code import Code, installed_version
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code, content_hash, contents_of, installed_version, syntax_hash
+from nofluke.project.fingerprints.hashes import content_hash, contents_of, syntax_hash
 from nofluke.project.fingerprints.parsing import COMPUTED, parse
 
 # Libraries and files of ours that check, schedule, store or display, and so cannot change a number.
@@ -24,6 +25,7 @@ INERT_FILES = {
     "errors.py",
     "project/observation.py",
     "engine/workers/processes.py",
+    "project/plan.py",
     "project/staleness.py",
     "project/storage/ownership.py",
     "project/storage/timings.py",
@@ -106,17 +108,6 @@ class Sources:
                     raise UserError(f"`import {name}` could mean {self._modules[name]} or {file}: rename one")
             found.update(files[:1])
         return found
-
-
-class Untracked(Sources):
-    """For a study that is run from Python, where nothing is stored and so nothing can be stale."""
-
-    def __init__(self, with_torch: bool = True) -> None:
-        super().__init__()
-        self._libraries = self._versions("numpy") | (self._versions("torch") if with_torch else {})
-
-    def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
-        return Code(package={}, project={}, versions=self._libraries)
 
 
 @cache

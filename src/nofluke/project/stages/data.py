@@ -4,14 +4,15 @@ from nofluke.config.folders import DATA
 from nofluke.config.params import study_key
 from nofluke.data.task import sample_replicates
 from nofluke.engine.plan.catalog import build_task
-from nofluke.engine.plan.specs import AnyDataSpec, DataSpec
+from nofluke.engine.plan.specs import DataSpec
 from nofluke.project.observation import observed
+from nofluke.project.plan import DataStage
 from nofluke.project.staleness import require_unchanged
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.ownership import keep_only, writing
 
 
-def run(spec: AnyDataSpec) -> None:
+def run(spec: DataStage) -> None:
     keep_only(DATA / spec.name, [DATA / part.name for part in spec.parts])
     for part in spec.parts:
         _generate(part)

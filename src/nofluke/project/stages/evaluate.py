@@ -4,10 +4,11 @@ from pathlib import Path
 
 from nofluke.config.folders import DATA, RUNS
 from nofluke.config.params import study_key
-from nofluke.engine.evaluation.evaluation import evaluate, evaluate_task
-from nofluke.engine.plan.specs import AnyEvaluateSpec, EvaluateSpec
+from nofluke.engine.evaluation.evaluation import evaluate_task, joined
+from nofluke.engine.plan.specs import EvaluateSpec
 from nofluke.errors import UserError
 from nofluke.project.observation import observed
+from nofluke.project.plan import EvaluateStage
 from nofluke.project.staleness import require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.results import write_results
@@ -15,9 +16,9 @@ from nofluke.project.storage.runs import StoredRun, run_folder
 from nofluke.stats.results import Results
 
 
-def run(spec: AnyEvaluateSpec) -> None:
+def run(spec: EvaluateStage) -> None:
     require_unchanged(spec.code)
-    results = evaluate(spec, _evaluate_task)
+    results = joined(spec.name, [_evaluate_task(part) for part in spec.parts], spec.suite)
     require_unchanged(spec.code)
     write_results(results)
 

@@ -7,9 +7,9 @@ from typing import Any
 from nofluke.config.folders import PLAN, RESULTS, RUNS, SCRATCH
 from nofluke.config.params import PARAMS_FILE, Params, read_params
 from nofluke.console import say
-from nofluke.engine.plan.planner import Plan, make_plan, specs_of
+from nofluke.engine.plan.code import Code
 from nofluke.errors import UserError
-from nofluke.project.fingerprints.code import Code
+from nofluke.project.plan import Plan, make_plan, stages_of
 from nofluke.project.staleness import require_unchanged
 from nofluke.project.storage.dvc_files import LOCK_FILE, keep_up_pipeline, locked_stages, unlock
 from nofluke.project.storage.outputs import outputs_of
@@ -19,16 +19,16 @@ from nofluke.project.storage.runs import is_run
 
 def write_plan(params: Params) -> Plan:
     plan = make_plan(params)
-    locked, planned = locked_stages(), {spec.address for spec in specs_of(plan)}
+    locked, planned = locked_stages(), {spec.address for spec in stages_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
-    refuse_foreign([PLAN, *(each for spec in specs_of(plan) for each in outputs_of(spec)), *leftovers])
+    refuse_foreign([PLAN, *(each for spec in stages_of(plan) for each in outputs_of(spec)), *leftovers])
     with writing(PLAN) as draft:
-        for spec in specs_of(plan):
+        for spec in stages_of(plan):
             path = draft / spec.path.relative_to(PLAN)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(spec.encode())
-    keep_up_pipeline({file for spec in specs_of(plan) for file in spec.code.project})
+    keep_up_pipeline({file for spec in stages_of(plan) for file in spec.code.project})
     if locked is None and LOCK_FILE.exists():
         # DVC would refuse it, and its run cache restores whatever had finished.
         moved = LOCK_FILE.replace(SCRATCH / LOCK_FILE)
@@ -40,7 +40,7 @@ def write_plan(params: Params) -> Plan:
 
 def verify(params: Params, plan: Plan) -> None:
     """Refuse a plan whose params or code have changed since it was made."""
-    require_unchanged(Code.of_all([spec.code for spec in specs_of(plan)]))
+    require_unchanged(Code.of_all([spec.code for spec in stages_of(plan)]))
     if read_params() != params:
         raise UserError(f"{PARAMS_FILE} changed during the run: run again")
 

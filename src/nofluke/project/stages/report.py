@@ -2,8 +2,8 @@
 
 from nofluke.config.folders import DATA, REPORTS, RESULTS
 from nofluke.engine.pictures import draw, of_predictions, of_scores
-from nofluke.engine.plan.specs import ReportSpec
 from nofluke.engine.workers.processes import BackgroundProcess
+from nofluke.project.plan import ReportStage
 from nofluke.project.staleness import require_unchanged
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.files import write_text
@@ -16,7 +16,7 @@ from nofluke.stats.results import StudyResult
 _FORMATS = ("png", "svg")
 
 
-def run(spec: ReportSpec) -> None:
+def run(spec: ReportStage) -> None:
     require_unchanged(spec.code)
     results = read_results(spec.name)
     with BackgroundProcess() as assistant:

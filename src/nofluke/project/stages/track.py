@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 
 from nofluke.config.folders import REPORTS, RESULTS
-from nofluke.engine.plan.specs import TrackSpec
 from nofluke.errors import TrackingError
+from nofluke.project.plan import TrackStage
 from nofluke.project.storage.dvc_files import project_id
 from nofluke.project.storage.files import digest, publish
 from nofluke.project.storage.git import commit_of, git
@@ -16,7 +16,7 @@ from nofluke.tracking.store import STORE, connect
 from nofluke.tracking.sync import Origin, create_runs, sync
 
 
-def run(spec: TrackSpec) -> None:
+def run(spec: TrackStage) -> None:
     mirror(spec.name)
     # The stage's output lies in the store's folder, so that deleting the store makes DVC sync again.
     publish(STORE / "synced" / spec.name, spec.evaluation)

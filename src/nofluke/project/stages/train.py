@@ -7,32 +7,33 @@ from functools import lru_cache
 
 from nofluke.config.folders import DATA
 from nofluke.config.params import study_key
-from nofluke.engine.plan.specs import AnyTrainSpec, TrainSpec
+from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.runs import RunRecord
 from nofluke.engine.workers.local import LocalWorkers, Workers, cores
 from nofluke.engine.workers.scheduling import VariantInTraining, train_all
 from nofluke.engine.workers.work_items import WorkItem
 from nofluke.errors import UserError
 from nofluke.project.cluster import ClusterWorkers
+from nofluke.project.isolation import work
 from nofluke.project.observation import observed
+from nofluke.project.plan import TrainStage
 from nofluke.project.staleness import require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.files import write_text
 from nofluke.project.storage.ownership import keep_only, writing
-from nofluke.project.storage.runs import RunRecord, StoredRun, run_folder
+from nofluke.project.storage.runs import StoredRun, run_folder
 from nofluke.project.storage.timings import record_seconds
 
 
-def run(spec: AnyTrainSpec) -> None:
+def run(spec: TrainStage) -> None:
     for _ in train_and_store(parts_to_train(spec)):
         pass
 
 
-def parts_to_train(spec: AnyTrainSpec) -> list[TrainSpec]:
+def parts_to_train(spec: TrainStage) -> list[TrainSpec]:
     """A suite's variant keeps its runs on the tasks that have not changed."""
-    if isinstance(spec, TrainSpec):
-        return [spec]
     keep_only(run_folder(spec.study, spec.name), [run_folder(part.study, part.name) for part in spec.parts])
-    return [part for part in spec.parts if not _is_trained(part)]
+    return [part for part in spec.parts if len(spec.parts) == 1 or not _is_trained(part)]
 
 
 def train_and_store(specs: Iterable[TrainSpec]) -> Iterator[TrainSpec]:
@@ -51,7 +52,7 @@ def _is_trained(spec: TrainSpec) -> bool:
 
 def _workers() -> Workers:
     address = os.environ.get("NOFLUKE_SCHEDULER")
-    return ClusterWorkers(address) if address else LocalWorkers(cores())
+    return ClusterWorkers(address) if address else LocalWorkers(cores(), work)
 
 
 class _StoredVariant(VariantInTraining):

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
-from nofluke.engine.plan.specs import AnyTrainSpec, StageSpec
+from nofluke.project.plan import Stage, TrainStage
 
 RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")
 
 
-def outputs_of(spec: StageSpec) -> list[Path]:
-    if isinstance(spec, AnyTrainSpec):
+def outputs_of(spec: Stage) -> list[Path]:
+    if isinstance(spec, TrainStage):
         return [RUNS / spec.study / spec.name]
     results = RESULTS / spec.name
     return {
@@ -17,4 +17,4 @@ def outputs_of(spec: StageSpec) -> list[Path]:
         "evaluate": [METRICS / spec.name, *(results / name for name in RESULT_FILES)],
         "report": [results / "plots", results / "report.md", REPORTS / spec.name],
         "track": [],  # only a note inside MLflow's store
-    }[spec.stage]
+    }[spec.kind]

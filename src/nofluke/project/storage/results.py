@@ -13,7 +13,7 @@ import numpy as np
 from nofluke.config.folders import METRICS, RESULTS
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
-from nofluke.project.fingerprints.code import content_hash
+from nofluke.project.fingerprints.hashes import content_hash
 from nofluke.project.storage.files import parse_versioned, write_text
 from nofluke.project.storage.git import commit_of, git
 from nofluke.project.storage.migrations import upgraded_study

@@ -1,34 +1,16 @@
 """A trained variant: weights, predictions and loss curves, in a file of arrays for each work item."""
 
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
-
-from pydantic import BaseModel
 
 from nofluke.config.folders import RUNS
 from nofluke.config.params import suite_and_task
 from nofluke.data.rows import Array
-from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.encoding import with_wide_types
+from nofluke.engine.runs import Run, RunRecord, by_prefix, key
 from nofluke.errors import UserError
-from nofluke.project.storage.files import FORMAT, open_arrays, read_versioned, with_wide_types
+from nofluke.project.storage.files import open_arrays, read_versioned
 from nofluke.project.storage.migrations import upgraded_run, upgraded_weights
-
-
-class Cost(BaseModel):
-    parameters: int | None
-    steps: int | None  # updates, for a replicate on average
-    method: str
-
-
-class RunRecord(BaseModel):
-    format: int = FORMAT
-    spec: TrainSpec
-    fingerprint: str  # of the spec, as the version that trained it wrote it
-    data: list[str]  # the digests of the rows that it was trained on
-    costs: list[Cost]  # for each trial
 
 
 def run_folder(study: str, variant: str) -> Path:
@@ -44,29 +26,6 @@ def is_run(folder: Path) -> bool:
         return run_folder(spec["study"], spec["name"]) == folder
     except UserError, LookupError, TypeError:
         return False
-
-
-def key(trial: int, replicate: int, kind: str, name: str) -> str:
-    """An array's name. docs/architecture.md lists the kinds."""
-    return f"{trial}/{replicate}/{kind}/{name}"
-
-
-def by_prefix(keys: Iterable[str]) -> dict[str, list[str]]:
-    """The names under each trial, replicate and kind."""
-    names = defaultdict(list)
-    for each in keys:
-        *head, name = each.split("/", 3)
-        names["/".join([*head, ""])].append(name)
-    return names
-
-
-class Run(ABC):
-    """A trained variant's arrays, in files or in memory."""
-
-    about: RunRecord
-
-    @abstractmethod
-    def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
 
 
 class StoredRun(Run):

@@ -1,48 +1,15 @@
-"""The files and library versions that a stage was planned with, and how files are hashed."""
+"""Hash a file by its content or by its syntax."""
 
 import os
-import sys
 import time
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from importlib import import_module, metadata
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nofluke.config.settings import Settings
 from nofluke.hashing import short_hash
 from nofluke.project.fingerprints.parsing import parse
 
 _SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
-_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.estimators.storage"}
 _hashes: dict[tuple[object, ...], str] = {}
-
-
-class Code(Settings):
-    package: dict[str, str]  # nofluke's files and their syntax hashes
-    project: dict[str, str]  # the user's files and their content hashes; a folder's name ends in a slash
-    versions: dict[str, str]
-
-    @classmethod
-    def of_all(cls, codes: Sequence[Code]) -> Code:
-        return cls(
-            **{
-                part: dict(sorted(ChainMap(*(getattr(each, part) for each in codes)).items()))
-                for part in cls.model_fields
-            }
-        )
-
-    def import_torch(self) -> None:
-        """If the code uses it at all. A function that imported it only when called would find it unseeded."""
-        if "torch" in self.versions:
-            import_module("torch")
-
-    def import_libraries(self) -> None:
-        """The slow ones, before workers are forked, so that each need not import them again."""
-        self.import_torch()
-        for library, module in _SLOW_IMPORTS.items():
-            if library in self.versions:
-                import_module(module)
 
 
 def content_hash(path: Path) -> str:
@@ -86,17 +53,3 @@ def contents_of(folder: Path) -> Iterator[Path]:
         folders[:] = [each.name for each in inner]
         yield from (each for each in inner if each.is_symlink())
         yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file() and name != ".DS_Store")
-
-
-def installed_version(distribution: str) -> str:
-    """Without a build suffix such as `+cpu`. It is looked up again only if something has been installed."""
-    libraries = [each for each in sys.path if each.endswith("-packages") and Path(each).is_dir()]
-    return _version(distribution, *sys.path, *(Path(each).stat().st_mtime_ns for each in libraries))
-
-
-@cache
-def _version(distribution: str, *_installed: object) -> str:
-    try:
-        return metadata.version(distribution).partition("+")[0]
-    except metadata.PackageNotFoundError:
-        return "absent"

@@ -1,0 +1,70 @@
+"""The code that a piece of work depends on."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Protocol
+
+from nofluke.config.objects import Source
+from nofluke.config.settings import Settings
+
+_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.estimators.storage"}
+
+
+class Code(Settings):
+    package: dict[str, str]  # nofluke's files and their syntax hashes
+    project: dict[str, str]  # the user's files and their content hashes; a folder's name ends in a slash
+    versions: dict[str, str]
+
+    @classmethod
+    def of_all(cls, codes: Sequence[Code]) -> Code:
+        return cls(
+            **{
+                part: dict(sorted(ChainMap(*(getattr(each, part) for each in codes)).items()))
+                for part in cls.model_fields
+            }
+        )
+
+    def import_torch(self) -> None:
+        """If the code uses it at all. A function that imported it only when called would find it unseeded."""
+        if "torch" in self.versions:
+            import_module("torch")
+
+    def import_libraries(self) -> None:
+        """The slow ones, before workers are forked, so that each need not import them again."""
+        self.import_torch()
+        for library, module in _SLOW_IMPORTS.items():
+            if library in self.versions:
+                import_module(module)
+
+
+class Fingerprinter(Protocol):
+    def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
+        """The code behind these import paths or modules, and these files."""
+
+
+class Untracked:
+    """Fingerprints for a study that stores nothing, and so has nothing that could go stale."""
+
+    def __init__(self, with_torch: bool = True) -> None:
+        self._versions = {name: installed_version(name) for name in ["numpy", *["torch"] * with_torch]}
+
+    def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
+        return Code(package={}, project={}, versions=self._versions)
+
+
+def installed_version(distribution: str) -> str:
+    """Without a build suffix such as `+cpu`. It is looked up again only if something has been installed."""
+    libraries = [each for each in sys.path if each.endswith("-packages") and Path(each).is_dir()]
+    return _version(distribution, *sys.path, *(Path(each).stat().st_mtime_ns for each in libraries))
+
+
+@cache
+def _version(distribution: str, *_installed: object) -> str:
+    try:
+        return metadata.version(distribution).partition("+")[0]
+    except metadata.PackageNotFoundError:
+        return "absent"

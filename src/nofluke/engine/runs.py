@@ -1,0 +1,48 @@
+"""A trained variant: its record, and the arrays of each replicate of each trial."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from nofluke.data.rows import Array
+from nofluke.engine.encoding import FORMAT
+from nofluke.engine.plan.specs import TrainSpec
+
+
+class Cost(BaseModel):
+    parameters: int | None
+    steps: int | None  # updates, for a replicate on average
+    method: str
+
+
+class RunRecord(BaseModel):
+    format: int = FORMAT
+    spec: TrainSpec
+    fingerprint: str  # of the spec, as the version that trained it wrote it
+    data: list[str]  # the digests of the rows that it was trained on
+    costs: list[Cost]  # for each trial
+
+
+def key(trial: int, replicate: int, kind: str, name: str) -> str:
+    """An array's name. docs/architecture.md lists the kinds."""
+    return f"{trial}/{replicate}/{kind}/{name}"
+
+
+def by_prefix(keys: Iterable[str]) -> dict[str, list[str]]:
+    """The names under each trial, replicate and kind."""
+    names = defaultdict(list)
+    for each in keys:
+        *head, name = each.split("/", 3)
+        names["/".join([*head, ""])].append(name)
+    return names
+
+
+class Run(ABC):
+    """A trained variant's arrays, in files or in memory."""
+
+    about: RunRecord
+
+    @abstractmethod
+    def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
