@@ -63,7 +63,7 @@ class Memory:
                 self.studies[task.data.name] = (_InMemoryDataset(task.data), {})
                 yield from task.train
 
-        every_spec = [part for variant in plan.train for part in variant.parts]
+        every_spec = [spec for task in plan.tasks for spec in task.train]
         for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items, every_spec)):
             pass
         tasks = [evaluate_task(task.evaluate, *self.studies[task.data.name]) for task in plan.tasks]
