@@ -57,7 +57,9 @@ def _forecast(
 
 
 def _average(variant: str, trained: TrainedVariant, replicate: int | None, inputs: Any, mask: Array | None) -> Array:
-    chosen = [k for k in range(trained.study.replicates) if k not in trained.result.diverged]
+    chosen = [
+        k for k in range(trained.result.replicates or trained.study.replicates) if k not in trained.result.diverged
+    ]
     if replicate is None and not chosen:
         raise UserError(f"{variant} diverged in every replicate")
     chosen = chosen if replicate is None else [replicate]

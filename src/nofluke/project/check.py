@@ -14,6 +14,7 @@ from nofluke.project.storage.dvc_files import locked_stages
 from nofluke.project.storage.git import commit_of
 from nofluke.project.storage.results import committed_results, committed_studies, read_results
 from nofluke.report import numbers, tables, words
+from nofluke.report.grammar import listing
 from nofluke.report.pages import verdicts_markdown
 from nofluke.report.terminal import show
 from nofluke.stats.results import Comparison, StudyResult
@@ -50,7 +51,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
         pages.append(verdicts_markdown(results.study))
         was = committed_results(name, base) if base else None
         if base and (new := results.study.variants.keys() - (was.study.variants if was else {})):
-            say(f"{name}: nothing at {base} to compare with for {words.listing(sorted(new))}.")
+            say(f"{name}: nothing at {base} to compare with for {listing(sorted(new))}.")
         if base and was:
             compared = True
             faults += _report_losses(was.study, results.study, base)
@@ -72,7 +73,7 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
             show(tables.comparisons(changed))
             pages.insert(0, f"## Changed variants\n\n{tables.comparisons(changed).markdown()}")
 
-    lines = [f"Failed: {fault.cause}" for fault in faults] or [f"Passed: {words.listing(chosen)}."]
+    lines = [f"Failed: {fault.cause}" for fault in faults] or [f"Passed: {listing(chosen)}."]
     for line in lines:
         say(line)
     if summary:

@@ -97,9 +97,9 @@ def replicates(results: Results) -> Figure:
         list(study.in_order),
     )
     floor = scale.floor if scale.ratio else -np.inf
-    jitter = (np.arange(study.replicates) * 0.618 % 1 - 0.5) * 0.3
     for row, (name, variant) in enumerate(study.in_order.items()):
         scores, mean = results.scores[name][study.metric], variant.estimates[study.metric]
+        jitter = (np.arange(len(scores)) * 0.618 % 1 - 0.5) * 0.3
         axes.plot(scores.clip(floor), row + jitter, ".", color=GREY if variant.baseline else BLUE, alpha=0.45)
         if variant.diverged:
             axes.plot(scores[variant.diverged], row + jitter[variant.diverged], "x", color=VERMILION)

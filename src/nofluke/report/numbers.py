@@ -56,6 +56,11 @@ def margin(of: Effect) -> str:
     return f"{of.margin * 100:g}%" if of.scale.ratio else f"{of.margin:g}"
 
 
+def seconds(value: float) -> str:
+    """A measured time deserves two digits."""
+    return f"{float(f'{value:.2g}'):,.0f}" if value >= 10 else notation([value], 2)(value)
+
+
 def p_value(value: float | None) -> str:
     return "n/a" if value is None else "<0.0001" if value < 1e-4 else f"{value:.4f}"
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 import jinja2
 
 from nofluke.report import tables, words
+from nofluke.report.grammar import listing
 from nofluke.report.tables import markdown_text
 from nofluke.stats.results import Results, StudyResult
 
@@ -24,6 +25,7 @@ def html(results: Results, pictures: dict[str, bytes], revision: str | None, who
         results=results,
         tables=tables,
         words=words,
+        listing=listing,
         decisive=tables.in_order(study, study.decisive),
         exploratory=tables.in_order(study, [each for each in study.comparisons if each.family == "exploratory"]),
         overview=[name for name in pictures if "." not in name and name.startswith(("replicates", "effects"))],
@@ -54,7 +56,7 @@ def markdown(results: Results, pictures: Iterable[str]) -> str:
         "Tuning": tables.tuning(study),
         "Sweeps": tables.sweeps(study),
         "Effects of the settings": tables.setting_effects(study),
-        "Cost": tables.costs(study),
+        "Cost": tables.training_costs(study),
         "Settings and versions": tables.settings(study),
     }
     return _joined(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nofluke.data.rows import UNSEEN
-from nofluke.report import numbers, words
+from nofluke.report import costs, numbers, words
 from nofluke.report.recipes import description, metric_options, setting
 from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
@@ -69,6 +69,7 @@ def summary(study: StudyResult) -> Table:
         f"Against {reference}": [effects.get(name, "") for name in variants],
         "Verdict": [verdicts.get(name, "") for name in variants],
         "Beats guessing": ["" if each.baseline else words.guessing(study, name) for name, each in variants.items()],
+        **costs.columns(study),
         "What it is": [description(study, name) for name in variants],
     }
     if not study.baselines:
@@ -127,7 +128,9 @@ def scores(results: Results) -> Table:
 def replicates(results: Results) -> Table:
     study = results.study
     scores = {name: results.scores[name][study.metric] for name in study.in_order}
-    columns = {name: list(map(numbers.notation(own), own)) for name, own in scores.items()}
+    columns = {
+        name: [*map(numbers.notation(own), own), *[""] * (study.replicates - len(own))] for name, own in scores.items()
+    }
     return Table.of(
         {"Task": list(study.tasks), **columns}
         if study.tasks
@@ -135,7 +138,7 @@ def replicates(results: Results) -> Table:
     )
 
 
-def costs(study: StudyResult) -> Table:
+def training_costs(study: StudyResult) -> Table:
     rows = [
         [
             name,

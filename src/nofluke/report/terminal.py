@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from nofluke.console import console, plain_console, say
-from nofluke.report import tables, words
+from nofluke.report import costs, tables, words
 from nofluke.stats.results import StudyResult
 
 _STYLES = {"better": "blue", "holds": "blue", "worse": "dark_orange", "refuted": "dark_orange"}
@@ -32,7 +32,7 @@ def show_verdicts(study: StudyResult, on: Console = console) -> None:
     if best := words.best(study):
         line(best, "bold")
     line(f"{words.extent(study)}; {words.direction(study)}\n")
-    _show_fitted(tables.summary(study), on)
+    _show_fitted(study, on)
     for table in (tables.by_task(study), tables.setting_effects(study)):
         if table.rows:
             line()
@@ -50,19 +50,25 @@ def verdicts_text(study: StudyResult) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines())
 
 
-def _show_fitted(summary: tables.Table, on: Console) -> None:
-    """On a narrow terminal the descriptions go below the table. On a narrower one, what the sentences repeat goes."""
+def _show_fitted(study: StudyResult, on: Console) -> None:
+    """On a narrow terminal the descriptions go below the table, and then the costs and what the sentences repeat."""
+    summary = tables.summary(study)
     if _fits(summary):
         show(summary, on)
         return
     header, *rows = (row[:-1] for row in [summary.header, *summary.rows])
+    cut_off = {}
     if not _fits(tables.Table(header, rows)):
-        kept = header.index("Verdict") + 1
+        kept, cut_off = header.index("Verdict") + 1, costs.columns(study)
         header, *rows = (
             [name, *(re.sub(r" \[.*\]", "", each) for each in scores), effect, verdict]
             for name, *scores, effect, verdict in (row[:kept] for row in [header, *rows])
         )
     show(tables.Table(header, rows), on)
+    if cut_off:
+        say("", on=on)
+        by_variant = tables.Table.of({"Variant": list(study.in_order), **cut_off})
+        show(by_variant._replace(rows=[row for row in by_variant.rows if any(row[1:])]), on)
     say("".join(f"\n{row[0]}: {row[-1]}" for row in summary.rows), "dim", on)
 
 

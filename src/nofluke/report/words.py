@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nofluke.config.params import BASELINES, MOST_REPLICATES, TestRows
+from nofluke.config.params import BASELINES, TestRows
 from nofluke.data.rows import Design
+from nofluke.report.advice import advice, is_tied
+from nofluke.report.costs import larger_winners
+from nofluke.report.grammar import listing
 from nofluke.report.numbers import effect, margin
 from nofluke.report.recipes import setting
-from nofluke.stats.intervals import ALPHA, rarest_failure_seen
+from nofluke.stats.intervals import ALPHA, Stop, rarest_failure_seen
 from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyResult, TrialResult
 
 SCOPES: dict[Design, str] = {
@@ -24,7 +27,14 @@ _FIXED_SCOPES: dict[TestRows, str] = {
 }
 SEEDS_ALONE = "This covers seeds alone."
 _MOST_EFFECTS = 8
-_MOST_ROWS_FACTOR = 1000
+_STOPS: dict[Stop, str] = {
+    "limit": "{names} {be} still open at `max_replicates`.",
+    "too_small": "{names} stopped early, since the difference looks too small for {most:,} replicates to show.",
+    "test_rows": "{names} stopped early, since more replicates cannot make up for so few test rows.",
+    "overlap": "{names} stopped early, since more splits of the same rows would add little.",
+    "rolling": "{names} got no more replicates, since more rolling origins only cut the same span of time finer.",
+    "goal": "{names} stopped early, since more replicates cannot tell how long the goal would have taken.",
+}
 _RELATIONS = {"beats": "beats", "matches": "matches", "no_better_than": "is no better than"}
 
 
@@ -33,13 +43,9 @@ def direction(study: StudyResult) -> str:
 
 
 def extent(study: StudyResult) -> str:
-    if not study.tasks:
-        return f"{study.replicates} replicates"
-    return f"{len(study.tasks)} tasks, each with {next(iter(study.tasks.values())).replicates} replicates"
-
-
-def listing(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    counts = [own.replicates_of(name) for own in study.tasks.values() or [study] for name in own.trained]
+    replicates = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)})) + " replicates"
+    return f"{len(study.tasks)} tasks, each with {replicates}" if study.tasks else replicates
 
 
 def statement(result: ClaimResult) -> str:
@@ -47,7 +53,7 @@ def statement(result: ClaimResult) -> str:
     return f"{claim.variant} {_RELATIONS[claim.relation]} {claim.against} on {result.comparison.metric}"
 
 
-def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str]:
+def sentences(comparisons: Sequence[Comparison], design: Design, study: StudyResult | None = None) -> Iterator[str]:
     """One for all the variants that have the same verdict against the same rival, then any advice."""
     alike: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
     for each in comparisons:
@@ -59,52 +65,9 @@ def sentences(comparisons: Sequence[Comparison], design: Design) -> Iterator[str
             "better": f"{names} {'beats' if one else 'beat'} {against}.",
             "worse": f"{names} {be} worse than {against}.",
             "equivalent": f"{names} {be} equivalent to {against} within {margin(group[0])}.",
-            "inconclusive": f"{names} against {against}: inconclusive. {_advice(group, design)}".strip(),
+            "inconclusive": f"{names} against {against}: inconclusive. {advice(group, design, study)}".strip(),
             "no_verdict": f"{names} against {against}: no verdict, which takes at least two replicates with scores.",
         }[verdict]
-
-
-def _advice(group: Sequence[Comparison], design: Design) -> str:
-    group = [each for each in group if each.censored or not _is_tied(each)]
-    in_reach = [each for each in group if each.needed and each.needed <= MOST_REPLICATES]
-    advice = []
-    if in_reach:
-        counts = listing([f"{each.needed:,}" + f" for {each.variant}" * (len(group) > 1) for each in in_reach])
-        how = (
-            "run new tasks. The number of tasks"
-            if design == "tasks"
-            else "run again on a new seed. The number of replicates"
-        )
-        advice.append(f"To settle it, {how} needed is about {counts}.")
-    if censored := [each.variant for each in group if each.censored]:
-        advice.append(f"Some replicates never reached the goal, so {listing(censored)} may need a longer training.")
-    short_of_rows = [each for each in group if each.needs_rows and not each.censored]
-    if short_of_rows:
-        advice.append(_more_rows(short_of_rows, named=len(group) > 1))
-    if beyond := [each.variant for each in group if each not in [*in_reach, *short_of_rows] and not each.censored]:
-        named = listing(beyond) if in_reach or short_of_rows else "that"
-        if design in ("resplit", "rolling"):
-            advice.append(
-                f"More replicates would not reliably settle {named}, since the splits overlap. It takes more data."
-            )
-        else:
-            advice.append(
-                f"The difference is too small to settle {named}. To call it a tie, raise the `margin` under `compare`."
-            )
-    return " ".join(advice)
-
-
-def _more_rows(group: Sequence[Comparison], named: bool) -> str:
-    subject = listing([found.variant for found in group]) if named else "that"
-    advice = f"More replicates would not reliably settle {subject}. It takes more test rows"
-    factors = [
-        f"{found.rows_factor:,} times as many" + f" for {found.variant}" * (len(group) > 1)
-        for found in group
-        if found.rows_factor and found.rows_factor <= _MOST_ROWS_FACTOR
-    ]
-    if factors:
-        return f"{advice}: at least {listing(factors)}."
-    return f"{advice}, or to call it a tie, a wider `margin` under `compare`."
 
 
 def headline(study: StudyResult) -> str:
@@ -143,11 +106,13 @@ def answer(study: StudyResult) -> list[str]:
     """A study's verdicts, and what limits them."""
     main = [each for each in study.comparisons if each.family == "reference"]
     main.sort(key=lambda each: study.trained.index(each.variant))
-    verdicts = [*sentences(main, study.design), *_guessing(study)]
+    verdicts = [*sentences(main, study.design, study), *_guessing(study)]
     return [
         *_divergence(study),
-        *(f"On {task}, {each}" for task, own in study.tasks.items() for each in (*_divergence(own), *_unreached(own))),
+        *(f"On {task}, {each}" for task, own in study.tasks.items() for each in _of_a_task(own)),
         *verdicts,
+        *larger_winners(study),
+        *_stops(study),
         *_unreached(study),
         *_ablations(study),
         *study.notes,
@@ -156,8 +121,36 @@ def answer(study: StudyResult) -> list[str]:
         *_seen(study),
         *_tuning(study),
         scope(study),
-        *_rare_failures(study.design, study.replicates),
+        *_looks(study),
+        *_rare_failures(study.design, min(map(study.replicates_of, study.trained))),
     ]
+
+
+def _of_a_task(study: StudyResult) -> Iterator[str]:
+    yield from _divergence(study)
+    yield from _unreached(study)
+    yield from larger_winners(study)
+    yield from _stops(study)
+
+
+def _looks(study: StudyResult) -> Iterator[str]:
+    if len(looks := max((own.looks for own in study.tasks.values()), key=len, default=study.looks)) > 1:
+        counts = listing([f"{count:,}" for count in looks])
+        yield f"The intervals{' on each task' * bool(study.tasks)} allow for looks at {counts} replicates."
+
+
+def _stops(study: StudyResult) -> Iterator[str]:
+    """Why `max_replicates` left anything open."""
+    named = [
+        *((f"{found.variant} against {found.against}", found) for found in study.decisive),
+        *((f"claim {claim.name}", claim.comparison) for claim in study.claims),
+        *((change(found), found) for ablation in study.ablations.values() for found in ablation.effects),
+    ]
+    for reason, sentence in _STOPS.items():
+        if names := [name for name, found in named if found.stopped == reason]:
+            if len(names) > _MOST_EFFECTS + 1:
+                names[_MOST_EFFECTS:] = [f"{len(names) - _MOST_EFFECTS} others"]
+            yield sentence.format(names=listing(names), be="is" if len(names) == 1 else "are", most=study.looks[-1])
 
 
 def guessing(study: StudyResult, variant: str) -> str:
@@ -184,15 +177,15 @@ def _guessing(study: StudyResult) -> Iterator[str]:
     short = [each for each in short if each.variant not in winners]
     # Losing to one baseline settles it, whatever is open against the other.
     settled = {each.variant for each in short if each.verdict != "inconclusive"}
-    yield from sentences(
-        [each for each in short if each.verdict != "inconclusive" or each.variant not in settled], study.design
-    )
+    short = [each for each in short if each.verdict != "inconclusive" or each.variant not in settled]
+    yield from sentences(short, study.design, study)
 
 
 def _divergence(study: StudyResult) -> Iterator[str]:
     for name, variant in study.variants.items():
         if count := len(variant.diverged):
-            share = "every replicate" if count == study.replicates else f"{count} of {study.replicates} replicates"
+            total = study.replicates_of(name)
+            share = "every replicate" if count == total else f"{count} of {total} replicates"
             yield f"{name} diverged in {share}, and each is given the worst score seen."
 
 
@@ -200,7 +193,7 @@ def _unreached(study: StudyResult) -> Iterator[str]:
     for name in study.trained:
         for goal, count in study.variants[name].unreached.items():
             yield (
-                f"{name} never reached the goal of {goal} in {count} of {study.replicates} replicates. "
+                f"{name} never reached the goal of {goal} in {count} of {study.replicates_of(name)} replicates. "
                 f"Each of those counts as {study.horizon:,} steps, which is less than it would really take."
             )
 
@@ -240,12 +233,8 @@ def _exact(study: StudyResult) -> Iterator[str]:
         )
 
 
-def _is_tied(found: Comparison) -> bool:
-    return found.won == 0.5 and found.effect == 0 and not found.high
-
-
 def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    if tied := [each.variant for each in comparisons if _is_tied(each) and not each.censored]:
+    if tied := [each.variant for each in comparisons if is_tied(each) and not each.censored]:
         yield f"Every replicate of {listing(tied)} tied exactly: these test rows and this metric see no difference."
 
 

@@ -10,6 +10,7 @@ from nofluke.config.params import distinct
 from nofluke.data.rows import Array
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.intervals import Scale, compare
+from nofluke.stats.looks import ONE_LOOK, Looks
 from nofluke.stats.results import Ablation, SettingEffect
 from nofluke.stats.sampling import Dependence
 
@@ -21,6 +22,7 @@ def ablation(
     margin: float,
     dependence: Dependence,
     left_out: Sequence[Array] = (),
+    looks: Looks = ONE_LOOK,
 ) -> Ablation:
     """`settings` lists every combination, and `scores` their replicates' scores.
 
@@ -29,15 +31,17 @@ def ablation(
     """
     table = {str(place): {"score": own} for place, own in enumerate(scores)}
     without_blocks = {str(place): {"score": own} for place, own in enumerate(left_out)}
-    comparisons = Comparisons(table, {"score": scale}, "score", margin, dependence, [], [], {}, (), without_blocks)
+    scales = {"score": scale}
+    comparisons = Comparisons(table, scales, "score", margin, dependence, [], [], {}, (), without_blocks, looks)
     unfloored, by_block = scale.model_copy(update={"floor": 0.0}), scale.transform_left_out(np.array(left_out))
     values, contrasts = scale.transform(np.array(scores)), _contrasts(settings)
-    effects = []
+    effects, intervals = [], len(contrasts) * len(looks.counts)
     for changes, weights in contrasts:
         contrast = weights @ values
         ours, theirs = (np.exp(contrast), np.ones_like(contrast)) if scale.ratio else (contrast, 0 * contrast)
         of_rows = np.tensordot(weights, by_block, 1) if left_out else None
-        effect = compare(ours, theirs, unfloored, margin, len(contrasts), dependence, left_out=of_rows)
+        effect = compare(ours, theirs, unfloored, margin, intervals, dependence, left_out=of_rows)
+        looks.follow_up(effect, len(contrast), len(contrasts))
         effects.append(SettingEffect(**dict(effect), changes=changes))
     ranking, contenders = ([int(name) for name in each] for each in (comparisons.ranking, comparisons.contenders()))
     return Ablation(ranking=ranking, contenders=contenders, effects=effects)

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from nofluke.config.params import Claim
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
-from nofluke.stats.intervals import Scale, compare, estimate
+from nofluke.stats.intervals import Effect, Scale, compare, estimate
+from nofluke.stats.looks import ONE_LOOK, IsSettled, Looks, has_verdict
 from nofluke.stats.results import ClaimResult, Comparison, Family, ScoreTable
 from nofluke.stats.sampling import Dependence
 
@@ -28,20 +29,22 @@ class Comparisons:
     claims: dict[str, Claim]
     censored: Collection[tuple[str, str]] = ()  # variants and goals that some replicate never reached
     left_out: ScoreTable = field(default_factory=dict)  # where all replicates share a sample of test rows
+    looks: Looks = ONE_LOOK
 
     def standard(self) -> list[Comparison]:
         """Against the references and the baselines, and on other metrics against the references."""
         others = [each for each in self.scales if each != self.metric and not each.startswith("train_")]
         return [
-            *(self._one(pair, self.metric, "reference") for pair in self._with_references),
-            *(self._one(pair, self.metric, "baselines") for pair in self._with_baselines),
+            *(self._one(pair, self.metric, "reference", has_verdict) for pair in self._with_references),
+            *self._against_baselines(),
             *(self._one(pair, metric, "exploratory") for metric in others for pair in self._with_references),
         ]
 
     def claimed(self) -> list[ClaimResult]:
         results = []
         for name, claim in self.claims.items():
-            found = self._one((claim.variant, claim.against), claim.metric or self.metric, "claims", claim.margin)
+            pair, metric = (claim.variant, claim.against), claim.metric or self.metric
+            found = self._one(pair, metric, "claims", partial(_is_decided, claim), claim.margin)
             results.append(ClaimResult(name=name, claim=claim, outcome=_outcome(claim, found), comparison=found))
         return results
 
@@ -56,6 +59,15 @@ class Comparisons:
         """The best variant, and those that it is not shown to beat."""
         best, *others = self.ranking
         return [best, *(each for each in others if self._one((best, each), self.metric, "best").verdict != "better")]
+
+    def _against_baselines(self) -> list[Comparison]:
+        """Losing to one baseline settles whether a variant beats guessing, whatever is open against another."""
+        found = [self._one(pair, self.metric, "baselines", has_verdict) for pair in self._with_baselines]
+        beaten = {comparison.variant for comparison in found if comparison.verdict in ("worse", "equivalent")}
+        for comparison in found:
+            if comparison.variant in beaten:
+                comparison.next_look = comparison.stopped = None
+        return found
 
     @cached_property
     def _variants(self) -> list[str]:
@@ -89,7 +101,10 @@ class Comparisons:
             sizes |= dict.fromkeys(new, len(new))
         return sizes
 
-    def _one(self, pair: Pair, metric: str, family: Family, margin: float | None = None) -> Comparison:
+    def _one(
+        self, pair: Pair, metric: str, family: Family, is_settled: IsSettled | None = None, margin: float | None = None
+    ) -> Comparison:
+        """On the replicates that both have. Only one with `is_settled` may ask for more."""
         scale = self.scales[metric]
         for name in pair:
             if metric not in self.scores[name]:
@@ -102,20 +117,28 @@ class Comparisons:
             carries = metric == self.metric or (scale.ratio and self.scales[self.metric].ratio)
             margin = self.margin if carries else 0.0
         size = self._sizes.get((frozenset(pair), metric), len(self._variants) - 1 if family == "best" else 1)
-        ours, theirs = (self.scores[name][metric] for name in pair)
-        effect = compare(ours, theirs, scale, margin, size, self.dependence, left_out=self._left_out(pair, metric))
+        shared = min(len(self.scores[name][metric]) for name in pair)
+        ours, theirs = (self.scores[name][metric][:shared] for name in pair)
+        intervals, left_out = size * len(self.looks.counts), self._left_out(pair, metric)
+        effect = compare(ours, theirs, scale, margin, intervals, self.dependence, left_out=left_out)
         if effect.verdict in ("equivalent", "inconclusive") and any((name, metric) in self.censored for name in pair):
             effect.verdict, effect.needed, effect.censored = "inconclusive", None, True
+        if is_settled:
+            self.looks.follow_up(effect, shared, size, is_settled)
         return Comparison(**dict(effect), variant=pair[0], against=pair[1], metric=metric, family=family)
 
     def _left_out(self, pair: Pair, metric: str) -> Array | None:
         if not all(metric in self.left_out.get(name, {}) for name in pair):
             return None
         ours, theirs = (self.scales[metric].transform_left_out(self.left_out[name][metric]) for name in pair)
-        return ours - theirs
+        return ours[: len(theirs)] - theirs[: len(ours)]
 
 
-def _outcome(claim: Claim, comparison: Comparison) -> Literal["holds", "refuted", "inconclusive"]:
+def _is_decided(claim: Claim, effect: Effect) -> bool:
+    return _outcome(claim, effect) != "inconclusive"
+
+
+def _outcome(claim: Claim, comparison: Effect) -> Literal["holds", "refuted", "inconclusive"]:
     least, most = comparison.gains
     bound = comparison.scale.bound(comparison.margin)
     if comparison.censored:

@@ -2,27 +2,26 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import partial
-from math import ceil, comb, log1p, log2, sqrt
-from typing import Literal
+from math import ceil, comb, log1p, log2
+from typing import Literal, Self
 
 import numpy as np
-import scipy  # which loads `special` on first use
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nofluke.config.params import MOST_REPLICATES
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.stats.jackknife import rows_error
+from nofluke.stats.outlook import Outlook, settles
 from nofluke.stats.sampling import INDEPENDENT, Dependence, SamplingError
 
 ALPHA = 0.05
-_POWER = 0.83  # of a t interval in the run that is advised, which leaves 80% once skew is allowed for
 _MOST_ADVISED = 1_000_000
 _ROUNDING = 1e-3  # differences that vary by less than this share of themselves are equal
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive", "no_verdict"]
+Stop = Literal["limit", "too_small", "test_rows", "overlap", "rolling", "goal"]
 
 
 class Scale(BaseModel, frozen=True):
@@ -85,6 +84,10 @@ class Effect(BaseModel):
     needs_rows: bool = False  # whether the luck of a fixed test set would leave it open even so
     rows_factor: int | None = None  # the times as many test rows that it then takes at least, if any number would do
     censored: bool = False  # whether it is left open because some replicates never reached a goal
+    advised: int | None = None  # the `max_replicates` that would probably settle it, if any would
+    stopped: Stop | None = None  # why `max_replicates` has left it open
+    next_look: int | None = None  # the replicates that it is still waiting for
+    outlook: Outlook | None = Field(None, exclude=True, repr=False)
 
     @property
     def gains(self) -> tuple[float, float]:
@@ -97,14 +100,24 @@ class Effect(BaseModel):
     def no_worse(self) -> bool:
         return self.gains[0] >= -self.scale.bound(self.margin)
 
+    def with_interval(self, low: float, high: float) -> Self:
+        """As it would be judged with another interval."""
+        other = self.model_copy(update={"low": low, "high": high})
+        other.verdict = _verdict(other)
+        if self.censored and other.verdict == "equivalent":
+            other.verdict = "inconclusive"
+        return other
 
-def estimate(scores: ArrayLike, dependence: Dependence = INDEPENDENT, left_out: Array | None = None) -> Estimate:
+
+def estimate(
+    scores: ArrayLike, dependence: Dependence = INDEPENDENT, left_out: Array | None = None, looks: int = 1
+) -> Estimate:
     """The mean and its 95% interval. A score is NaN where the metric is undefined on those rows."""
     values, of_rows = _defined(scores), None if left_out is None else rows_error(left_out)
     if len(values) < 2 or (of_rows and np.isinf(of_rows.variance)):
         return Estimate(mean=values.mean() if len(values) else None)
     error = SamplingError.of_sum([SamplingError.of(values, dependence), *filter(None, [of_rows])])
-    low, high = error.interval(values.mean(), ALPHA)
+    low, high = error.interval(values.mean(), ALPHA / looks)
     return Estimate(mean=values.mean(), low=low, high=high)
 
 
@@ -138,20 +151,23 @@ def compare(
     if of_rows or (spread > _ROUNDING * abs(effect) and any(error.variance for error in errors)):
         error = SamplingError.of_sum([*errors, *filter(None, [of_rows])])
         (found.low, found.high), p_value = error.interval(effect, alpha), error.p_value(effect)
-        of_seeds = sum(part.variance for part in errors)
-        needed = _needed(partial(_settles, effect, bound, alpha), of_seeds, of_rows, dependence, count)
+        of_one = sum(part.variance for part in errors) / (1 / count + dependence.overlap)
+        found.outlook = Outlook(effect, count, of_one, dependence.overlap, of_rows)
+        # More rolling origins only cut the same span of time finer.
+        needed = None if dependence.serial else _needed(found.outlook, bound, alpha)
     else:
         # With no spread to measure, all that counts is the chance of every sign, or every rank, agreeing.
         chance = 2 * 0.5**count if paired else 2 / comb(sum(map(len, samples)), count)
         if chance < alpha:
             found.low, found.high = sum(map(np.min, samples)), sum(map(np.max, samples))
         p_value, needed = chance if effect else 1.0, ceil(log2(2 / alpha))
+        found.outlook = Outlook(effect, count, 0.0)
     found.p_adjusted, found.verdict = min(1.0, family * p_value), _verdict(found)
     found.won = float(np.sign(samples[0] * scale.sign).mean() + 1) / 2 if paired else None
     found.needed = needed if found.verdict == "inconclusive" else None
     if of_rows and found.verdict == "inconclusive" and not 0 < (needed or 0) <= MOST_REPLICATES:
         found.needed, found.needs_rows = None, True
-        found.rows_factor = _least(lambda factor: _settles(effect, bound, alpha, of_rows.variance / factor, np.inf), 2)
+        found.rows_factor = _least(lambda factor: settles(effect, bound, alpha, of_rows.variance / factor, np.inf), 2)
     return found
 
 
@@ -167,37 +183,11 @@ def _verdict(effect: Effect) -> Verdict:
     return "better" if least > 0 else "worse" if most < 0 else "inconclusive"
 
 
-def _needed(
-    settles: Callable[[float, float], bool],
-    of_seeds: float,
-    of_rows: SamplingError | None,
-    dependence: Dependence,
-    ran: int,
-) -> int | None:
-    """Replicates that would probably settle it. `of_seeds` is the variance of the mean of those that ran."""
-    if dependence.serial:  # more origins only cut the same span of time finer
+def _needed(outlook: Outlook, bound: float, alpha: float) -> int | None:
+    """Replicates that would probably settle it."""
+    if outlook.of_rows and outlook.lasting_share > 0.8:  # no number of them would narrow it by much over a tenth
         return None
-    if of_rows and of_rows.variance > 4 * of_seeds:  # no number of them would narrow it by much over a tenth
-        return None
-    of_one = of_seeds / (1 / ran + dependence.overlap)
-
-    def is_enough(count: int) -> bool:
-        own = SamplingError(of_one * (1 / count + dependence.overlap), 0.0, count - 1)
-        error = SamplingError.of_sum([own, *filter(None, [of_rows])])
-        return settles(error.variance, error.freedom)
-
-    return _least(is_enough, ran + 1)
-
-
-def _settles(effect: float, bound: float, alpha: float, variance: float, freedom: float) -> bool:
-    """Whether a mean with that variance would probably tell this effect from zero, or place it within the margin."""
-    standard_error = sqrt(variance)
-    reach = scipy.special.stdtrit(freedom, 1 - alpha / 2) * standard_error
-    # A mean between these two sizes, of either sign, would leave it open.
-    sizes = np.array([min(max(bound - reach, 0), reach), reach])
-    ends = (np.array([sizes, -sizes]) - effect) / standard_error
-    unsettled = np.ptp(scipy.special.stdtr(freedom, ends), axis=1).sum()
-    return bool(1 - unsettled >= _POWER)
+    return _least(lambda count: outlook.is_enough(count, bound, alpha), outlook.ran + 1)
 
 
 def _least(is_enough: Callable[[int], bool], first: int) -> int | None:

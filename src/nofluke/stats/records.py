@@ -21,7 +21,7 @@ def scores(results: Results) -> Records:
             {"variant": name, "replicate": replicate}
             | {column: float(each[replicate]) for column, each in table.items()}
             for name, table in own.scores.items()
-            for replicate in range(own.study.replicates)
+            for replicate in range(own.study.replicates_of(name))
         ]
 
     metrics = [column for own in results.tasks.values() or [results] for column in own.study.scales]

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nofluke.config.params import BASELINES, Claim, TestRows
 from nofluke.data.rows import Array, Design
@@ -69,8 +69,10 @@ class VariantResult(BaseModel):
     fingerprint: str = ""
     settings: dict[str, Any] = {}
     estimates: dict[str, Estimate]
+    replicates: int | None = None  # where `max_replicates` may have given it fewer than others
     diverged: list[int] = []
     parameters: int | None = None
+    seconds: float | None = Field(None, exclude=True)  # of one core for a replicate. No two runs agree on it
     steps: int | None = None
     method: str = ""
     tuning: Tuning | None = None
@@ -105,7 +107,7 @@ class StudyResult(BaseModel):
     data_digests: list[str]
     design: Design
     overlap: float
-    replicates: int
+    replicates: int  # of the variant that has the most
     seed: int
     metric: str
     references: list[str]
@@ -127,6 +129,7 @@ class StudyResult(BaseModel):
     tune_metric: str = ""  # that a search chose by, unless that is the main metric
     horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
     test_rows: TestRows | None = None  # what the intervals take a fixed test set for, unless they ignore it
+    looks: list[int] = []  # with `max_replicates`, the replicates at each look that the intervals allow for
     tasks: dict[str, StudyResult] = {}  # of a suite, whose own replicates are these tasks
 
     @property
@@ -152,6 +155,16 @@ class StudyResult(BaseModel):
     def decisive(self) -> list[Comparison]:
         return [each for each in self.comparisons if each.family != "exploratory"]
 
+    @property
+    def questions(self) -> list[tuple[list[str], Effect]]:
+        """Each comparison, claim and effect of a setting, with the variants or the sweep that it rests on."""
+        comparisons = [*self.decisive, *(claim.comparison for claim in self.claims)]
+        of_sweeps = [([name], effect) for name, ablation in self.ablations.items() for effect in ablation.effects]
+        return [*(([found.variant, found.against], found) for found in comparisons), *of_sweeps]
+
+    def replicates_of(self, variant: str) -> int:
+        return self.variants[variant].replicates or self.replicates
+
     def run_name(self, variant: str) -> str:
         """What it was trained as: itself, or the sweep that it is a trial of."""
         return self.variants[variant].sweep or variant
@@ -173,7 +186,7 @@ class StudyResult(BaseModel):
             flat[name] = each.mean
             if not name.startswith("train_"):
                 flat |= {f"{name}_low": each.low, f"{name}_high": each.high}
-        return flat | {"replicates": self.replicates, "diverged": len(self.variants[variant].diverged)}
+        return flat | {"replicates": self.replicates_of(variant), "diverged": len(self.variants[variant].diverged)}
 
 
 class Results(BaseModel, arbitrary_types_allowed=True):

@@ -1,6 +1,7 @@
 """Compare each changed variant with itself at another revision."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -30,22 +31,20 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     if metric != was.metric:
         raise UserError(f"{study.name}: the main metric is {metric}, but for {revision} it was {was.metric}")
     built_in = BASELINES if study.task != NO_DATA else ()
-    if _definition(study) != _definition(was) or any(_differs(now, base, name, shared) for name in built_in):
+    if _definition(study) != _definition(was) or any(_differs(now, base, name) for name in built_in):
         raise UserError(f"{study.name}: {metric} is computed otherwise than for {revision}")
 
     changed = [
         name
         for name, variant in study.variants.items()
-        if name in was.variants
-        and variant.fingerprint != was.variants[name].fingerprint
-        and _differs(now, base, name, shared)
+        if name in was.variants and variant.fingerprint != was.variants[name].fingerprint and _differs(now, base, name)
     ]
     margin = min(study.margin, was.margin)  # a change cannot loosen its own gate
-    comparisons = []
+    comparisons, intervals = [], len(changed) * _looks(study, was)
     for name in changed:
-        ours, theirs = (each.scores[name][metric][:shared] for each in (now, base))
+        ours, theirs = _paired(now, base, name)
         left_out = _left_out(study, was, name)
-        effect = compare(ours, theirs, study.scales[metric], margin, len(changed), study.dependence, left_out=left_out)
+        effect = compare(ours, theirs, study.scales[metric], margin, intervals, study.dependence, left_out=left_out)
         comparisons.append(Comparison(**dict(effect), variant=name, against=revision, metric=metric, family="revision"))
     return comparisons
 
@@ -70,9 +69,19 @@ def _same_rows(now: Results, base: Results, shared: int) -> bool:
     return (study.task, study.data, study.seed) == (was.task, was.data, was.seed)
 
 
-def _differs(now: Results, base: Results, name: str, shared: int) -> bool:
-    ours, theirs = (each.scores[name][now.study.metric][:shared] for each in (now, base))
-    return not np.allclose(ours, theirs, rtol=1e-5, atol=0, equal_nan=True)
+def _looks(study: StudyResult, was: StudyResult) -> int:
+    """How many numbers of replicates a variant could have had in common with itself."""
+    ours, theirs = (revision.looks or [revision.replicates] for revision in (study, was))
+    return len({min(counts) for counts in product(ours, theirs)})
+
+
+def _paired(now: Results, base: Results, name: str) -> tuple[Array, Array]:
+    ours, theirs = (revision.scores[name][now.study.metric] for revision in (now, base))
+    return ours[: len(theirs)], theirs[: len(ours)]
+
+
+def _differs(now: Results, base: Results, name: str) -> bool:
+    return not np.allclose(*_paired(now, base, name), rtol=1e-5, atol=0, equal_nan=True)
 
 
 class Loss(NamedTuple):

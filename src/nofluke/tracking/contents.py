@@ -44,7 +44,7 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
         chosen = {f"chosen.{key}": value for key, value in own.tuning.best.setting.items()} if own.tuning else {}
         yield Contents(
             name,
-            _params(study, {"model": own.model, **own.settings, **chosen}),
+            _params(study, {"model": own.model, **own.settings, **chosen}, study.replicates_of(name)),
             study.flat_metrics(name)
             | {"parameters": own.parameters, "train_seconds": None if own.sweep else seconds(own.fingerprint)},
             {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
@@ -60,16 +60,19 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
             metrics |= {column: each.mean for column, each in trial.estimates.items()}
             yield Contents(
                 f"{name} [{setting(trial.setting)}]",
-                _params(study, study.sweep_settings.get(name, {}) | trial.setting),
+                _params(
+                    study, study.sweep_settings.get(name, {}) | trial.setting, len(trial.scores) or study.replicates
+                ),
                 metrics,
                 {SCORE: f"{study.metric} {score}", "role": "sweep", "sweep": name},
                 rounded({study.metric: [trial.score.mean]}),
             )
 
 
-def _params(study: StudyResult, own: dict[str, Any]) -> dict[str, str]:
+def _params(study: StudyResult, own: dict[str, Any], replicates: int) -> dict[str, str]:
     data = {f"data.{key}": value for key, value in {"task": study.task, **study.data}.items() if value is not None}
-    params = data | own | {"replicates": study.replicates, "seed": study.seed}
+    params = data | own | {"replicates": replicates, "seed": study.seed}
+    params |= {"max_replicates": study.looks[-1]} if study.looks else {}
     params |= {f"metrics.{column}": each for column, each in metric_options(study).items()}
     return {re.sub(r"[^\w.-]", "_", key): str(value)[:6000] for key, value in params.items()}
 

@@ -31,6 +31,7 @@ from nofluke.stats.curves import curves, logged_curves
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Estimate, Scale, estimate
 from nofluke.stats.jackknife import in_halves
+from nofluke.stats.looks import ONE_LOOK
 from nofluke.stats.reported import scorer_for
 from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
 from nofluke.stats.sampling import Dependence
@@ -52,11 +53,12 @@ def evaluate_task(spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) ->
 
 class _Evaluation:
     def __init__(self, spec: EvaluateSpec, data: Dataset, runs: Mapping[str, Run]) -> None:
-        self.spec, self.data, self.runs, self.replicates = spec, data, runs, spec.data_config.replicates
+        self.spec, self.data, self.runs, self.replicates = spec, data, runs, data.about.data_config.replicates
         about, task = data.about, build_task(spec.data_config)
         # Splits of a task's whole set are independent. Those of a sample also share that sample's luck.
         test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
         self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
+        self.looks = ONE_LOOK
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
         self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
         self.scorer.set_positive_class(about.metadata.positive)
@@ -99,6 +101,7 @@ class _Evaluation:
             spec.claims,
             censored,
             {name: self._left_out_of(name, chosen) for name, chosen in choices.items()},
+            self.looks,
         )
         sweeps = {name: self._sweep(name) for name in swept}
         study = StudyResult(
@@ -110,7 +113,7 @@ class _Evaluation:
             data_digests=about.digests,
             design=about.metadata.design,
             overlap=self.dependence.overlap,
-            replicates=config.replicates,
+            replicates=self.replicates,
             seed=config.seed,
             metric=spec.metric,
             references=spec.references,
@@ -144,7 +147,7 @@ class _Evaluation:
             for trial in (self._choices(name)[:1] if self._is_tuned(name) else range(len(run.about.spec.trials)))
         }
         if not evaluator:
-            return left_out.of_reported(runs, list(self.scorer.columns), self.replicates)
+            return left_out.of_reported(runs, list(self.scorer.columns))
         sources: dict[TrialKey, Source] = {key: (run, key[1]) for key, run in runs.items()}
         sources |= {(name, 0): guess for name, guess in self.built_in.items()}
         return left_out.of_predictions(evaluator, sources)
@@ -193,7 +196,7 @@ class _Evaluation:
                 if goal == self.spec.metric and np.isnan(scores.scores[goal]).all():
                     if name not in self.baselines:
                         raise UserError(f"{goal} is read from the curves, and {name} never calls `nofluke.log`")
-                    scores.scores[goal] = [goals.horizon] * self.replicates
+                    scores.scores[goal] = [goals.horizon] * self._replicates_of(name)
                 if goal == self.spec.tune_metric and self._is_tuned(name):
                     scores.validation = goals.steps(goal, name, trial, on_validation=bool(self.built_in))
 
@@ -220,6 +223,10 @@ class _Evaluation:
     def _run_name(self, name: str) -> str:
         return name if name in self.built_in else self.spec.variants[name].sweep or name
 
+    def _replicates_of(self, name: str) -> int:
+        run = self.runs.get(self._run_name(name) if name not in self.runs else name)
+        return run.about.spec.replicates if run else self.replicates
+
     def _settings(self, name: str) -> list[dict[str, object]]:
         return [labelled(trial.setting) for trial in self.runs[name].about.spec.trials]
 
@@ -227,7 +234,7 @@ class _Evaluation:
         """The trial that stands for each replicate."""
         entry = self.spec.variants.get(name)
         if not entry or entry.kind == "plain" or len(self.trial_scores[name]) == 1:
-            return np.full(self.replicates, entry.trial if entry else 0)
+            return np.full(self._replicates_of(name), entry.trial if entry else 0)
         return tuning.choose(
             self.trial_scores[name], self.scales[self.spec.tune_metric], self.data.metadata.overlapping
         )
@@ -256,16 +263,17 @@ class _Evaluation:
         return results
 
     def _estimates(self, scores: dict[str, Array], without_blocks: dict[str, Array]) -> dict[str, Estimate]:
-        return {
-            column: estimate(values, self.dependence, without_blocks.get(column)).within(*self.scorer.bounds(column))
-            for column, values in scores.items()
-        }
+        looks, estimates = len(self.looks.counts), {}
+        for column, values in scores.items():
+            found = estimate(values, self.dependence, without_blocks.get(column), looks)
+            estimates[column] = found.within(*self.scorer.bounds(column))
+        return estimates
 
     def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
         settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
         metric, is_sampled = self.spec.metric, self._test_rows() == "sample"
         tables = [self.left_out[name, trial][metric] for trial in range(len(trials))] if is_sampled else []
-        return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables)
+        return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables, self.looks)
 
     def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
         without_blocks = self._left_out_of(name, choices)
@@ -279,6 +287,7 @@ class _Evaluation:
             **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
             baseline=name in self.baselines,
             estimates=estimates,
+            replicates=len(choices) if len(choices) < self.replicates else None,
             unreached=unreached,
             left_out=self._for_the_gate(without_blocks.get(self.spec.metric)),
             diverged=[

@@ -23,7 +23,7 @@ class Goals:
                 _next_point(run, trial, replicate)
                 for run in runs.values()
                 for trial in range(len(run.about.spec.trials) if scorer.goals else 0)
-                for replicate in range(replicates)
+                for replicate in range(run.about.spec.replicates)
             ),
             default=0,
         )
@@ -33,9 +33,9 @@ class Goals:
         run = self._runs.get(variant)
         if run is None:
             return [self.horizon] * self._replicates
-        curves = [run.arrays(trial, replicate, "curves") for replicate in range(self._replicates)]
+        curves = [run.arrays(trial, replicate, "curves") for replicate in range(run.about.spec.replicates)]
         if not run.about.spec.trials[trial].training.eval_every and not any(curves):
-            return [np.nan] * self._replicates
+            return [np.nan] * len(curves)
         conditions = []
         for column, value in self._scorer.goals[goal].items():
             rows, metric = self._scorer.columns[column]

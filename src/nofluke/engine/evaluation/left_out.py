@@ -12,7 +12,7 @@ import numpy as np
 from nofluke.data.overlap import row_keys
 from nofluke.data.probabilities import Summary
 from nofluke.data.rows import UNSEEN, Array, Rows
-from nofluke.engine.evaluation.scoring import Evaluator, PredictedSet, ReplicateRows, Source
+from nofluke.engine.evaluation.scoring import Evaluator, PredictedSet, ReplicateRows, Source, has_replicate
 from nofluke.engine.runs import Run
 from nofluke.errors import UserError
 from nofluke.stats import jackknife
@@ -48,7 +48,7 @@ def _of_predictions(evaluator: Evaluator, sources: Mapping[TrialKey, Source], co
     for replicate in range(min(evaluator.data.about.data_config.replicates, REPLICATES_USED)):
         groups = _groups(evaluator.replicate(replicate))
         for key, source in sources.items():
-            sets = evaluator.replicate(replicate).predicted(source)
+            sets = evaluator.replicate(replicate).predicted(source) if has_replicate(source, replicate) else {}
             for name, column in columns.items():
                 if column.rows in sets and replicate < column.replicates:
                     digest = None if evaluator.scorer.needs_model(column.metric) else _digest(sets[column.rows])
@@ -66,11 +66,11 @@ def _digest(rows: PredictedSet) -> bytes | None:
     return hashlib.sha256(rows.predicted.tobytes() + rows.targets.tobytes()).digest()
 
 
-def of_reported(runs: Mapping[TrialKey, Run], columns: list[str], replicates: int) -> LeftOut:
+def of_reported(runs: Mapping[TrialKey, Run], columns: list[str]) -> LeftOut:
     """For the columns in which the replicates gave a score for each test row, and so all gave equally many."""
     found: LeftOut = {key: {} for key in runs}
     reported = {
-        key: [run.arrays(key[1], replicate, "scores") for replicate in range(min(replicates, REPLICATES_USED))]
+        key: [run.arrays(key[1], k, "scores") for k in range(min(run.about.spec.replicates, REPLICATES_USED))]
         for key, run in runs.items()
     }
     for column in columns:

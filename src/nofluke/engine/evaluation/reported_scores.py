@@ -14,9 +14,11 @@ from nofluke.stats.tuning import Scores
 
 def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
     """Of each trial of each variant. A score that is not finite is infinite here, and one that is not given is NaN."""
-    replicates = range(spec.data_config.replicates)
     reported = {
-        name: [[run.arrays(trial, k, "scores") for k in replicates] for trial in range(len(run.about.spec.trials))]
+        name: [
+            [run.arrays(trial, k, "scores") for k in range(run.about.spec.replicates)]
+            for trial in range(len(run.about.spec.trials))
+        ]
         for name, run in runs.items()
     }
     given = {column for trials in reported.values() for trial in trials for scores in trial for column in scores}

@@ -24,6 +24,11 @@ Truth = dict[str, tuple[Array, Array]]  # each set's targets, and which of them 
 Source = Baseline | tuple[Run, int]  # what predicts: a baseline, or one trial of a run
 
 
+def has_replicate(source: Source, replicate: int) -> bool:
+    """With `max_replicates`, there may be rows for more replicates than a variant has."""
+    return not isinstance(source, tuple) or replicate < source[0].about.spec.replicates
+
+
 class PredictedSet(NamedTuple):
     predicted: Predictions
     targets: Array
@@ -108,7 +113,8 @@ class Evaluator:
         for replicate in range(self.data.about.data_config.replicates):
             for name, trials in sources.items():
                 for source, own in zip(trials, trial_scores[name], strict=True):
-                    self._add(own, replicate, self.replicate(replicate).predicted(source))
+                    if has_replicate(source, replicate):
+                        self._add(own, replicate, self.replicate(replicate).predicted(source))
         return trial_scores
 
     def _add(self, own: Scores, replicate: int, sets: dict[str, PredictedSet]) -> None:

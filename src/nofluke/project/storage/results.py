@@ -78,7 +78,7 @@ def _parse(text_of: Callable[[str], str], source: str) -> Results:
 
 def _results(study: StudyResult, scores: dict[str, Columns], curves: dict[str, Columns]) -> Results:
     table = {
-        name: {metric: np.reshape(scores[name][metric], study.replicates) for metric in variant.estimates}
+        name: {metric: np.reshape(scores[name][metric], study.replicates_of(name)) for metric in variant.estimates}
         for name, variant in study.variants.items()
     }
     return Results(study=study, scores=table, curves={variant: _curves(own) for variant, own in curves.items()})

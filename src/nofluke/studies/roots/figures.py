@@ -72,7 +72,7 @@ def _count_tally(artifacts: Artifacts) -> Figure:
     for name, axes in panels.items():
         off = [
             degrees(artifacts.predictions(name, replicate=k)) - degrees(artifacts.rows(replicate=k).targets)
-            for k in range(artifacts.study.replicates)
+            for k in range(artifacts.study.replicates_of(name))
         ]
         values, counts = np.unique(np.concatenate(off), return_counts=True)
         axes.bar_label(axes.bar(values, counts, color=drawing.BLUE, log=True), fmt="{:,.0f}", fontsize=8)
