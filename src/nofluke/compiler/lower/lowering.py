@@ -62,7 +62,7 @@ def _with_roles(lowered: Lowered) -> Lowered:
 def _try_lowering(graph: Graph, operation: Operation) -> bool:
     """A lowering raises an error, of any kind, for arguments that it does not cover."""
     lowering = lowering_of(operation.name)
-    if not lowering or operation.operator.namespace != "aten":
+    if not lowering or operation.operator.namespace not in ("aten", "nofluke"):
         return False
     fault = graph.fault
     contents = {result.storage: graph.storages[result.storage] for result in operation.results if result}

@@ -54,6 +54,8 @@ class Draws:
     def bernoulli(self, like: Tensor, p: Tensor | float) -> Tensor:
         if isinstance(p, Tensor):
             require((p >= 0) & (p <= 1), "a probability must be between 0 and 1")
+        if isinstance(p, Tensor) and not p.ndim and p.dtype == torch.float64:  # it draws as its number would
+            return (self.bits(like) < ((p * 2**32).long() - 2**31).int()) | (p == 1)
         if isinstance(p, Tensor) or p == 1:
             return self.uniform(like) < p
         return self.bits(like) < int(p * 2**32) - 2**31

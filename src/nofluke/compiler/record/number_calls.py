@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nofluke.compiler.record.hyperparameters import call_with_hyperparameters
 from nofluke.compiler.record.numbers import Number, is_symbolic, pinned, value_of
 
 # Each of these takes a tensor wherever it takes a number.
@@ -26,6 +27,11 @@ def factor_of(func: Callable[..., Any]) -> str | None:
 def call_with_numbers(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     full_name, args, kwargs = getattr(func, "__name__", ""), list(args), dict(kwargs)
     name = full_name.strip("_")
+    if (
+        not isinstance(func, FunctionType)
+        and (called := call_with_hyperparameters(func, args, kwargs)) is not NotImplemented
+    ):
+        return called
     if name.startswith("foreach_") and name.removeprefix("foreach_") in {*_ARITHMETIC, *_FACTORS, *_FOREACH_NAMES}:
         return _one_by_one(name.removeprefix("foreach_"), full_name.endswith("_"), args, kwargs)
     if name in _FACTORS and (called := _with_factor(name, func, full_name.endswith("_"), args, kwargs)) is not None:
