@@ -39,6 +39,15 @@ def test_params_results_data_and_weights_open(stored):
     assert ((predicted - test.targets) ** 2).mean() ** 0.5 == pytest.approx(results.scores["net"]["rmse"][1], rel=1e-4)
 
 
+def test_each_replicates_curves_open(stored):
+    curves = nofluke.load_curves("line").query("variant == 'net'")
+    medians = curves.groupby("step").loss.median()
+    assert_allclose(medians, read_results("line").curves["net"]["loss"].median, rtol=1e-5)
+    stored.replace("results/line/study.json", '"fingerprint": "', '"fingerprint": "0')
+    with pytest.raises(nofluke.UserError, match="is not the one that was scored"):
+        nofluke.load_curves("line")
+
+
 def test_a_later_format_is_refused(stored):
     stored.replace("results/line/study.json", '"format": ', '"format": 9')
     with pytest.raises(nofluke.UserError, match="upgrade nofluke"):

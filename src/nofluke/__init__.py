@@ -6,7 +6,7 @@ from nofluke.errors import UserError
 
 if TYPE_CHECKING:
     from nofluke.api.comparing import Result, compare
-    from nofluke.api.loading import Replicate, load
+    from nofluke.api.loading import Replicate, load, load_curves
     from nofluke.compiler.step import step
     from nofluke.models.positions import PositionalEncoding
     from nofluke.models.programs.curve_log import log
@@ -21,6 +21,7 @@ __all__ = [
     "VolumePreservingAttention",
     "compare",
     "load",
+    "load_curves",
     "log",
     "step",
     "verdict",
@@ -34,6 +35,7 @@ MODULES_OF_PUBLIC_NAMES = {
     "VolumePreservingAttention": "nofluke.studies.waves.volume_preserving",
     "compare": "nofluke.api.comparing",
     "load": "nofluke.api.loading",
+    "load_curves": "nofluke.api.loading",
     "log": "nofluke.models.programs.curve_log",
     "step": "nofluke.compiler.step",
     "verdict": "nofluke.stats.existing",

@@ -13,6 +13,7 @@ from nofluke.data.seeds import preserving_generators
 from nofluke.engine.in_memory import Memory
 from nofluke.engine.plan.code import Untracked
 from nofluke.engine.plan.planner import plan_study
+from nofluke.engine.replicate_curves import replicate_curves
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.engine.workers.local import cores
 from nofluke.environment import configure_keras
@@ -61,6 +62,11 @@ class Result:
     def curves(self) -> DataFrame:
         """The training loss, and with `eval_every` the scores, at each step, as in `curves.csv`."""
         return _frame(records.curves(self._results))
+
+    @property
+    def replicate_curves(self) -> DataFrame:
+        """The curves of each replicate, with a row for each `variant`, `replicate` and `step`."""
+        return replicate_curves(self._results.study, lambda study: self._memory.studies[study.name][1])
 
     @property
     def sweeps(self) -> DataFrame:

@@ -2,19 +2,26 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, chdir
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nofluke.config.imports import user_code
+from nofluke.config.params import read_params
 from nofluke.data.rows import Array
 from nofluke.data.seeds import preserving_generators
 from nofluke.engine.datasets import Dataset
+from nofluke.engine.replicate_curves import replicate_curves
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.project.location import find_project, forget_edited_modules, inside_project
+from nofluke.project.scored import scored_runs
+from nofluke.project.storage.results import read_results
 from nofluke.project.trained import TrainedVariant
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -86,3 +93,22 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
     with inside_project(folder), preserving_generators():
         trained = TrainedVariant(variant)
         return Replicate(trained.replicate(replicate), trained.dataset, partial(inside_project, folder))
+
+
+def load_curves(study: str, project: str | Path = ".") -> DataFrame:
+    """Load the curves of each replicate of a study, with a row for each `variant`, `replicate` and `step`.
+
+    Args:
+        study: The study's name in `params.yaml`.
+        project: The project's folder, or any folder inside it.
+
+    Raises:
+        UserError: If the stored runs are not those that the study's results came from.
+
+    Example:
+        curves = nofluke.load_curves("grokking")
+        curves[curves.variant == "decay"].pivot(index="step", columns="replicate", values="accuracy")
+    """
+    with chdir(find_project(Path(project))):
+        read_params().studies_named(study)
+        return replicate_curves(read_results(study).study, lambda scored: scored_runs(scored)[1])

@@ -55,7 +55,7 @@ class _InMemoryRun(VariantInTraining, Run):
 class Memory:
     """For each study, or each task of a suite, its rows and its trained variants."""
 
-    studies: dict[str, tuple[Dataset, dict[str, Run]]] = field(default_factory=dict)
+    studies: dict[str, tuple[Dataset, dict[str, _InMemoryRun]]] = field(default_factory=dict)
 
     def run(self, plan: StudyPlan, workers: int) -> Results:
         def specs() -> Iterator[TrainSpec]:
@@ -67,7 +67,9 @@ class Memory:
         for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items, every_spec)):
             pass
         tasks = [evaluate_task(task.evaluate, *self.studies[task.data.name]) for task in plan.tasks]
-        return joined(plan.name, tasks, plan.suite)
+        results = joined(plan.name, tasks, plan.suite)
+        results.study.note_seconds(lambda study, name: self.studies[study.name][1][name].seconds())
+        return results
 
     def _start(self, spec: TrainSpec) -> VariantInTraining:
         data, runs = self.studies[spec.study]

@@ -11,6 +11,7 @@ from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
+from nofluke.models.own_parameters import forget_parameters
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.learner import Fitted, Job
 
@@ -76,6 +77,7 @@ class _Replicate:
         if self._predict is None:
             function, seed = load(self._learner.source), self._seeds.integer("weights")
             seed_libraries(seed)  # code that forgets to use its seed is still repeatable
+            forget_parameters()
             masks = accepted(function, train_mask=self._train.mask, test_mask=rows.mask)
             options = masks | unwrapped(self._learner.arguments)
             try:

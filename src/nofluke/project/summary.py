@@ -4,12 +4,14 @@ from nofluke.config.folders import REPORTS, RESULTS
 from nofluke.console import say
 from nofluke.errors import UserError
 from nofluke.project.storage.results import committed_results, read_results
+from nofluke.project.storage.timings import recorded_seconds
 from nofluke.report import numbers, terminal
 from nofluke.stats.revisions import changes
 
 
 def show_study(name: str) -> None:
     results = read_results(name)
+    results.study.note_seconds(lambda study, variant: recorded_seconds(study.variants[variant].fingerprint))
     terminal.show_verdicts(results.study)
     try:
         base = committed_results(name, "HEAD")

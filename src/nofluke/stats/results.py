@@ -1,5 +1,6 @@
 """What evaluating a study yields."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -164,6 +165,17 @@ class StudyResult(BaseModel):
 
     def replicates_of(self, variant: str) -> int:
         return self.variants[variant].replicates or self.replicates
+
+    def note_seconds(self, seconds: Callable[[StudyResult, str], float | None]) -> None:
+        """`seconds` gives the time of all of a run's replicates, by its study and name. A suite adds up its tasks."""
+        for task in self.tasks.values():
+            task.note_seconds(seconds)
+        for name in self.trained:
+            if self.tasks:
+                times = [task.variants[name].seconds for task in self.tasks.values()]
+                self.variants[name].seconds = sum(filter(None, times)) if all(times) else None
+            elif not self.variants[name].sweep and (total := seconds(self, name)):
+                self.variants[name].seconds = total / self.replicates_of(name)
 
     def run_name(self, variant: str) -> str:
         """What it was trained as: itself, or the sweep that it is a trial of."""

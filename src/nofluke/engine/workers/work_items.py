@@ -28,6 +28,7 @@ from nofluke.errors import TrainApart
 from nofluke.hashing import short_hash
 from nofluke.models.fixed_seeds.source_lines import USE_OWN_SEED, copies_error
 from nofluke.models.fixed_seeds.torch_seeds import parameter_seeds
+from nofluke.models.own_parameters import count_of, forget_parameters, optimised_parameters
 from nofluke.models.programs.program import Program, ProgramJob
 from nofluke.models.user_defined import UserDefined
 from nofluke.models.user_estimator import UserEstimator
@@ -104,8 +105,9 @@ def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float],
     """In a group of one, so that the next replicate finds the user's globals and options as this one did."""
 
     def fit() -> Outcome:
-        with parameter_seeds() as seeds:
-            return _fit_and_predict(item, progress, seeds)
+        with parameter_seeds() as seeds, optimised_parameters() as optimised:
+            outcome = _fit_and_predict(item, progress, seeds)
+        return replace(outcome, parameters=outcome.parameters or count_of(optimised))
 
     return Group(learner.code()).run([fit])[0]
 
@@ -128,7 +130,8 @@ def _run_program(item: WorkItem, program: Program, watch: Watch) -> Outcome:
     for replicate, own in zip(item.splits, reported, strict=True):
         for kind, named in (("scores", own.scores), ("curves", own.curves), ("start", _start(own.parameter_seeds))):
             arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
-    return Outcome(encode_arrays(arrays), None, [], frozenset([method]), time.perf_counter() - started)
+    parameters = max(own.parameters or 0 for own in reported) or None
+    return Outcome(encode_arrays(arrays), parameters, [], frozenset([method]), time.perf_counter() - started)
 
 
 def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: Collection[int] = ()) -> Outcome:
@@ -148,6 +151,7 @@ def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: C
     with user_code(f"training {item.spec.label}"), np.errstate(all="ignore"):
         if trial.refit:
             fit(trial.hold_out, [VALIDATION], 0)
+            forget_parameters()
         model, fitted = fit(trial.final_hold_out, None, passes - 1)
     arrays: dict[str, Array] = {}
     for place, replicate in enumerate(item.splits):

@@ -25,6 +25,13 @@ class Reported:
     scores: dict[str, Array]  # a number, or one for each test row
     curves: dict[str, Array] = field(default_factory=dict)  # "step", and each logged value at those steps
     parameter_seeds: set[int] = field(default_factory=set)
+    optimised: int | None = None  # the parameters that it gave to PyTorch's optimisers
+
+    @property
+    def parameters(self) -> int | None:
+        """A score of that name overrides the count."""
+        given = self.scores.get("parameters", np.array(np.nan))
+        return int(given) if not given.ndim and np.isfinite(given) else self.optimised
 
 
 @dataclass(frozen=True)

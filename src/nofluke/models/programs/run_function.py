@@ -13,6 +13,7 @@ from nofluke.environment import one_thread
 from nofluke.errors import UserError
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.models.fixed_seeds.torch_seeds import parameter_seeds
+from nofluke.models.own_parameters import count_of, optimised_parameters
 from nofluke.models.programs.curve_log import as_arrays, recording
 from nofluke.models.programs.program import Program, ProgramJob, Reported, scores_in
 from nofluke.training.learner import COMPILED, plain_loop
@@ -67,12 +68,12 @@ class RunFunction(Program):
     def _replicate(self, job: ProgramJob, seed: int) -> Reported:
         function, parameter, options = load(self.source), self._seed_parameter(), unwrapped(self.arguments)
         seed_libraries(seed)  # code that forgets to use its seed is still repeatable
-        with job.watching(seed), recording() as points, parameter_seeds() as seeds:
+        with job.watching(seed), recording() as points, parameter_seeds() as seeds, optimised_parameters() as optimised:
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 returned = function(seed, **options)
             else:
                 returned = function(**{parameter.name: seed}, **options)
-        return Reported(scores_in(returned, str(self.source)), as_arrays(points), seeds)
+        return Reported(scores_in(returned, str(self.source)), as_arrays(points), seeds, count_of(optimised))
 
     def _seed_parameter(self) -> Parameter:
         """The one named `seed`, or else the first if that has no default."""

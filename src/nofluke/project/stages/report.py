@@ -1,17 +1,15 @@
 """`report@<study>`: draw the figures, and write the pages around them."""
 
-from nofluke.config.folders import DATA, REPORTS, RESULTS
+from nofluke.config.folders import REPORTS, RESULTS
 from nofluke.engine.pictures import draw, of_predictions, of_scores
 from nofluke.engine.workers.processes import BackgroundProcess
 from nofluke.project.plan import ReportStage
+from nofluke.project.scored import scored_runs
 from nofluke.project.staleness import require_unchanged
-from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.files import write_text
 from nofluke.project.storage.ownership import write_output, writing
 from nofluke.project.storage.results import read_results, results_digest
-from nofluke.project.storage.runs import StoredRun, run_folder
 from nofluke.report import pages, tables
-from nofluke.stats.results import StudyResult
 
 _FORMATS = ("png", "svg")
 
@@ -20,8 +18,8 @@ def run(spec: ReportStage) -> None:
     require_unchanged(spec.code)
     results = read_results(spec.name)
     with BackgroundProcess() as assistant:
-        theirs = assistant.submit(draw, of_predictions, results, _stored, _FORMATS)
-        pictures = draw(of_scores, results, _stored, _FORMATS) | theirs.result()
+        theirs = assistant.submit(draw, of_predictions, results, scored_runs, _FORMATS)
+        pictures = draw(of_scores, results, scored_runs, _FORMATS) | theirs.result()
     with writing(REPORTS / spec.name) as report, writing(RESULTS / spec.name / "plots") as plots:
         for folder, kind in ((plots, "png"), (report, "svg")):
             folder.mkdir()
@@ -32,8 +30,3 @@ def run(spec: ReportStage) -> None:
         write_text(report / "table.tex", tables.summary(results.study).latex())
         require_unchanged(spec.code)
     write_output(RESULTS / spec.name / "report.md", pages.markdown(results, pictures))
-
-
-def _stored(study: StudyResult) -> tuple[StoredDataset, dict[str, StoredRun]]:
-    trained = set(map(study.run_name, study.trained))
-    return StoredDataset(DATA / study.name), {name: StoredRun(run_folder(study.name, name)) for name in trained}
