@@ -70,7 +70,7 @@ def test_later_edits_never_give_another_model_than_was_scored():
     )
     assert isinstance(result.model("model")[1], nn.Tanh)
     activation = nn.ReLU
-    with pytest.raises(UserError, match="no longer predicts what it did"):
+    with pytest.warns(UserWarning), pytest.raises(UserError, match="no longer predicts what it did"):
         result.model("model")
 
 

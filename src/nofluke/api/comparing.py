@@ -110,11 +110,6 @@ class Result:
         (data, runs), scored = self._memory.studies[study.name], study.variants[variant]
         with preserving_generators():
             trained = TrainedReplicate.of(runs[study.run_name(variant)], data, scored, replicate)
-            if not trained.predicts_as_scored():
-                raise UserError(
-                    f"{variant} no longer predicts what it did when it was scored. Something that its code uses has "
-                    "been redefined since, or it draws random numbers that its seed does not settle. Compare it again."
-                )
         return Replicate(trained, data, nullcontext)
 
     def html(self) -> str:

@@ -82,7 +82,8 @@ def load(variant: str, replicate: int = 0, project: str | Path = ".") -> Replica
         project: The project's folder, or any folder inside it.
 
     Raises:
-        UserError: If the variant's params or code have changed since it was trained.
+        UserError: If the variant's params or code have changed since it was trained, or if the model does not
+            give the predictions that were scored.
 
     Example:
         trained = nofluke.load("mlp", project="houses")

@@ -117,6 +117,16 @@ def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     return dict(module._buffers.items())
 
 
+def submodules_of(module: torch.nn.Module) -> dict[str, torch.nn.Module | None]:
+    return dict(module._modules.items())
+
+
+def forward_hooks_of(module: torch.nn.Module) -> dict[str, Any]:
+    """Named by their order, since PyTorch numbers hooks throughout a process."""
+    hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    return {f"(hook {index})": hook for index, hook in enumerate(hooks)}
+
+
 def fused_sgd(weights: Tensors, gradients: Tensors, velocities: Tensors, rate: float, momentum: float) -> None:
     options: Any = {"weight_decay": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False, "is_first_step": False}
     torch._fused_sgd_(weights, gradients, velocities, momentum=momentum, lr=rate, **options)

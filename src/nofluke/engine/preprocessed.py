@@ -61,7 +61,7 @@ class PreprocessedModel:
         return self.learner.fit(replace(self.job, train=self._prepared("train"), validation=validation, **hooks))
 
     def restore(self, weights: list[Weights]) -> Fitted:
-        return self.learner.restore(self.job, weights) if all(map(self.learner.can_restore, weights)) else self.fit()
+        return self.learner.restore(self.job, weights)
 
     def predict_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
         """For every replicate. A `fit_predict` function is given all the sets that have one shape of row at once."""

@@ -15,6 +15,7 @@ from nofluke.config.objects import unwrapped
 from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
+from nofluke.training.keras.layer_state import layer_state
 from nofluke.training.learner import Weights
 from nofluke.training.pytorch.outputs import Outputs
 from nofluke.training.pytorch.trainable import Rates, Setup, Trainable
@@ -73,8 +74,9 @@ class KerasTrainable(Trainable):
         super().__init__(model, setup)
         self._takes_mask = bool(accepted(model.call, mask=None))
         # Layers finish setting themselves up in their first call, which must not count as training.
-        untouched, outputs = self.weights(), self._call(example)
-        self.load(untouched)
+        untouched, outputs = self._keras_weights(), self._call(example)
+        self._load_keras_weights(untouched)
+        self._attributes = layer_state(model)
         own_step = any(getattr(type(model), name) is not getattr(keras.Model, name) for name in _STEP_METHODS)
         # Keras would apply the loss to each of several outputs, so its step is shown the prediction alone.
         self._hides_outputs, self._returned = not isinstance(outputs, Tensor) and not own_step, None
@@ -116,10 +118,17 @@ class KerasTrainable(Trainable):
         return [each.value for each in self.model.trainable_variables]
 
     def weights(self) -> Weights:
+        return self._keras_weights() | self._attributes.save()
+
+    def load(self, weights: Weights) -> None:
+        self._load_keras_weights(weights)
+        self._attributes.load(weights, self.device)
+
+    def _keras_weights(self) -> Weights:
         buffers = {f"buffer.{n}": each.numpy(force=True).copy() for n, each in enumerate(self.model.buffers())}
         return {name: each.numpy().copy() for name, each in self._variables.items()} | buffers
 
-    def load(self, weights: Weights) -> None:
+    def _load_keras_weights(self, weights: Weights) -> None:
         with keras.device(self.device):
             for name, variable in self._variables.items():
                 variable.assign(weights[name])

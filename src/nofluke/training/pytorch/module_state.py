@@ -1,88 +1,179 @@
-"""All that a module has learnt, as arrays. That is more than its `state_dict`, which leaves out plain attributes."""
+"""All that a module has learnt, as arrays. That is more than its `state_dict`, which leaves out plain attributes.
 
+Each tensor, array and number is stored under its path. If training has changed anything else, such as a list's length
+or a text, one more array holds those changes as JSON.
+"""
+
+import json
 import sys
-from collections.abc import Callable, Iterator
-from enum import Enum
-from functools import partial
-from operator import setitem
-from types import SimpleNamespace
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nofluke.compiler.internals import buffers_of
+from nofluke.compiler.state.branches import assembled, is_record
+from nofluke.compiler.state.paths import Part, Paths
+from nofluke.compiler.state.slots import EMPTY, Opaque, put_back
 from nofluke.training.learner import Weights
 
-Slot = tuple[str, Any, Callable[[Any], None]]  # a name, the value there, and what puts another in its place
-_BOOKKEEPING = vars(nn.Module()).keys()
+# What kind of value each path has: [kind], ["value", the value], or for a holder [its class's name, its keys].
+Layout = dict[str, list[Any]]
+_CHANGES = "(changes)"
+_PLAIN = (type(None), bool, int, float, str)
+_CONTAINERS = (dict, list, deque)
 
 
-def module_state(model: nn.Module) -> Weights:
-    state = {}
-    for name, value, _ in _slots(model):
-        if isinstance(value, Tensor) and (value.layout == torch.strided or value.requires_grad):
-            value = (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True)
-        if isinstance(value, np.ndarray | np.generic | int | float) and np.asarray(value).dtype.kind in "biufc":
-            state[name] = np.array(value)
-    return state
+class ModuleState(Opaque):
+    """Saves a model's state, and loads it into this model or into another that was built in the same way."""
+
+    def __init__(self, model: nn.Module, walk: Callable[[nn.Module], Paths] = Paths) -> None:
+        self._model, self._walk = model, walk
+        self._as_built = _layout(walk(model))
+
+    def save(self) -> Weights:
+        paths = self._walk(self._model)
+        state = {name: _as_array(parameter) for name, parameter in paths.parameters.items()}
+        _add_arrays(paths, "", self._model, state, with_numbers=False)
+        changes = {}
+        for path, entry in _layout(paths).items():
+            as_built = self._as_built.get(path, [None])
+            if entry != as_built and not (path in state and entry[0] == as_built[0]):
+                changes[path] = entry
+        if changes:
+            state[_CHANGES] = np.frombuffer(json.dumps(changes).encode(), dtype=np.uint8)
+        return state
+
+    def load(self, state: Weights, device: str) -> None:
+        paths = self._walk(self._model)
+        for name, parameter in paths.parameters.items():
+            if name in state:
+                _fill(parameter, state[name], device)
+        changes = json.loads(state[_CHANGES].tobytes()) if _CHANGES in state else {}
+        _Loader(paths, state, self._as_built | changes, device).value_at("", self._model)
 
 
-def load_module_state(model: nn.Module, state: Weights, device: str) -> None:
-    for name, current, put in list(_slots(model)):
-        if name not in state:
-            continue
-        stored = state[name]
+def _layout(paths: Paths) -> Layout:
+    layout: Layout = {}
+    for parts in paths.parts.values():
+        for path, value, _ in parts.values():
+            if type(value) in _PLAIN:
+                layout[path] = ["value", value]
+            elif isinstance(value, Tensor):
+                layout[path] = ["tensor"]
+            elif isinstance(value, np.ndarray | np.generic):
+                layout[path] = ["array" if isinstance(value, np.ndarray) else "scalar"]
+            elif path in paths.parts and all(type(key) in _PLAIN for key in paths.parts[path]):
+                layout[path] = [f"{type(value).__module__}:{type(value).__qualname__}", list(paths.parts[path])]
+            else:
+                layout[path] = ["other"]
+    return layout | {"": ["module", list(paths.parts[""])]}
+
+
+def _add_arrays(paths: Paths, path: str, holder: Any, state: Weights, with_numbers: bool) -> None:
+    if isinstance(holder, nn.Module):  # a stock layer's numbers are its settings
+        with_numbers = not type(holder).__module__.startswith(("torch.", "nofluke.", "keras."))
+    kinds = (np.ndarray, np.generic, int, float) if with_numbers else (np.ndarray, np.generic)
+    for own_path, value, _ in paths.parts[path].values():
+        if own_path in paths.parts:
+            _add_arrays(paths, own_path, value, state, with_numbers)
+        elif isinstance(value, nn.Parameter):
+            if not any(value is named for named in paths.parameters.values()):
+                state[own_path] = _as_array(value)
+        elif isinstance(value, Tensor):
+            if value.layout == torch.strided and not value.is_quantized and not value.is_meta:
+                state[own_path] = _as_array(value)
+        elif isinstance(value, kinds) and np.asarray(value).dtype.kind in "biufc":
+            state[own_path] = np.array(value)
+
+
+def _as_array(tensor: Tensor) -> Any:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).to_dense().numpy(force=True).copy()
+
+
+def _fill(parameter: nn.Parameter, stored: Any, device: str) -> None:
+    """A parameter stays the same object, since its optimiser and its other holders refer to it."""
+    dense = torch.tensor(stored).to(device, parameter.dtype)
+    parameter.data = dense if parameter.layout == torch.strided else dense.to_sparse(layout=parameter.layout)
+
+
+class _Loader:
+    def __init__(self, paths: Paths, state: Weights, layout: Layout, device: str) -> None:
+        self._paths, self._state, self._layout, self._device = paths, state, layout, device
+
+    def value_at(self, path: str, current: Any) -> Any:
+        """Return what belongs at a path, which is `current` if that is or has been made right, or cannot be."""
+        kind, detail, *_ = *self._layout.get(path, ["other"]), None
+        if path in self._state and path not in self._paths.parameters:
+            return self._from_array(self._state[path], kind, current)
+        if kind == "value":
+            return current if type(current) is type(detail) and current == detail else detail
+        parts = self._paths.parts.get(path, {})
+        keys = list(parts) if detail is None else detail
+        separator = "{}.{}" if isinstance(current, nn.Module) else "{}[{}]"
+        found = [parts.get(key) or Part(separator.format(path, key).removeprefix("."), EMPTY, None) for key in keys]
+        items = {key: self.value_at(part.path, part.value) for key, part in zip(keys, found, strict=True)}
+        if detail is not None and not isinstance(current, nn.Module):
+            holder = _holder_with(items, kind, current, parts)
+            if holder is not EMPTY:
+                return holder
+        for key, item in items.items():
+            if key in parts and item is not parts[key].value and (put := parts[key].put):
+                put(item)
+            elif key not in parts and item is not EMPTY and path in self._paths.parts and hasattr(current, "__dict__"):
+                vars(current)[key] = item
+        return current
+
+    def _from_array(self, stored: Any, kind: str, current: Any) -> Any:
         if isinstance(current, nn.Parameter):
-            dense = torch.tensor(stored).to(device, current.dtype)
-            current.data = dense if current.layout == torch.strided else dense.to_sparse(layout=current.layout)
-        elif isinstance(current, np.ndarray):
-            put(stored.copy())
-        elif isinstance(current, Tensor) or stored.ndim:
-            put(torch.tensor(stored, device=device))
-        elif current != stored.item():  # a setting that has not changed keeps its type
-            put(stored.item())
+            _fill(current, stored, self._device)
+            return current
+        if kind == "array":
+            is_same = isinstance(current, np.ndarray) and current.dtype == stored.dtype
+            return current if is_same and np.array_equal(current, stored) else stored.copy()
+        if kind == "tensor" or stored.ndim:
+            return self._tensor(stored, current)
+        number = stored[()] if kind == "scalar" else stored.item()
+        # A setting that has not changed keeps its type, which may be an `IntEnum`.
+        return current if isinstance(current, int | float) and current == number else number
+
+    def _tensor(self, stored: Any, current: Any) -> Tensor:
+        tensor = torch.tensor(stored, device=self._device)
+        if not isinstance(current, Tensor) or current.layout != torch.strided:
+            return tensor
+        tensor = tensor.bfloat16() if current.dtype == torch.bfloat16 else tensor
+        is_same = (current.dtype, current.device) == (tensor.dtype, tensor.device) and torch.equal(current, tensor)
+        return current if is_same else tensor
 
 
-def _slots(model: nn.Module, prefix: str = "", seen: set[int] | None = None) -> Iterator[Slot]:
-    """`seen` has the modules, parameters and helpers that have a name already."""
-    seen = set() if seen is None else seen
-    parameters = [(name, each) for name, each in model.named_parameters(prefix) if id(each) not in seen]
-    modules = [(path, each) for path, each in model.named_modules(prefix=prefix) if id(each) not in seen]
-    seen.update(id(each) for _, each in (*parameters, *modules))
-    yield from ((name, each, _fixed) for name, each in parameters)
-    for path, module in modules:
-        buffers = buffers_of(module)
-        own = {} if type(module).__module__.startswith(("torch.", "nofluke.")) else vars(module)
-        for name, value in (buffers | {key: each for key, each in own.items() if key not in _BOOKKEEPING}).items():
-            yield from _within(f"{path}.{name}".removeprefix("."), value, partial(setattr, module, name), seen)
+def _holder_with(items: dict[Any, Any], class_name: str, current: Any, parts: dict[Any, Part]) -> Any:
+    """Return a container or record with these items, or `EMPTY` if they are to be set one by one."""
+    if any(item is EMPTY for item in items.values()):
+        return EMPTY
+    is_right_kind = class_name == f"{type(current).__module__}:{type(current).__qualname__}"
+    if is_right_kind and list(items) == list(parts) and all(items[key] is parts[key].value for key in parts):
+        return current
+    if is_right_kind and not isinstance(current, tuple):
+        if not isinstance(current, _CONTAINERS):
+            return EMPTY
+        put_back(current, items)
+        return current
+    kind = type(current) if is_right_kind else _loaded_class(class_name)
+    if kind is None:
+        return EMPTY
+    if kind is deque or (issubclass(kind, tuple) and kind.__module__ == "torch.return_types"):
+        return kind(list(items.values()))
+    if kind in (tuple, list, dict, OrderedDict) or hasattr(kind, "_make") or is_record(kind):
+        return assembled(kind, list(items), list(items.values()))
+    return EMPTY
 
 
-def _within(name: str, value: Any, put: Callable[[Any], None], seen: set[int], depth: int = 3) -> Iterator[Slot]:
-    if id(value) in seen:
-        return
-    if isinstance(value, nn.Module):  # such as an averaged copy, which is kept out of `parameters()`
-        yield from _slots(value, name, seen)
-    elif isinstance(value, dict | list | tuple) and depth and len(value) <= 1000:
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            put_item = _fixed if isinstance(value, tuple) else partial(setitem, value, key)
-            if not isinstance(value, tuple) or isinstance(each, nn.Module | nn.Parameter):
-                yield from _within(f"{name}[{key}]", each, put_item, seen, depth - 1)
-    elif _is_helper(value) and depth:
-        seen.add(id(value))
-        yield from _within(name, vars(value), _fixed, seen, depth)
-    else:
-        yield name, value, put
-
-
-def _is_helper(value: Any) -> bool:
-    """A plain object, in which a model may keep what it learns."""
-    library = type(value).__module__.partition(".")[0]
-    is_plumbing = library in ("torch", "numpy", "pandas", "nofluke") or library in sys.stdlib_module_names
-    is_plain = hasattr(value, "__dict__") and not isinstance(value, Enum | Tensor | np.ndarray | type)
-    return isinstance(value, SimpleNamespace) or (is_plain and not is_plumbing)
-
-
-def _fixed(value: Any) -> None:
-    """A parameter stays where it is, and is given its values in place."""
+def _loaded_class(name: str) -> Any:
+    """Find a class among the modules that are loaded already, so that a stored file imports nothing."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for attribute in path.split("."):
+        found = getattr(found, "__dict__", {}).get(attribute)
+    return found if isinstance(found, type) else None

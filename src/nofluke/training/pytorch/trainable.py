@@ -17,7 +17,7 @@ from nofluke.training.batches import Batch, real_dtype
 from nofluke.training.learner import Weights
 from nofluke.training.pytorch.augmentation import Augmentation
 from nofluke.training.pytorch.losses import Loss
-from nofluke.training.pytorch.module_state import load_module_state, module_state
+from nofluke.training.pytorch.module_state import ModuleState
 from nofluke.training.pytorch.optimizers import make_optimizer
 from nofluke.training.pytorch.outputs import Outputs, Squashes, outputs_of
 from nofluke.training.pytorch.user_optimizers import make_user_optimizer, needs_closure
@@ -164,6 +164,7 @@ class TorchTrainable(Trainable):
         super().__init__(model, setup)
         if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
             self.predict(setup.example)  # lazy layers take their shapes from a first call
+        self._state = ModuleState(model)
 
     def _make_optimizer(self) -> None:
         self.model.train()
@@ -224,10 +225,10 @@ class TorchTrainable(Trainable):
         return [each for each in self.model.parameters() if each.requires_grad]
 
     def weights(self) -> Weights:
-        return module_state(self.model)
+        return self._state.save()
 
     def load(self, weights: Weights) -> None:
-        load_module_state(self.model, weights, self.device)
+        self._state.load(weights, self.device)
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for group in self.optimizer.param_groups if group.get("lr") is not None]
