@@ -3,11 +3,8 @@ import pytest
 from sklearn import metrics
 
 from nofluke.data.rows import Rows, TaskMetadata
-from nofluke.stats import tuning
 from nofluke.stats.baselines import baselines
-from nofluke.stats.intervals import Scale
 from nofluke.stats.metrics import FOR_CLASSES, FOR_NUMBERS, Scorer
-from nofluke.stats.sampling import INDEPENDENT
 from nofluke.studies.positional.task import Teacher
 
 RNG = np.random.default_rng(0)
@@ -61,21 +58,3 @@ def test_baselines_reach_longer_sequences_and_skip_unscored_positions():
     guesses = baselines(Teacher(), TaskMetadata(labels=[0, 1, 2]), FOR_CLASSES["accuracy"])
     assert guesses["constant"](train, longer, RNG)[7, 8] == pytest.approx([0, 1 / 3, 2 / 3])
     assert set(guesses["random_guess"](train, longer, RNG).argmax(-1).ravel()) == {1, 2}
-
-
-def test_tuning_goes_by_validation_and_never_across_overlapping_replicates():
-    best_on_test = {"mse": [0.0] * 3}
-    trials = [tuning.Scores(best_on_test, [2, 2, 2]), tuning.Scores({}, [1, 1, 3]), tuning.Scores({}, [0.1, np.inf, 9])]
-    scale = Scale(higher_is_better=False, ratio=True)
-    assert tuning.choose(trials, scale, overlapping=False).tolist() == [1, 1, 1]
-    assert tuning.choose(trials, scale, overlapping=True).tolist() == [2, 1, 0]
-    assert tuning.choose([tuning.Scores({}, [np.inf] * 2), tuning.Scores({}, [5, np.inf])], scale, False).tolist() == [
-        1,
-        1,
-    ]
-    settings = [{"lr": rate} for rate in (0.1, 0.2, 0.3)]
-    assert [tuning.describe(settings, trials, np.full(3, k), INDEPENDENT).at_edge for k in range(3)] == [
-        ["lr"],
-        [],
-        ["lr"],
-    ]

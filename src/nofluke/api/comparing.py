@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nofluke.api.loading import Replicate
 from nofluke.api.translation import STUDY, as_params
+from nofluke.config.objects import unwrapped
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.seeds import preserving_generators
 from nofluke.engine.in_memory import Memory
@@ -21,7 +22,7 @@ from nofluke.errors import UserError, unknown
 from nofluke.report import terminal
 from nofluke.report.recipes import plain
 from nofluke.stats import records
-from nofluke.stats.results import Results
+from nofluke.stats.results import Results, Tuning
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -67,6 +68,35 @@ class Result:
     def replicate_curves(self) -> DataFrame:
         """The curves of each replicate, with a row for each `variant`, `replicate` and `step`."""
         return replicate_curves(self._results.study, lambda study: self._memory.studies[study.name][1])
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """For each tuned variant, the settings that its search chose. A tuned sweep has a list, with each point's.
+
+        Where the replicates chose for themselves, it is the commonest choice.
+        """
+        if self._results.tasks:
+            return {task: result.chosen for task, result in self.tasks.items()}
+        (_, runs), study = self._memory.studies[self._results.study.name], self._results.study
+
+        def settings(run: str, point: int, tuning: Tuning) -> dict[str, Any]:
+            spec = runs[run].about.spec
+            return _short(unwrapped(spec.trials[spec.points[point][tuning.trials.index(tuning.best)]].setting))
+
+        found: dict[str, Any] = {
+            name: settings(study.run_name(name), variant.point or 0, variant.tuning)
+            for name, variant in study.variants.items()
+            if variant.tuning
+        }
+        for name, points in study.sweeps.items():
+            if tuned := [settings(name, place, point.tuning) for place, point in enumerate(points) if point.tuning]:
+                found[name] = tuned
+        return found
+
+    @property
+    def trials(self) -> DataFrame:
+        """A row for each trial of each search, with its settings, its validation `score` and its `replicates`."""
+        return _frame(records.trials(self._results))
 
     @property
     def sweeps(self) -> DataFrame:
@@ -151,7 +181,7 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
             A study of `run` functions or commands has none.
         workers: The number of processes. By default there is one for each core.
         **study: The data's `target`, `time`, `group`, `columns` or `positive`, and any key of a study: `training`,
-            `replicates`, `seed`, `tune`, `metrics`, `compare`, `claims`, `suite` or `question`.
+            `replicates`, `seed`, `tune`, `trials`, `metrics`, `compare`, `claims`, `suite` or `question`.
 
     Example:
         result = nofluke.compare({"gru": GRU, "line": "linear"}, data={"task": parity, "classes": 2})
@@ -167,6 +197,12 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
         with_torch = "torch" in sys.modules or any(variant.model for variant in params.variants.values())
         results = memory.run(plan_study(STUDY, params, Untracked(with_torch)), workers or cores())
     return Result(results, memory)
+
+
+def _short(setting: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that `tune` takes: `lr` for `training.lr`, unless that would be two settings' name."""
+    names = [key.removeprefix("training.").removeprefix("options.") for key in setting]
+    return {name if names.count(name) == 1 else key: setting[key] for name, key in zip(names, setting, strict=True)}
 
 
 def _frame(table: records.Records) -> DataFrame:

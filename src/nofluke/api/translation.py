@@ -5,6 +5,8 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping
 from functools import partial
+from inspect import Parameter, Signature
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from nofluke.config.settings import located
 from nofluke.data.arrays_task import ARRAY_KEYS
 from nofluke.engine.plan.catalog import MODELS, TASKS
 from nofluke.errors import UserError
+from nofluke.training.learner import SHAPE_ARGUMENTS
 
 STUDY = "comparison"
 _DATA_KEYS = ("target", "time", "group", "columns", "positive")  # which may also be given beside `data`
@@ -171,5 +174,9 @@ def _cloning(estimator: Any) -> Callable[..., Any]:
     def fresh(**options: Any) -> Any:
         return clone(estimator).set_params(**options)
 
+    # A study's `tune` goes by these names.
+    names = [name for name in estimator.get_params() if name.isidentifier() and not iskeyword(name)]
+    named = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names if name not in SHAPE_ARGUMENTS]
+    fresh.__signature__ = Signature([*named, Parameter("_others", Parameter.VAR_KEYWORD)])  # type: ignore[attr-defined]
     fresh.__name__ = type(estimator).__name__
     return fresh

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from nofluke.config.objects import Source
+from nofluke.config.ranges import Space
 from nofluke.config.recipe import WITH_OPTIONS
 from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
 from nofluke.errors import UserError, unknown
@@ -18,6 +19,7 @@ from nofluke.errors import UserError, unknown
 PARAMS_FILE = Path("params.yaml")
 _MOST_VALUES = 200_000
 MOST_REPLICATES = 10_000
+MOST_TRIALS = 1024
 _KINDS = ("model", "run", "command")
 BASELINES = ("random_guess", "constant")
 
@@ -94,7 +96,8 @@ class Study(Settings):
     replicates: Annotated[Count, Field(le=MOST_REPLICATES)] = 64
     seed: Seed = 0
     training: Block = {}
-    tune: Grid = {}
+    tune: Space = {}
+    trials: Annotated[Count, Field(le=MOST_TRIALS)] | None = None  # the budget of each search
     metrics: dict[Name, Block] = {}
     compare: Compare = Compare()
     claims: dict[Name, Claim] = {}
@@ -131,7 +134,7 @@ class Variant(Settings):
     prepare: Block = {}
     init_seed: Seed = 0
     same_start: bool = False  # whether its replicates are meant to start alike, as from given weights
-    tune: Grid = {}
+    tune: Space = {}
     sweep: Grid = {}
     files: list[str] = []
     required: bool = False

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from pydantic import BaseModel
 
@@ -46,3 +47,12 @@ class Run(ABC):
 
     @abstractmethod
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
+
+    def has(self, trial: int, replicate: int) -> bool:
+        return any(self.arrays(trial, replicate, kind) for kind in ("scores", "predictions", "summaries"))
+
+    @cached_property
+    def reported(self) -> list[int]:
+        """The trials that were trained on the study's own replicates. After a race, those are its winners."""
+        spec = self.about.spec
+        return [trial for trial in range(len(spec.trials)) if not spec.race or self.has(trial, 0)]

@@ -59,8 +59,9 @@ def why_weights_are_stale(
     if edited := changed_code(Code(package={}, project=trained.code.project, versions={})):
         return ", ".join(edited)
     # Format 1 did not refit a variant that was tuned alone, and another default is no change to the params.
-    ignored = {"group": True, "training": {"compile"}} | ({"refit": True} if run.about.format == 1 else {})
-    how_it_ran: Any = {"code": True, "scoring": True, "same_start": True, "trials": {"__all__": ignored}}
+    ignored = {"group": True, "training": {"compile"}, "point": True, "tuned": True}
+    ignored |= {"refit": True} if run.about.format == 1 else {}
+    how_it_ran: Any = dict.fromkeys(["code", "scoring", "same_start", "race"], True) | {"trials": {"__all__": ignored}}
     if planned.model_dump(exclude=how_it_ran) != trained.model_dump(exclude=how_it_ran):
         return "its params"
     return "its data" if data_config != dataset.about.data_config else why_run_is_stale(run, scored, dataset)

@@ -127,6 +127,28 @@ def logarithmic(axis: Axis) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}" if low > 1e-4 else f"{value:.0e}"))
 
 
+def are_numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+
+
+def places(values: Sequence[Any]) -> dict[str, float]:
+    """Where each value stands on its axis: numbers as they are, and anything else in turn."""
+    if are_numbers(values):
+        return {str(value): value for value in values}
+    return {name: place for place, name in enumerate(dict.fromkeys(map(str, values)))}
+
+
+def mark_places(axes: Axes, places: dict[str, float]) -> None:
+    """On the horizontal axis, after drawing."""
+    spread = sorted(places.values())
+    if spread[0] > 0 and spread[-1] >= 8 * spread[0]:
+        logarithmic(axes.xaxis)
+    if len(places) <= 10 or spread == list(range(len(places))):
+        labels = [short(name, 14) for name in places]
+        crowded = max(map(len, labels)) * len(labels) > 34
+        axes.set_xticks(list(places.values()), labels, rotation=25 * crowded, fontsize=8 if crowded else 9)
+
+
 def _figure(title: str, height: float) -> Figure:
     """With that much room below its title."""
     lines = textwrap.wrap(title, 44)

@@ -12,8 +12,9 @@ from nofluke.report import drawing, numbers, words
 from nofluke.report.curve_figures import curve_figures
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
 from nofluke.report.recipes import description, setting
+from nofluke.report.search_figures import search_figures
 from nofluke.stats.intervals import Effect, Estimate
-from nofluke.stats.results import Results, SettingEffect, StudyResult, TrialResult
+from nofluke.stats.results import Results, SettingEffect, StudyResult
 
 _VERDICTS = {"better": (BLUE, "^"), "worse": (VERMILION, "v"), "equivalent": (GREEN, "s")}
 _MOST_ROWS = 40
@@ -27,18 +28,9 @@ def score_figures(results: Results, test_sets: dict[str, dict[str, Any]]) -> Nam
             yield "effects" if reference == study.references[0] else f"effects_{reference}", figure
     yield "replicates", replicates(results)
     yield from curve_figures(results)
-    if tuned := {name: each.trials() for name, each in study.variants.items() if each.tuning}:
-        for key in dict.fromkeys(next(iter(trials[0].setting)) for trials in tuned.values()):
-            searched = {name: trials for name, trials in tuned.items() if next(iter(trials[0].setting)) == key}
-            yield (
-                f"tuning_{key.rpartition('.')[2]}",
-                _trials(study, "Validation score of each trial", searched, study.tune_metric or study.metric),
-            )
-    for name, trials in study.sweeps.items():
-        yield (
-            f"sweep_{name}",
-            _trials(study, f"Sweep {name} ({description(study, name)})", {name: trials}, study.metric),
-        )
+    yield from search_figures(study)
+    for name in study.sweeps:
+        yield f"sweep_{name}", _sweep(study, name)
     for name, ablation in study.ablations.items():
         rows = _labelled(ablation.effects)
         if rows:
@@ -130,26 +122,19 @@ def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Fig
     return drawing.legend(axes)
 
 
-def _trials(study: StudyResult, title: str, variants: dict[str, list[TrialResult]], metric: str) -> Figure:
-    """Against the first setting, with a line for each combination of the others. A ring marks a choice."""
+def _sweep(study: StudyResult, name: str) -> Figure:
+    """Against the first setting, with a line for each combination of the others."""
     lines: dict[str, Line] = defaultdict(list)
-    chosen: Line = []
-    for name, trials in variants.items():
-        for trial in trials:
-            (key, value), *others = trial.setting.items()
-            lines[f"{name} {setting(dict(others))}".strip()].append((value, trial.score))
-            chosen += [(value, trial.score)] * bool(trial.chosen)
-    axes = _lines(title, key.rpartition(".")[2], metric, lines, ratio=study.scales[metric].ratio)
-    if chosen:
-        places = _places([place for line in lines.values() for place, _ in line])
-        rings = [places[str(place)] for place, _ in chosen], _bounds([each for _, each in chosen])[1]
-        axes.plot(*rings, "o", color="black", fillstyle="none", markersize=10, label="chosen")
-    return drawing.legend(axes)
+    for trial in study.sweeps[name]:
+        (key, value), *others = trial.setting.items()
+        lines[f"{name} {setting(dict(others))}".strip()].append((value, trial.score))
+    title, ratio = f"Sweep {name} ({description(study, name)})", study.scales[study.metric].ratio
+    return drawing.legend(_lines(title, key.rpartition(".")[2], study.metric, lines, ratio))
 
 
 def _lines(title: str, x: str, y: str, lines: dict[str, Line], ratio: bool) -> Axes:
     axes = drawing.chart_with_legend(f"{title}, with 95% intervals", x, y, [*lines, "chosen"])
-    places = _places([place for line in lines.values() for place, _ in line])
+    places = drawing.places([place for line in lines.values() for place, _ in line])
     for index, (name, line) in enumerate(lines.items()):
         line = sorted(line, key=lambda point: places[str(point[0])])
         where, (low, mean, high) = (
@@ -161,21 +146,8 @@ def _lines(title: str, x: str, y: str, lines: dict[str, Line], ratio: bool) -> A
         axes.vlines(where, np.maximum(low, mean / 10) if ratio else low, high, color=style["color"], alpha=0.6)
     if ratio:
         logarithmic(axes.yaxis)
-    spread = sorted(places.values())
-    if spread[0] > 0 and spread[-1] >= 8 * spread[0]:
-        logarithmic(axes.xaxis)
-    if len(places) <= 10 or spread == list(range(len(places))):
-        labels = [drawing.short(each, 14) for each in places]
-        crowded = max(map(len, labels)) * len(labels) > 34
-        axes.set_xticks(list(places.values()), labels, rotation=25 * crowded, fontsize=8 if crowded else 9)
+    drawing.mark_places(axes, places)
     return axes
-
-
-def _places(values: Sequence[Any]) -> dict[str, float]:
-    """Where each value stands on its axis: numbers as they are, and anything else in turn."""
-    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
-        return {str(value): value for value in values}
-    return {name: place for place, name in enumerate(dict.fromkeys(map(str, values)))}
 
 
 def _bounds(estimates: Sequence[Estimate]) -> Any:

@@ -41,7 +41,8 @@ def description(study: StudyResult, name: str) -> str:
         return _BASELINES.get(name, "a baseline of the task" if name in study.variants else "")
 
     if name in study.variants and (sweep := study.variants[name].sweep) in study.sweeps:
-        return setting(study.sweeps[sweep][study.variants[name].trial(0)].setting)
+        variant = study.variants[name]
+        return setting(study.sweeps[sweep][variant.trial(0) if variant.point is None else variant.point].setting)
     same_model = [each for each in recipes.values() if each["model"] == own["model"]]
 
     def stands_out(key: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nofluke.data.rows import UNSEEN
-from nofluke.report import costs, numbers, words
+from nofluke.report import costs, numbers, searches, words
 from nofluke.report.recipes import description, metric_options, setting
 from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
@@ -152,13 +152,14 @@ def training_costs(study: StudyResult) -> Table:
 
 
 def tuning(study: StudyResult) -> Table:
-    rows = [
-        [name, str(len(each.trials())), words.choice(each.trials()), "yes" if each.tuning.at_edge else "no"]
-        for name, each in study.in_order.items()
-        if each.tuning
-    ]
-    return Table(
-        ["Variant", "Trials", f"Chosen on {study.tune_metric or 'validation rows'}", "At the grid's edge"], rows
+    found = [search.tuning for search in study.searches]
+    return Table.of(
+        {
+            "Variant": list(map(searches.label, study.searches)),
+            "Trials": [str(len(own.trials)) for own in found],
+            f"Chosen on {study.tune_metric or 'validation rows'}": list(map(searches.choice, found)),
+            "At an edge": ["yes" if own.at_edge else "no" for own in found],
+        }
     )
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from nofluke.config.params import BASELINES, TestRows
 from nofluke.data.rows import Design
+from nofluke.report import searches
 from nofluke.report.advice import advice, is_tied
 from nofluke.report.costs import larger_winners
 from nofluke.report.grammar import listing
 from nofluke.report.numbers import effect, margin
 from nofluke.report.recipes import setting
 from nofluke.stats.intervals import ALPHA, Stop, rarest_failure_seen
-from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyResult, TrialResult
+from nofluke.stats.results import ClaimResult, Comparison, SettingEffect, StudyResult
 
 SCOPES: dict[Design, str] = {
     "fresh": "Each replicate drew its own rows.",
@@ -119,7 +120,7 @@ def answer(study: StudyResult) -> list[str]:
         *_exact(study),
         *_ties(main),
         *_seen(study),
-        *_tuning(study),
+        *searches.sentences(study),
         scope(study),
         *_looks(study),
         *_rare_failures(study.design, min(map(study.replicates_of, study.trained))),
@@ -244,20 +245,3 @@ def _seen(study: StudyResult) -> Iterator[str]:
     elif study.seen_share:
         share = f"{100 * study.seen_share:.2g}%" if study.seen_share < 0.99 else "Over 99%"
         yield f"{share} of the test rows are also among the training rows. The score on unseen rows leaves them out."
-
-
-def _tuning(study: StudyResult) -> Iterator[str]:
-    for name, variant in study.variants.items():
-        if variant.tuning and variant.tuning.at_edge:
-            edge = {key: variant.tuning.best.setting[key] for key in variant.tuning.at_edge}
-            yield f"{name} did best at the edge of its grid ({setting(edge)}), and may do better beyond it."
-    trials = {name: len(each.trials()) or 1 for name, each in study.variants.items() if not each.baseline}
-    if len(set(trials.values())) > 1:
-        yield f"Tuning budgets differ, in trials: {', '.join(f'{name} {count}' for name, count in trials.items())}."
-
-
-def choice(trials: Sequence[TrialResult]) -> str:
-    chosen = sorted((trial for trial in trials if trial.chosen), key=lambda trial: -trial.chosen)
-    if len(chosen) == 1:
-        return setting(chosen[0].setting)
-    return "; ".join(f"{setting(trial.setting)} in {trial.chosen}" for trial in chosen) + " of the replicates"

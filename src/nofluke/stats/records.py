@@ -58,13 +58,30 @@ def curve_columns(name: str) -> list[str]:
 def sweeps(results: Results) -> Records:
     def rows(own: Results) -> list[Row]:
         return [
-            {"sweep": name, **_spelt(trial.setting), "replicate": replicate, own.study.metric: score}
+            {"sweep": name, **_spelt(trial.setting | (trial.tuning.best.setting if trial.tuning else {}))}
+            | {"replicate": replicate, own.study.metric: score}
             for name, trials in own.study.sweeps.items()
             for trial in trials
             for replicate, score in enumerate(trial.scores)
         ]
 
     return _records(results, ["sweep"], rows)
+
+
+def trials(results: Results) -> Records:
+    """`score` is on validation rows, and `chosen` counts the reported replicates that the trial stands for."""
+
+    def rows(own: Results) -> list[Row]:
+        return [
+            {"variant": search.variant, "trial": number, "score": trial.score.mean}
+            | trial.score.model_dump(include={"low", "high"})
+            | trial.model_dump(include={"paired", "replicates", "diverged", "chosen"})
+            | _spelt(search.point | trial.setting)
+            for search in own.study.searches
+            for number, trial in enumerate(search.tuning.trials)
+        ]
+
+    return _records(results, ["variant", "trial", "score", "low", "high", "paired", "replicates", "chosen"], rows)
 
 
 def _spelt(setting: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What evaluating a study yields."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -40,6 +40,9 @@ class TrialResult(BaseModel):
     diverged: int = 0
     estimates: dict[str, Estimate] = {}  # in a sweep, of every metric
     scores: list[float | None] = []  # in a sweep, each replicate's on the main metric
+    tuning: Tuning | None = None  # in a sweep, this point's own search
+    replicates: int | None = None  # in a search, how many it was judged on
+    paired: float | None = None  # in a search, its score less the luck of those replicates
 
 
 class SettingEffect(Effect):
@@ -56,11 +59,20 @@ class Ablation(BaseModel):
 
 class Tuning(BaseModel):
     trials: list[TrialResult]
-    at_edge: list[str]  # settings whose best value is the grid's first or last
+    at_edge: list[str]  # settings whose best value is the first or last of a list, or near an end of a range
+    expected_best: list[float] = []  # the score of the best of 1, 2, ... trials that are drawn from these
+    ranges: dict[str, Any] = {}  # of the settings that were searched over one
+    is_raced: bool = False  # on replicates apart from those that are reported
 
     @property
     def best(self) -> TrialResult:
         return max(self.trials, key=lambda trial: trial.chosen)
+
+
+class Search(NamedTuple):
+    variant: str
+    point: dict[str, Any]  # the settings of a sweep that it was made at
+    tuning: Tuning
 
 
 class VariantResult(BaseModel):
@@ -78,7 +90,8 @@ class VariantResult(BaseModel):
     method: str = ""
     tuning: Tuning | None = None
     chosen_trials: list[int] = []  # each replicate's chosen trial, unless all chose the first
-    sweep: str = ""  # that it is a trial of, in a study that has only sweeps
+    sweep: str = ""  # that it is a point of, in a study that has only sweeps
+    point: int | None = None  # its place in that sweep. Formats 1 and 2 have that as its trial
     unreached: dict[str, int] = {}  # for each goal, the replicates that never got there
     left_out: list[list[float]] = []  # the main metric's, in halves, for a comparison with another revision
 
@@ -176,6 +189,15 @@ class StudyResult(BaseModel):
                 self.variants[name].seconds = sum(filter(None, times)) if all(times) else None
             elif not self.variants[name].sweep and (total := seconds(self, name)):
                 self.variants[name].seconds = total / self.replicates_of(name)
+
+    @property
+    def searches(self) -> list[Search]:
+        """Of each tuned variant, and of each point of a tuned sweep that is not itself a variant."""
+        found = [Search(name, {}, own.tuning) for name, own in self.in_order.items() if own.tuning]
+        for name, points in self.sweeps.items():
+            if all(variant.sweep != name for variant in self.variants.values()):
+                found += [Search(name, point.setting, point.tuning) for point in points if point.tuning]
+        return found
 
     def run_name(self, variant: str) -> str:
         """What it was trained as: itself, or the sweep that it is a trial of."""

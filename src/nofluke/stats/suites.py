@@ -35,7 +35,7 @@ def across_tasks(
     )
     variants = {
         key: VariantResult(
-            **first.variants[key].model_dump(include={"model", "baseline", "required", "sweep"}),
+            **first.variants[key].model_dump(include={"model", "baseline", "required", "sweep", "point"}),
             fingerprint=fingerprints.get(key, ""),
             settings=_shared([each.variants[key].settings for each in studies]),
             estimates={column: estimate(each) for column, each in own.items()},

@@ -9,7 +9,7 @@ from nofluke.hashing import short_hash
 from nofluke.report import numbers, words
 from nofluke.report.recipes import metric_options, setting
 from nofluke.report.tables import effects_on_reference
-from nofluke.stats.results import Curve, Results, StudyResult, rounded
+from nofluke.stats.results import Curve, Results, StudyResult, Tuning, rounded
 
 # MLflow rounds metrics to three decimals, so these tags spell the result out. Its pages list tags by name.
 SCORE, VERDICT, BEST = "1_score", "2_verdict", "3_best"
@@ -41,10 +41,9 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
     study, effects = results.study, effects_on_reference(results.study)
     spelt = numbers.estimates([each.estimates[study.metric] for each in study.variants.values()])
     for (name, own), score in zip(study.variants.items(), spelt, strict=True):
-        chosen = {f"chosen.{key}": value for key, value in own.tuning.best.setting.items()} if own.tuning else {}
         yield Contents(
             name,
-            _params(study, {"model": own.model, **own.settings, **chosen}, study.replicates_of(name)),
+            _params(study, {"model": own.model, **own.settings, **_chosen(own.tuning)}, study.replicates_of(name)),
             study.flat_metrics(name)
             | {"parameters": own.parameters, "train_seconds": None if own.sweep else seconds(own.fingerprint)},
             {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
@@ -61,12 +60,18 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
             yield Contents(
                 f"{name} [{setting(trial.setting)}]",
                 _params(
-                    study, study.sweep_settings.get(name, {}) | trial.setting, len(trial.scores) or study.replicates
+                    study,
+                    study.sweep_settings.get(name, {}) | trial.setting | _chosen(trial.tuning),
+                    len(trial.scores) or study.replicates,
                 ),
                 metrics,
                 {SCORE: f"{study.metric} {score}", "role": "sweep", "sweep": name},
                 rounded({study.metric: [trial.score.mean]}),
             )
+
+
+def _chosen(tuning: Tuning | None) -> dict[str, Any]:
+    return {f"chosen.{key}": value for key, value in tuning.best.setting.items()} if tuning else {}
 
 
 def _params(study: StudyResult, own: dict[str, Any], replicates: int) -> dict[str, str]:

@@ -37,7 +37,7 @@ class _Trial(NamedTuple):
 
 
 def refuse_copies(runs: Mapping[str, Run], metric: str) -> None:
-    trials = [_Trial(run, number) for run in runs.values() for number in range(len(run.about.spec.trials))]
+    trials = [_Trial(run, number) for run in runs.values() for number in run.reported]
     for trial in (trial for trial in trials if not trial.run.about.spec.same_start):
         subject = f"every replicate of {trial.run.about.spec.label}"
         if trial.is_alike("start"):

@@ -18,12 +18,12 @@ from nofluke.engine.evaluation.goals import STEPS, Goals
 from nofluke.engine.evaluation.left_out import LeftOut, TrialKey
 from nofluke.engine.evaluation.reported_scores import reported_scores
 from nofluke.engine.evaluation.scoring import Evaluator, Source
+from nofluke.engine.evaluation.searches import Point
 from nofluke.engine.plan.catalog import build_task
 from nofluke.engine.plan.code import installed_version
 from nofluke.engine.plan.specs import EvaluateSpec, SuiteSpec
 from nofluke.engine.runs import Run
 from nofluke.errors import UserError
-from nofluke.stats import tuning
 from nofluke.stats.ablations import ablation
 from nofluke.stats.baselines import baselines
 from nofluke.stats.comparisons import Comparisons
@@ -72,13 +72,21 @@ class _Evaluation:
             evaluator = Evaluator(self.scorer, spec.tune_metric, data, scores_unseen)
             self.trial_scores = evaluator.evaluate(self.built_in, runs)
         self.baselines = list(dict.fromkeys([*self.built_in, *spec.baselines]))
-        scored = {column for trials in self.trial_scores.values() for own in trials for column in own.scores}
+        scored = {column for trials in self.trial_scores.values() for own in trials.values() for column in own.scores}
         scales = {column: self._scale(column) for column in self.scorer.columns}
         self.scales = {column: scale for column, scale in scales.items() if column in scored}
         goals = Goals(self.scorer, scales, runs, self.replicates)
         self.horizon = goals.horizon
         for goal in self.scorer.goals:
             self._add_steps(goal, goals)
+        scale = self.scales.get(spec.tune_metric, STEPS)
+        self.points = {
+            name: [
+                Point(run, point, self.trial_scores[name], scale, about.metadata.overlapping)
+                for point in range(len(run.about.spec.points))
+            ]
+            for name, run in runs.items()
+        }
         self.left_out: LeftOut = {}
         if about.metadata.design == "fixed" and spec.test_rows == "sample" and self.replicates > 1:
             self.left_out = self._leave_out_rows(evaluator)
@@ -141,11 +149,7 @@ class _Evaluation:
 
     def _leave_out_rows(self, evaluator: Evaluator | None) -> LeftOut:
         """For the trials that are shown. On one split, all of a search's replicates choose the same."""
-        runs = {
-            (name, int(trial)): run
-            for name, run in self.runs.items()
-            for trial in (self._choices(name)[:1] if self._is_tuned(name) else range(len(run.about.spec.trials)))
-        }
+        runs = {(name, int(point.choices[0])): run for name, run in self.runs.items() for point in self.points[name]}
         if not evaluator:
             return left_out.of_reported(runs, list(self.scorer.columns))
         sources: dict[TrialKey, Source] = {key: (run, key[1]) for key, run in runs.items()}
@@ -161,8 +165,10 @@ class _Evaluation:
         is_sampled = self.left_out and all(self.spec.metric in columns for columns in self.left_out.values())
         return "sample" if is_sampled else None
 
-    def _is_tuned(self, name: str) -> bool:
-        return name in self.runs and self.spec.variants[name].kind == "tuned"
+    def _chooses_for_itself(self, name: str, trial: int) -> bool:
+        """Whether each reported replicate's own validation rows judge this trial, and not a race."""
+        spec = self.runs[name].about.spec if name in self.runs else None
+        return bool(spec and spec.trials[trial].tuned and not spec.race)
 
     def _definition(self, column: str) -> dict[str, object]:
         metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
@@ -174,7 +180,7 @@ class _Evaluation:
         if self.built_in:
             typical = self.trial_scores["constant"][0].scores.get(column, [])
         else:
-            every = [own.scores.get(column, []) for trials in self.trial_scores.values() for own in trials]
+            every = [own.scores.get(column, []) for trials in self.trial_scores.values() for own in trials.values()]
             typical = [score for scores in every for score in scores]
             # A loss such as a log-likelihood may be negative, and then has no ratio. A margin depends on the scale.
             has_margin = self.spec.margin or any(claim.margin for claim in self.spec.claims.values())
@@ -191,13 +197,13 @@ class _Evaluation:
     def _add_steps(self, goal: str, goals: Goals) -> None:
         self.scales[goal] = STEPS
         for name, trial_scores in self.trial_scores.items():
-            for trial, scores in enumerate(trial_scores):
+            for trial, scores in trial_scores.items():
                 scores.scores[goal] = goals.steps(goal, name, trial)
                 if goal == self.spec.metric and np.isnan(scores.scores[goal]).all():
                     if name not in self.baselines:
                         raise UserError(f"{goal} is read from the curves, and {name} never calls `nofluke.log`")
                     scores.scores[goal] = [goals.horizon] * self._replicates_of(name)
-                if goal == self.spec.tune_metric and self._is_tuned(name):
+                if goal == self.spec.tune_metric and self._chooses_for_itself(name, trial):
                     scores.validation = goals.steps(goal, name, trial, on_validation=bool(self.built_in))
 
     def _with_stand_ins(self, scores: ScoreTable) -> ScoreTable:
@@ -227,17 +233,11 @@ class _Evaluation:
         run = self.runs.get(self._run_name(name) if name not in self.runs else name)
         return run.about.spec.replicates if run else self.replicates
 
-    def _settings(self, name: str) -> list[dict[str, object]]:
-        return [labelled(trial.setting) for trial in self.runs[name].about.spec.trials]
-
     def _choices(self, name: str) -> Array:
         """The trial that stands for each replicate."""
-        entry = self.spec.variants.get(name)
-        if not entry or entry.kind == "plain" or len(self.trial_scores[name]) == 1:
-            return np.full(self._replicates_of(name), entry.trial if entry else 0)
-        return tuning.choose(
-            self.trial_scores[name], self.scales[self.spec.tune_metric], self.data.metadata.overlapping
-        )
+        if name in self.built_in:
+            return np.zeros(self.replicates, int)
+        return self.points[self._run_name(name)][self.spec.variants[name].point].choices
 
     def _chosen_scores(self, name: str, choices: Array) -> dict[str, Array]:
         trial_scores = self.trial_scores[self._run_name(name)]
@@ -247,18 +247,22 @@ class _Evaluation:
         }
 
     def _sweep(self, name: str) -> list[TrialResult]:
-        """A trial that diverged is given the worst score of the whole sweep."""
+        """A replicate that diverged is given the worst score of the whole sweep."""
         of_baselines = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
-        trials = {
-            str(index): {column: np.array(each) for column, each in own.scores.items()}
-            for index, own in enumerate(self.trial_scores[name])
-        }
-        scores, results = self._with_stand_ins(of_baselines | trials), []
-        for index, (setting, own) in enumerate(zip(self._settings(name), self.trial_scores[name], strict=True)):
-            estimates = self._estimates(scores[str(index)], self.left_out.get((name, index), {}))
-            score, main = estimates[self.spec.metric], scores[str(index)][self.spec.metric].tolist()
+        points = {str(place): point for place, point in enumerate(self.points[name])}
+        of_points = {place: self._chosen_scores(name, point.choices) for place, point in points.items()}
+        scores, results = self._with_stand_ins(of_baselines | of_points), []
+        for place, point in points.items():
+            estimates = self._estimates(scores[place], self._left_out_of(name, point.choices))
             results.append(
-                TrialResult(setting=setting, score=score, diverged=len(own.diverged), estimates=estimates, scores=main)
+                TrialResult(
+                    setting=point.setting,
+                    score=estimates[self.spec.metric],
+                    diverged=len(self._diverged(name, point.choices)),
+                    estimates=estimates,
+                    scores=scores[place][self.spec.metric].tolist(),
+                    tuning=point.search(self.dependence),
+                )
             )
         return results
 
@@ -272,7 +276,7 @@ class _Evaluation:
     def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
         settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
         metric, is_sampled = self.spec.metric, self._test_rows() == "sample"
-        tables = [self.left_out[name, trial][metric] for trial in range(len(trials))] if is_sampled else []
+        tables = [self._left_out_of(name, point.choices)[metric] for point in self.points[name]] if is_sampled else []
         return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables, self.looks)
 
     def _variant(self, name: str, scores: dict[str, Array], choices: Array) -> VariantResult:
@@ -281,7 +285,7 @@ class _Evaluation:
         unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
         if name in self.built_in:
             return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
-        entry, trial_scores = self.spec.variants[name], self.trial_scores[self._run_name(name)]
+        entry = self.spec.variants[name]
         return VariantResult(
             **entry.model_dump(include={"model", "fingerprint", "settings", "required", "sweep"}),
             **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
@@ -290,14 +294,15 @@ class _Evaluation:
             replicates=len(choices) if len(choices) < self.replicates else None,
             unreached=unreached,
             left_out=self._for_the_gate(without_blocks.get(self.spec.metric)),
-            diverged=[
-                replicate for replicate, trial in enumerate(choices) if replicate in trial_scores[trial].diverged
-            ],
+            diverged=self._diverged(name, choices),
             chosen_trials=choices.tolist() if choices.any() else [],
-            tuning=tuning.describe(self._settings(name), trial_scores, choices, self.dependence)
-            if entry.kind == "tuned"
-            else None,
+            point=entry.point if entry.sweep else None,
+            tuning=self.points[self._run_name(name)][entry.point].search(self.dependence),
         )
+
+    def _diverged(self, name: str, choices: Array) -> list[int]:
+        trial_scores = self.trial_scores[self._run_name(name)]
+        return [replicate for replicate, trial in enumerate(choices) if replicate in trial_scores[trial].diverged]
 
     def _for_the_gate(self, table: Array | None) -> list[list[float]]:
         if table is None or not np.isfinite(table).all():

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nofluke.data.rows import VALIDATION
+from nofluke.engine.plan.specs import TrainSpec
 from nofluke.engine.runs import Run
 from nofluke.errors import UserError
 from nofluke.stats.curves import first_reached
@@ -20,9 +21,9 @@ class Goals:
         # The first point after the longest training, so that stopping soon is no way to look quick.
         self.horizon = max(
             (
-                _next_point(run, trial, replicate)
+                next_point(run.about.spec, run, trial, replicate)
                 for run in runs.values()
-                for trial in range(len(run.about.spec.trials) if scorer.goals else 0)
+                for trial in (run.reported if scorer.goals else [])
                 for replicate in range(run.about.spec.replicates)
             ),
             default=0,
@@ -47,9 +48,9 @@ class Goals:
         return [min(first_reached(recorded, conditions), self.horizon) for recorded in curves]
 
 
-def _next_point(run: Run, trial: int, replicate: int) -> int:
+def next_point(spec: TrainSpec, run: Run, trial: int, replicate: int) -> int:
     """The step at which its curves would have gone on."""
-    if every := run.about.spec.trials[trial].training.eval_every:
+    if every := spec.trials[trial].training.eval_every:
         return int(run.arrays(trial, replicate, "history")["step"][-1]) + every
     logged = run.arrays(trial, replicate, "curves").get("step")
     return 0 if logged is None else int(logged[-1] + max(1, np.diff(logged, prepend=0)[-1]))

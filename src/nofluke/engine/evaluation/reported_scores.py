@@ -12,27 +12,31 @@ from nofluke.stats.results import rounded
 from nofluke.stats.tuning import Scores
 
 
-def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
-    """Of each trial of each variant. A score that is not finite is infinite here, and one that is not given is NaN."""
+def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run]) -> dict[str, dict[int, Scores]]:
+    """Of each reported trial. A score that is not finite is infinite here, and one that is not given is NaN."""
     reported = {
-        name: [
-            [run.arrays(trial, k, "scores") for k in range(run.about.spec.replicates)]
-            for trial in range(len(run.about.spec.trials))
-        ]
+        name: {
+            trial: [run.arrays(trial, k, "scores") for k in range(run.about.spec.replicates)] for trial in run.reported
+        }
         for name, run in runs.items()
     }
-    given = {column for trials in reported.values() for trial in trials for scores in trial for column in scores}
+    given = {
+        column for trials in reported.values() for trial in trials.values() for scores in trial for column in scores
+    }
     undeclared = sorted(name for name in given - {*scorer.columns, *scorer.goals} if not is_reserved(name))
     only_logged = {name for conditions in scorer.goals.values() for name in conditions} - given - {spec.metric}
     columns = [column for column in scorer.columns if column not in only_logged]
 
-    found: dict[str, list[Scores]] = {}
+    found: dict[str, dict[int, Scores]] = {}
     for name, trials in reported.items():
         # Other scores may be some variants' alone, but one that none gives is a mistake.
         needed = {spec.metric, *(set(columns) - given)} - scorer.goals.keys()
-        is_tuned = spec.variants[name].kind == "tuned"
-        found[name] = [Scores() for _ in trials]
-        for own, trial in zip(found[name], trials, strict=True):
+        found[name] = {index: Scores() for index in trials}
+        for index, trial in trials.items():
+            own, is_tuned = (
+                found[name][index],
+                runs[name].about.spec.trials[index].tuned and spec.tune_metric in columns,
+            )
             for replicate, scores in enumerate(trial):
                 if missing := (needed | ({spec.tune_metric} if is_tuned else set())) - scores.keys():
                     raise UserError(

@@ -103,16 +103,16 @@ class Evaluator:
         self.scorer, self.main, self.data = scorer, main, data
         self.replicate = lru_cache(maxsize=1)(partial(ReplicateRows, data, scores_unseen))
 
-    def evaluate(self, baselines: dict[str, Baseline], runs: Mapping[str, Run]) -> dict[str, list[Scores]]:
-        """The scores of each trial of each variant, and of each baseline. One that diverged is infinite."""
-        sources: dict[str, list[Source]] = {
-            name: [(run, index) for index in range(len(run.about.spec.trials))] for name, run in runs.items()
+    def evaluate(self, baselines: dict[str, Baseline], runs: Mapping[str, Run]) -> dict[str, dict[int, Scores]]:
+        """The scores of each reported trial of each variant, and of each baseline. One that diverged is infinite."""
+        sources: dict[str, dict[int, Source]] = {
+            name: {index: (run, index) for index in run.reported} for name, run in runs.items()
         }
-        sources |= {name: [guess] for name, guess in baselines.items()}
-        trial_scores = {name: [Scores() for _ in trials] for name, trials in sources.items()}
+        sources |= {name: {0: guess} for name, guess in baselines.items()}
+        trial_scores = {name: {index: Scores() for index in trials} for name, trials in sources.items()}
         for replicate in range(self.data.about.data_config.replicates):
             for name, trials in sources.items():
-                for source, own in zip(trials, trial_scores[name], strict=True):
+                for source, own in zip(trials.values(), trial_scores[name].values(), strict=True):
                     if has_replicate(source, replicate):
                         self._add(own, replicate, self.replicate(replicate).predicted(source))
         return trial_scores

@@ -8,28 +8,32 @@ from nofluke.config.params import Variant, distinct
 from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED
 from nofluke.data.task import Task
 from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.plan.choices import BETAS
 from nofluke.engine.plan.specs import Entry, TrainSpec, Trial
 
 
 def entries_of(specs: list[TrainSpec], variants: dict[str, Variant], task: Task) -> dict[str, Entry]:
-    """In a study that has only sweeps, each of their trials is also a variant, numbered from 1."""
+    """In a study that has only sweeps, each of their points is also a variant, numbered from 1."""
     entries = {spec.name: _entry(spec, spec.trials, variants[spec.name], task) for spec in specs}
     if all(variant.sweep for variant in variants.values()):
         for spec in specs:
-            for index, trial in enumerate(spec.trials):
-                own = {"kind": "plain", "sweep": spec.name, "trial": index}
-                entries[f"{spec.name}_{index + 1}"] = _entry(spec, [trial], variants[spec.name], task).model_copy(
-                    update=own
-                )
+            for point, indices in enumerate(spec.points):
+                trials = [spec.trials[index] for index in indices]
+                own = {"kind": "tuned" if trials[0].tuned else "plain", "sweep": spec.name, "point": point}
+                entry = _entry(spec, trials, variants[spec.name], task)
+                entries[f"{spec.name}_{point + 1}"] = entry.model_copy(update=own)
     return entries
 
 
 def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -> Entry:
     settings = _settings(spec, trials[0], task)
-    for key in trials[0].setting:
-        tried = [each.setting[key] for each in trials]
+    for key in distinct(key for trial in trials for key in trial.setting):
+        tried = distinct(trial.setting[key] for trial in trials if key in trial.setting)
         settings.pop(key.replace("training.", "training.optimizer_options."), None)
-        settings[key] = tried[0] if len(trials) < len(spec.trials) else distinct(tried)
+        if key.removeprefix("training.") in BETAS:
+            settings.pop("training.betas", None)
+        is_fixed = len(trials) < len(spec.trials) and key not in trials[0].tuned
+        settings[key] = tried[0] if is_fixed else spec.ranges.get(key, tried)
     return Entry(
         kind="sweep" if variant.sweep else "tuned" if trials[0].setting else "plain",
         model=labelled(variant.source),

@@ -95,10 +95,13 @@ def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: F
     entries = entries_of(train, variants, task)
     baselines = _baselines(where, study, entries, task)
     metric, references = _check_comparisons(where, study, entries, task, scorer)
-    searched = {key.rpartition(".")[2] for spec in train for key in spec.trials[0].setting}
+    searched = {key.rpartition(".")[2] for spec in train for trial in spec.trials for key in trial.setting}
     for key in study.tune:
         if key.rpartition(".")[2] not in searched:
             raise UserError(f"{where}.tune: no variant of this study has a setting {key!r}")
+    is_tuned = any(trial.tuned for spec in train for trial in spec.trials)
+    if study.trials and not is_tuned:
+        raise UserError(f"{where}.trials: this is the budget of a search, and no variant has anything to `tune`")
 
     evaluate = EvaluateSpec(
         name=name,
@@ -111,7 +114,7 @@ def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: F
         references=references,
         margin=study.compare.margin,
         baselines=baselines,
-        tune_metric=_tune_metric(where, study, entries, scorer, metric),
+        tune_metric=_tune_metric(where, study, is_tuned, scorer, metric),
         test_rows=study.compare.test_rows or ("whole_task" if isinstance(task, FiniteTask) else "sample"),
         claims=study.claims,
         variants=entries,
@@ -166,9 +169,9 @@ def _baselines(where: str, study: Study, entries: dict[str, Entry], task: Task) 
     return baselines
 
 
-def _tune_metric(where: str, study: Study, entries: dict[str, Entry], scorer: Scorer, metric: str) -> str:
+def _tune_metric(where: str, study: Study, is_tuned: bool, scorer: Scorer, metric: str) -> str:
     """With data it is scored on validation rows. Without, the variants have to report such a score."""
-    given, is_tuned = study.compare.tune_metric, any(entry.kind == "tuned" for entry in entries.values())
+    given = study.compare.tune_metric
     if is_tuned and not study.data and given in (None, metric):
         raise UserError(
             f"{where}.compare.tune_metric: name the score that `tune` chooses by, such as one on validation rows. "

@@ -1,5 +1,6 @@
 """Specs: everything that a task's rows, a variant's training or an evaluation depends on, resolved."""
 
+from itertools import groupby
 from typing import Any, Literal
 
 from nofluke.config.objects import labelled
@@ -8,6 +9,9 @@ from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
 from nofluke.engine.plan.code import Code
 from nofluke.hashing import short_hash
+
+# A race has replicates of its own, numbered from here, so that the reported ones do not share the luck that chose.
+FIRST_RACED = 1_000_000
 
 
 class Spec(Settings):
@@ -37,6 +41,16 @@ class Trial(Settings):
     hold_out: float  # the share of training rows kept for validation
     refit: bool  # whether it is then trained again on all of them
     data_config: DataConfig | None  # its own data, where a sweep varies that
+    point: int = 0  # the combination of a sweep's settings that it belongs to
+    tuned: list[str] = []  # the keys of `setting` that a search chooses. The others are a sweep's
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return {key: value for key, value in self.setting.items() if key not in self.tuned}
+
+    @property
+    def searched(self) -> dict[str, Any]:
+        return {key: self.setting[key] for key in self.tuned}
 
     @property
     def final_hold_out(self) -> float:
@@ -50,6 +64,18 @@ class Scoring(Settings):
     metrics: dict[str, Block]
 
 
+class RaceSpec(Settings):
+    """How a search chooses among its trials, on replicates of its own."""
+
+    metric: str
+    higher_is_better: bool
+    ratio: bool
+    floor: float
+    goal: list[tuple[str, float, bool]] | None  # of `steps_until`: each curve, its value, and whether higher is better
+    scoring: Scoring | None  # unless the variant reports its own scores
+    replicates: int  # the study's, which bound the race's
+
+
 class TrainSpec(Spec):
     study: str
     learner: str
@@ -59,6 +85,13 @@ class TrainSpec(Spec):
     same_start: bool = True  # as in all runs that were stored before there was a choice
     trials: list[Trial]
     scoring: Scoring | None = None
+    ranges: dict[str, Any] = {}  # of the settings that are searched over one
+    race: RaceSpec | None = None  # without one, every trial is trained on every replicate
+
+    @property
+    def points(self) -> list[list[int]]:
+        """The trials of each combination of a sweep's settings. Any other variant has one such point."""
+        return [list(own) for _, own in groupby(range(len(self.trials)), lambda index: self.trials[index].point)]
 
     @property
     def label(self) -> str:
@@ -75,8 +108,8 @@ class Entry(Settings):
     settings: dict[str, Any]  # flat, and only those that it uses
     required: bool
     has_curves: bool
-    sweep: str = ""  # in a study that has only sweeps, the one that this is a trial of
-    trial: int = 0
+    sweep: str = ""  # in a study that has only sweeps, the one that this is a point of
+    point: int = 0
 
 
 class EvaluateSpec(Spec):

@@ -1,0 +1,118 @@
+"""Searches from Python: ranges, races, and searches at each point of a sweep."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from torch import nn
+
+import nofluke
+from nofluke import UserError
+
+RATES = {"lr": {"log_uniform": [1e-4, 0.3]}}
+REPORTED = {"metrics": {"loss": {"higher_is_better": False}}, "compare": {"metric": "loss", "tune_metric": "val_loss"}}
+
+
+def task(rng, rows):
+    x = rng.normal(size=(rows, 4))
+    return x, np.sin(2 * x[:, :1]) + x[:, 1:2] * x[:, 2:3]
+
+
+def net(width=8, dropout=0.0):
+    return nn.Sequential(nn.Linear(4, width), nn.GELU(), nn.Dropout(dropout), nn.Linear(width, 1))
+
+
+def shrunk(train, test_inputs, seed, factor=1.0):
+    return factor * np.sin(2 * test_inputs[:, :1])
+
+
+def bowl(seed, rate=0.01, width=1):
+    loss = 1 + np.log10(rate * width / 0.01) ** 2
+    return {"loss": loss * np.random.default_rng(seed).lognormal(0, 0.1), "val_loss": loss}
+
+
+def compare(variants, data=None, **study):
+    data = {"task": task, "train_rows": 100, "test_rows": 50} if data is task else data
+    return nofluke.compare(variants, data, **{"replicates": 4, "workers": 2} | study)
+
+
+def scores(result, variant, column="mse"):
+    return result.scores.query("variant == @variant")[column].tolist()
+
+
+def test_a_studys_search_reaches_a_sweep_so_a_point_scores_as_the_same_variant_does():
+    variants = {"base": net, "widths": {"model": net, "sweep": {"width": [4, 8]}}}
+    result = compare(variants, task, training={"steps": 60}, tune={"lr": [1e-4, 0.03, 0.001]})
+    points = result.sweeps.groupby("options.width")
+    assert points.get_group(8).mse.tolist() == scores(result, "base")
+    assert result.chosen == {"base": {"lr": 0.03}, "widths": [{"width": 4, "lr": 0.03}, {"width": 8, "lr": 0.03}]}
+    assert "Of 3 trials, widths at width=4 chose lr=0.03." in " ".join(repr(result).split())
+
+
+def test_each_point_of_a_sweep_finds_its_own_best_rate():
+    variant = {"run": bowl, "sweep": {"width": [1, 10]}, "tune": {"rate": {"log_uniform": [1e-4, 0.1]}}}
+    result = compare({"widths": variant}, trials=32, **REPORTED)
+    assert [point["rate"] for point in result.chosen["widths"]] == pytest.approx([0.01, 0.001], rel=0.2)
+    assert result.chosen["widths_2"] == result.chosen["widths"][1]
+    assert result.trials.groupby("variant").size().to_dict() == {"widths_1": 32, "widths_2": 32}
+    page = result.html()
+    assert all(f"{figure}" in page for figure in ("tuning_rate", "search_budget", "chosen_widths_rate"))
+
+
+def test_each_point_searches_only_the_settings_that_it_has():
+    variant = {"model": net, "sweep": {"optimizer": ["sgd", "adam"]}}
+    tune = {"momentum": {"uniform": [0, 0.9]}, "beta2": {"uniform": [0.9, 0.99]}}
+    result = compare({"both": variant}, task, training={"steps": 5}, tune=tune, trials=2, replicates=2)
+    assert [list(point) for point in result.chosen["both"]] == [["optimizer", "momentum"], ["optimizer", "beta2"]]
+
+
+def test_the_chosen_settings_give_the_reported_scores_when_they_are_written_out():
+    tune = RATES | {"beta1": {"uniform": [0.5, 0.95]}, "dropout": {"uniform": [0, 0.3]}, "width": [4, 8]}
+    searched = compare({"net": {"model": net, "tune": tune}}, task, training={"steps": 60}, trials=6)
+    chosen = searched.chosen["net"]
+    training = {"steps": 60, "lr": chosen.pop("lr"), "betas": [chosen.pop("beta1"), 0.999]}
+    written = compare({"net": {"model": net, "options": chosen}}, task, training=training)
+    assert scores(searched, "net") == scores(written, "net")
+    assert searched.model("net")[2].p == chosen["dropout"]
+
+
+def test_a_function_and_a_command_are_searched():
+    result = compare({"own": shrunk}, task, tune={"factor": {"uniform": [-3, 3]}}, trials=16, replicates=16)
+    assert result.chosen["own"]["factor"] == pytest.approx(1, abs=0.4)
+    script = (
+        "import sys, json; k = int(sys.argv[2]); print(json.dumps(dict(loss=int(sys.argv[1]), val_loss=abs(k - 3))))"
+    )
+    command = {"command": [sys.executable, "-Sc", script, "{seed}", "{k}"], "tune": {"k": {"int_uniform": [1, 5]}}}
+    assert compare({"script": command}, replicates=2, **REPORTED).chosen == {"script": {"k": 3}}
+
+
+def test_where_splits_overlap_each_replicate_chooses_on_its_own_training_rows():
+    x, y = task(np.random.default_rng(0), 60)
+    result = compare({"ridge": Ridge()}, (x, y), tune={"alpha": {"log_uniform": [0.1, 1000]}}, trials=6, replicates=8)
+    assert result.trials.replicates.tolist() == [8] * 6
+    assert result.trials.chosen.sum() == 8 > result.trials.chosen.max()
+    assert len({result.model("ridge", replicate).alpha for replicate in range(8)}) == (result.trials.chosen > 0).sum()
+
+
+@pytest.mark.parametrize(
+    ("study", "variant", "message"),
+    [
+        ({"tune": {"lr": {"loguniform": [1, 2]}}}, {}, "log_uniform"),
+        ({"tune": {"lr": {"log_uniform": [0, 2]}}}, {}, "above 0"),
+        ({"tune": {"lr": {"uniform": [2, 1]}}}, {}, "the lower first"),
+        ({"tune": {"lr": 0.1}}, {}, "tune.lr: should be a list of values or one range"),
+        ({"tune": {"width": {"int_uniform": [1, 2.5]}}}, {}, "whole numbers"),
+        ({"tune": {"batch_size": {"uniform": [8, 64]}}}, {}, "int_uniform"),
+        ({"tune": {"optimizer": {"uniform": [0, 1]}}}, {}, "optimizer"),
+        ({"tune": {"loss": {"uniform": [0, 1]}}}, {}, "loss"),
+        ({"tune": {"lr": [0.1 / k for k in range(1, 202)]}}, {}, "`trials`"),
+        ({"trials": 8}, {}, "no variant has anything to `tune`"),
+        ({}, {"tune": RATES, "sweep": {"lr": [0.1, 0.2]}}, "either swept or tuned"),
+        ({}, {"sweep": RATES}, "sweep.lr: should be a valid list"),
+    ],
+)
+def test_a_mistake_in_a_search_is_named(study, variant, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        compare({"net": {"model": net, **variant}}, task, **study)
