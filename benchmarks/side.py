@@ -6,28 +6,30 @@ import os
 import pickle
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import batched
 from pathlib import Path
 
-import safetensors.numpy
-
+from nofluke.engine.encoding import decode_by_kind
 from nofluke.engine.plan.catalog import build_learner
-from nofluke.engine.runs import key
+from nofluke.engine.runs import Outcome
 from nofluke.engine.workers.shared_files import new_ledger
-from nofluke.engine.workers.work_items import Outcome, WorkItem
+from nofluke.engine.workers.work_items import WorkItem
 from nofluke.environment import collect_garbage_rarely, configure_keras, keep_freed_memory
-from nofluke.project.isolation import work
+from nofluke.project.fingerprints.loaded import loaded_libraries, loaded_modules
+from nofluke.project.isolation import train_watched
 from nofluke.project.staleness import require_unchanged
 from nofluke.training.learner import COMPILED
 
 
-def outcomes(item: WorkItem) -> list[Outcome]:
-    done = work([item])
-    if done == [None]:
-        done = [outcome for each in item.one_by_one() for outcome in work([each])]
-    if methods := {method for each in done for method in each.methods} - {COMPILED}:
+def outcomes(item: WorkItem) -> dict[int, Outcome]:
+    turn = train_watched([item])
+    done = dict(turn.outcomes)
+    for replicate, splits in item.splits.items() if turn.apart else ():
+        done |= train_watched([replace(item, splits={replicate: splits})]).outcomes
+    if methods := {method for outcome in done.values() for method in outcome.methods} - {COMPILED}:
         sys.exit(f"{item.spec.name} was not compiled: {methods}")
     return done
 
@@ -44,14 +46,14 @@ def main(side: str, order: Path) -> None:
     if side == "nofluke":
         build_learner(spec.learner, trial.options)
         require_unchanged(spec.code)  # which parses the sources; a worker is handed their hashes when it starts
+        loaded_libraries(spec.code, loaded_modules())  # and what each library requires
 
         def train(trial, replicates):
             stored = {}
             with new_ledger() as ledger:
                 for group in batched(replicates.items(), trial.group, strict=False):
-                    for outcome in outcomes(WorkItem(spec, 0, metadata, dict(group), ledger)):
-                        stored |= safetensors.numpy.load(outcome.arrays)
-            return [stored[key(0, k, "predictions", "test")] for k in replicates]
+                    stored |= outcomes(WorkItem(spec, 0, metadata, dict(group), ledger))
+            return [decode_by_kind(stored[k].arrays)["predictions"]["test"] for k in replicates]
     else:
         train = getattr(import_module("benchmarks.in_jax" if side == "jax" else "benchmarks.plain"), kind)
         train = partial(train, metadata=metadata) if kind.startswith("own") else train

@@ -9,7 +9,6 @@ import warm
 from hypothesis import settings
 from projects import WARM_COMMANDS, Project
 
-from nofluke.config.imports import user_modules
 from nofluke.environment import collect_garbage_rarely, configure_keras
 
 configure_keras()
@@ -34,17 +33,6 @@ def warm_commands():
     with tempfile.TemporaryDirectory() as folder, warm.commands_in(Path(folder)):
         WARM_COMMANDS.append(folder)
         yield
-
-
-@pytest.fixture(scope="session")
-def own_modules():
-    return {name: sys.modules[name] for name in user_modules()}
-
-
-@pytest.fixture(autouse=True)
-def own_modules_stay_loaded(own_modules):
-    """A stage that runs in this process takes the tests' modules for a user's, and unloads them."""
-    sys.modules.update(own_modules)
 
 
 @pytest.fixture(scope="session")

@@ -96,7 +96,7 @@ class Here(local.Workers):
     def submit(self, ticket, items):
         future = Future()
         try:
-            future.set_result(isolation.work(items))
+            future.set_result(isolation.train_watched(items))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -106,6 +106,7 @@ class Here(local.Workers):
 
 
 train.LocalWorkers = lambda count, work: Here()
+data.apart = evaluate.apart = lambda code, function, *arguments: (function(*arguments), set())
 ran = {}
 for study in plan.write_plan(read_params()).values():
     for spec in (study.data, *study.train, study.evaluate):
@@ -159,7 +160,7 @@ def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_st
     clone.replace("src/nofluke/errors.py", "Did you mean", "Perhaps you meant")
     clone.replace("src/nofluke/data/rows.py", '"""What tasks', '# A comment.\n"""All that tasks')
     assert "Passed" in clone.nofluke("check")
-    clone.replace("src/nofluke/engine/workers/scheduling.py", "self.data.splits(k)", "self.data.splits(0)")
+    clone.replace("src/nofluke/engine/workers/variant.py", "self.data.splits(replicate)", "self.data.splits(0)")
     assert "train@ridge have changed" in clone.nofluke("check", status=3)
 
 

@@ -30,7 +30,7 @@ def test_plain_dvc_repro_reruns_exactly_what_changed(project):
     project.replace("algebra.py", "np.ones", "2 * np.ones")  # which only ridge.py imports
     output = project.dvc("repro")
     assert stages(output) == {"evaluate@digits", "train@ridge", "evaluate@line"}
-    assert "Restored 'train@scaled' from the run cache" in output
+    assert "Restored 'train@scaled' from replicates" in output
     assert "up to date" in project.dvc("status")
     assert {
         path for path, content in project.results().items() if content != before[path] and "digits" in path

@@ -195,8 +195,9 @@ def compare(variants: Mapping[str, Any], data: Any = None, *, workers: int | Non
     with preserving_generators():
         params = as_params(variants, study | ({} if data is None else {"data": data}))
         with_torch = "torch" in sys.modules or any(variant.model for variant in params.variants.values())
-        results = memory.run(plan_study(STUDY, params, Untracked(with_torch)), workers or cores())
-    return Result(results, memory)
+        plan = plan_study(STUDY, params, Untracked(with_torch))
+        memory.train(plan, workers or cores())
+        return Result(memory.evaluate(plan), memory)
 
 
 def _short(setting: dict[str, Any]) -> dict[str, Any]:

@@ -122,19 +122,6 @@ def user_modules() -> dict[str, Path]:
     return {name: file for name, file in found.items() if name not in ("__main__", "__mp_main__")}
 
 
-def forget_user_modules() -> None:
-    """So that the next import runs them afresh. A package with compiled parts stays, as those load only once."""
-    packages = {name.partition(".")[0] for name in user_modules()} - {"nofluke"}
-    loaded = {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in packages}
-    compiled = {
-        name.partition(".")[0]
-        for name, module in loaded.items()
-        if str(getattr(module, "__file__", "")).endswith((".so", ".pyd"))
-    }
-    for name in (name for name in loaded if name.partition(".")[0] not in compiled):
-        del sys.modules[name]
-
-
 @contextmanager
 def user_code(doing: str) -> Iterator[None]:
     """Report an exception by the lines of the user's own files that it passed through."""

@@ -29,3 +29,16 @@ def with_wide_types(stored: Mapping[str, Array]) -> dict[str, Array]:
         start, bar, dtype = name.rpartition("|")
         arrays |= {start: array.view(dtype)[..., 0]} if bar and dtype in _WIDE_TYPES else {name: array}
     return arrays
+
+
+def decode_by_kind(encoded: bytes) -> dict[str, dict[str, Array]]:
+    """One replicate's arrays, by their kind and then their name."""
+    kinds: dict[str, dict[str, Array]] = {}
+    for full_name, array in sorted(with_wide_types(safetensors.numpy.load(encoded)).items()):
+        kind, _, name = full_name.partition("/")
+        kinds.setdefault(kind, {})[name] = array
+    return kinds
+
+
+def encode_by_kind(kinds: Mapping[str, Mapping[str, Array]]) -> bytes:
+    return encode_arrays({f"{kind}/{name}": array for kind, named in kinds.items() for name, array in named.items()})

@@ -1,23 +1,20 @@
 """Run a planned study with no project: the same steps as the stages, with nothing written to disk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-
-import safetensors.numpy
 
 from nofluke.data.rows import Array, Splits
 from nofluke.data.task import sample_replicates
 from nofluke.engine.datasets import DataRecord, Dataset
-from nofluke.engine.encoding import with_wide_types
+from nofluke.engine.encoding import decode_by_kind
 from nofluke.engine.evaluation.evaluation import evaluate_task, joined
 from nofluke.engine.plan.catalog import build_task
 from nofluke.engine.plan.planner import StudyPlan
 from nofluke.engine.plan.specs import DataSpec, TrainSpec
-from nofluke.engine.runs import Run, RunRecord, by_prefix, key
-from nofluke.engine.workers.local import LocalWorkers, train_items
-from nofluke.engine.workers.scheduling import VariantInTraining, train_all
-from nofluke.engine.workers.work_items import WorkItem
+from nofluke.engine.workers.local import LocalWorkers, Work, train_items
+from nofluke.engine.workers.scheduling import train_all
+from nofluke.engine.workers.variant import Cache, VariantInTraining
 from nofluke.stats.results import Results
 
 
@@ -33,45 +30,41 @@ class _InMemoryDataset(Dataset):
         return dict(sorted(self._splits[replicate].items()))
 
 
-class _InMemoryRun(VariantInTraining, Run):
-    def __init__(self, spec: TrainSpec, data: Dataset) -> None:
-        super().__init__(spec, data)
-        self._arrays: dict[str, dict[str, Array]] = {}
+class _InMemoryRun(VariantInTraining):
+    def __init__(self, spec: TrainSpec, data: Dataset, cache: Cache | None) -> None:
+        super().__init__(spec, data, cache)
+        self._arrays: dict[tuple[int, int], dict[str, dict[str, Array]]] = {}
 
-    def keep(self, item: WorkItem, arrays: bytes) -> None:
-        found = with_wide_types(safetensors.numpy.load(arrays))
-        self._arrays |= {
-            prefix: {name: found[prefix + name] for name in names} for prefix, names in by_prefix(found).items()
-        }
-
-    def finish(self, about: RunRecord) -> None:
-        self.about = about
+    def keep(self, trial: int, replicate: int, arrays: bytes) -> None:
+        self._arrays[trial, replicate] = decode_by_kind(arrays)
 
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]:
-        return self._arrays.get(key(trial, replicate, kind, ""), {})
+        return self._arrays.get((trial, replicate), {}).get(kind, {})
 
 
 @dataclass
 class Memory:
-    """For each study, or each task of a suite, its rows and its trained variants."""
+    """For each study, or each task of a suite, its rows and its finished variants."""
 
-    studies: dict[str, tuple[Dataset, dict[str, _InMemoryRun]]] = field(default_factory=dict)
+    cache_for: Callable[[TrainSpec, Dataset], Cache | None] = lambda spec, data: None
+    work: Work = train_items
+    studies: dict[str, tuple[Dataset, dict[str, VariantInTraining]]] = field(default_factory=dict)
 
-    def run(self, plan: StudyPlan, workers: int) -> Results:
-        def specs() -> Iterator[TrainSpec]:
-            for task in plan.tasks:
-                self.studies[task.data.name] = (_InMemoryDataset(task.data), {})
-                yield from task.train
+    def train(self, plan: StudyPlan, workers: int) -> None:
+        variants = []
+        for task in plan.tasks:
+            data = _InMemoryDataset(task.data)
+            self.studies[task.data.name] = (data, {})
+            variants += [_InMemoryRun(spec, data, self.cache_for(spec, data)) for spec in task.train]
+        specs = [variant.spec for variant in variants]
+        for variant in train_all([list(variants)], partial(LocalWorkers, workers, self.work, specs)):
+            self.studies[variant.spec.study][1][variant.spec.name] = variant
 
-        every_spec = [spec for task in plan.tasks for spec in task.train]
-        for _ in train_all(specs(), self._start, partial(LocalWorkers, workers, train_items, every_spec)):
-            pass
-        tasks = [evaluate_task(task.evaluate, *self.studies[task.data.name]) for task in plan.tasks]
+    def evaluate(self, plan: StudyPlan) -> Results:
+        tasks = []
+        for task in plan.tasks:
+            data, runs = self.studies[task.data.name]
+            tasks.append(evaluate_task(task.evaluate, data, {spec.name: runs[spec.name] for spec in task.train}))
         results = joined(plan.name, tasks, plan.suite)
         results.study.note_seconds(lambda study, name: self.studies[study.name][1][name].seconds())
         return results
-
-    def _start(self, spec: TrainSpec) -> VariantInTraining:
-        data, runs = self.studies[spec.study]
-        variant = runs[spec.name] = _InMemoryRun(spec, data)
-        return variant

@@ -3,13 +3,27 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 from pydantic import BaseModel
 
 from nofluke.data.rows import Array
 from nofluke.engine.encoding import FORMAT
+from nofluke.engine.plan.code import NO_CODE, Code
 from nofluke.engine.plan.specs import TrainSpec
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What training one replicate of one trial gave. It is the unit of reuse."""
+
+    arrays: bytes  # encoded, and named <kind>/<name>
+    parameters: int | None
+    steps: int | None
+    methods: list[str]  # how its group was trained
+    seconds: float = 0.0  # its share of its worker's time
+    loaded: Code = NO_CODE  # the libraries and files that its process turned out to use
 
 
 class Cost(BaseModel):
@@ -24,6 +38,7 @@ class RunRecord(BaseModel):
     fingerprint: str  # of the spec, as the version that trained it wrote it
     data: list[str]  # the digests of the rows that it was trained on
     costs: list[Cost]  # for each trial
+    files: dict[str, str] = {}  # the digest of each file of arrays
 
 
 def key(trial: int, replicate: int, kind: str, name: str) -> str:

@@ -17,7 +17,6 @@ from dvc.stage.cache import RunCacheNotFoundError
 from dvc.stage.serialize import to_lockfile
 from dvc.utils.serialize import modify_yaml
 
-from nofluke.config.folders import SCRATCH
 from nofluke.errors import UserError
 from nofluke.project.storage.dvc_files import LOCK_FILE
 from nofluke.project.storage.git import git
@@ -125,21 +124,17 @@ def configure_dvc() -> None:
 
 
 @contextmanager
-def open_pipeline(within_stage: bool = False) -> Iterator[Pipeline]:
-    """Within a stage, the DVC that called it holds the locks on its paths, and will write dvc.lock."""
+def open_pipeline() -> Iterator[Pipeline]:
     for name in ("dvc", "dvc_data", "dvc_objects"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         configure_dvc()
         with Repo() as repo, lock_repo(repo):
-            if within_stage:
-                repo.tmp_dir = str(SCRATCH.resolve())
             _clear_damaged_locks(repo)
             pipeline = Pipeline(repo)
             try:
                 yield pipeline
             finally:
-                if not within_stage:
-                    pipeline.record()
+                pipeline.record()
     except DvcException as error:
         raise UserError(f"DVC: {error}" + (f": {error.__cause__}" if error.__cause__ else "")) from None

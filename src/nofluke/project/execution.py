@@ -17,6 +17,7 @@ from nofluke.project.plan import Plan, Stage, StudyStages, stages_of
 from nofluke.project.stage import run_stage
 from nofluke.project.stages import plan as plan_stage
 from nofluke.project.stages.train import parts_to_train, train_and_store
+from nofluke.project.staleness import has_upgraded_library
 from nofluke.project.stamps import Stamps, record_stamps, stamps_of
 from nofluke.project.storage.dvc_files import LOCK_FILE, PIPELINE_FILE
 from nofluke.project.storage.outputs import outputs_of
@@ -68,22 +69,25 @@ class _Execution:
         self.stamps: Stamps = {}  # of each study's outputs, when it was finished
 
     def run(self) -> None:
-        for part in train_and_store(self._stale_variants()):
-            self._training[f"train@{part.name}"] -= 1
-            self._commit_if_trained(f"train@{part.name}")
+        for variant in train_and_store(self._stale_variants()):
+            address = f"train@{variant.spec.name}"
+            self._training[address] -= 1
+            self._commit_if_trained(address)
             self._finish_studies()
 
-    def _stale_variants(self) -> Iterator[TrainSpec]:
+    def _stale_variants(self) -> Iterator[list[TrainSpec]]:
         for study in self._studies:
             self._reproduce(study.data, run_stage)
+            stale = []
             for spec in study.train:
                 if self._must_run(spec):
                     parts = parts_to_train(spec)
                     self._training[spec.address] = len(parts)
                     self._commit_if_trained(spec.address)
-                    yield from parts
+                    stale += parts
             self._unfinished.append(study)
             self._finish_studies()
+            yield stale
 
     def _commit_if_trained(self, address: str) -> None:
         if not self._training[address]:
@@ -124,6 +128,6 @@ class _Execution:
     def _must_run(self, spec: Stage) -> bool:
         if self._pipeline.is_current(spec.address):
             return False
-        restored = self._pipeline.restore(spec.address)
+        restored = not has_upgraded_library(spec) and self._pipeline.restore(spec.address)
         say(f"Restored '{spec.address}' from the run cache" if restored else f"Running stage '{spec.address}'", "dim")
         return not restored

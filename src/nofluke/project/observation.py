@@ -16,13 +16,16 @@ from pathlib import Path
 from typing import Any
 
 from nofluke.config.folders import SCRATCH
-from nofluke.config.imports import INSTALLED, forget_user_modules
+from nofluke.config.imports import INSTALLED
 from nofluke.engine.plan.code import Code
 from nofluke.environment import CACHE
 from nofluke.errors import UserError
 
 _SYSTEM = ["/proc", "/sys", "/dev", "/etc", "/run", "/lib", "/System", "/Library", os.environ.get("SYSTEMROOT", "/dev")]
 _SYSTEM += [f"/usr/{local}{name}" for local in ("", "local/") for name in ("lib", "lib64", "share")]
+# The user's cache may be a whole scratch disk, so only the folders there that are named after libraries are theirs.
+_USER_CACHE = CACHE.parent.resolve()
+_LIBRARY_CACHES = {"fontconfig", "huggingface", "torch_extensions"}
 _MOST_NAMED = 8
 _WRITES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
@@ -32,7 +35,6 @@ class _Log:
     active: bool = False
     read: set[str] = field(default_factory=set)
     started: float = 0.0
-    passed: set[str] | None = None  # the files of the last stage, which the loaded modules were seen to keep to
 
 
 _log = _Log()
@@ -46,26 +48,31 @@ def observed(
 
     `made` gives the files that this run's other replicates have written, which are no inputs.
     """
-    _install_hook()
     tracked = {os.path.realpath(name) for name in code.project}
-    if tracked != _log.passed:
-        forget_user_modules()  # or what they imported and read for another stage would go unseen
-    _log.read, _log.started, _log.passed, _log.active = set(), time.time(), None, True
-    try:
+    with files_read() as read:
         yield
-    finally:
-        _log.active = False
-    read = _log.read.copy()  # another thread may still be inside the hook
-    files = {Path(os.path.realpath(_source_of(name))) for name in read}
-    files = {each for each in files if not any(each.is_relative_to(folder.resolve()) for folder in inputs)}
-    unseen = sorted(each for each in files if str(each) not in tracked and _is_input(each))
+    files = {file for file in read if not any(file.is_relative_to(folder.resolve()) for folder in inputs)}
+    unseen = sorted(file for file in files if str(file) not in tracked)
     if unseen and (unseen := sorted(set(unseen) - set(map(Path, made())))):
         names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
         raise UserError(
             f"{who} reads {', '.join(names)}, and a change there would not rerun it. "
             f"List each file, or its folder, under `{where}.files`."
         )
-    _log.passed = tracked
+
+
+@contextmanager
+def files_read() -> Iterator[set[Path]]:
+    """A set that afterwards holds the files that were read, apart from those of Python, libraries and the system."""
+    _install_hook()
+    inputs: set[Path] = set()
+    _log.read, _log.started, _log.active = set(), time.time(), True
+    try:
+        yield inputs
+    finally:
+        _log.active = False
+    read = _log.read.copy()  # another thread may still be inside the hook
+    inputs.update(filter(_is_input, {Path(os.path.realpath(_source_of(name))) for name in read}))
 
 
 @cache
@@ -92,6 +99,10 @@ def _is_input(path: Path) -> bool:
     if any(part.endswith((".dist-info", ".egg-info", "site-packages", "dist-packages")) for part in path.parts):
         return False
     folders = _ignored_folders(Path.cwd())
+    if path.is_relative_to(_USER_CACHE) and path.relative_to(_USER_CACHE).parts[0] in _LIBRARY_CACHES | set(
+        sys.modules
+    ):
+        return False
     hidden = path.is_relative_to(Path.home()) and path.relative_to(Path.home()).parts[0].startswith(".")
     nearest = next((each for each in path.parents if each in folders or each == Path.cwd()), None)
     if nearest != Path.cwd() and (nearest or hidden):
@@ -101,4 +112,4 @@ def _is_input(path: Path) -> bool:
 
 @cache
 def _ignored_folders(project: Path) -> set[Path]:
-    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE.parent, SCRATCH)}
+    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE, SCRATCH)}

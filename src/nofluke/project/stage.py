@@ -1,8 +1,6 @@
 """Run one stage: for `nofluke run`, or as `dvc repro` calls it."""
 
 from nofluke.config.params import read_params
-from nofluke.console import say
-from nofluke.engine.workers.processes import BackgroundProcess
 from nofluke.project.exclusive import exclusive
 from nofluke.project.plan import DataStage, EvaluateStage, ReportStage, Stage, TrackStage, TrainStage, read_stage
 
@@ -53,31 +51,4 @@ def run_for_dvc(kind: str, name: str) -> None:
 
                 show_study(name)
                 show_outputs(name)
-            (_train_or_restore if kind == "train" else run_stage)(spec)
-
-
-def _train_or_restore(spec: Stage) -> None:
-    """DVC keeps no run cache for outputs that it may not delete, so this stage keeps that up itself."""
-    with BackgroundProcess() as assistant:  # which loads DVC while this process loads PyTorch
-        restored = assistant.submit(_restore, spec.address)
-        spec.code.import_libraries()
-        if restored.result():
-            say(f"Restored '{spec.address}' from the run cache", "dim")
-            return
-        run_stage(spec)
-        assistant.submit(_commit, spec.address).result()
-
-
-def _restore(address: str) -> bool:
-    from nofluke.project.dvc import open_pipeline
-
-    with open_pipeline(within_stage=True) as pipeline:
-        forced = pipeline.is_current(address)
-        return not forced and pipeline.restore(address)
-
-
-def _commit(address: str) -> None:
-    from nofluke.project.dvc import open_pipeline
-
-    with open_pipeline(within_stage=True) as pipeline:
-        pipeline.commit(address)
+            run_stage(spec)

@@ -19,6 +19,7 @@ from nofluke.engine.plan.specs import TrainSpec
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
 from nofluke.project.fingerprints.hashes import content_hash, syntax_hash
+from nofluke.project.fingerprints.loaded import recorded_loaded
 from nofluke.project.plan import Stage
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.runs import StoredRun
@@ -59,7 +60,7 @@ def why_weights_are_stale(
     if edited := changed_code(Code(package={}, project=trained.code.project, versions={})):
         return ", ".join(edited)
     # Format 1 did not refit a variant that was tuned alone, and another default is no change to the params.
-    ignored = {"group": True, "training": {"compile"}, "point": True, "tuned": True}
+    ignored = {"group": True, "values": True, "training": {"compile"}, "point": True, "tuned": True}
     ignored |= {"refit": True} if run.about.format == 1 else {}
     how_it_ran: Any = dict.fromkeys(["code", "scoring", "same_start", "race"], True) | {"trials": {"__all__": ignored}}
     if planned.model_dump(exclude=how_it_ran) != trained.model_dump(exclude=how_it_ran):
@@ -72,14 +73,28 @@ def why_results_are_stale(specs: Iterable[Stage], locked: dict[str, Any]) -> str
     for spec in specs:
         if spec.address not in locked:
             return f"{spec.address} has never run"
-        read, written = ({each["path"]: each["md5"] for each in locked[spec.address][key]} for key in ("deps", "outs"))
-        if read.get(spec.path.as_posix()) != _md5(spec.encode()):
+        if not has_run(spec, locked) or has_upgraded_library(spec):
             return f"the settings, code, data or library versions of {spec.address} have changed"
-        for path, md5 in (read | written).items():
+        for path, md5 in _locked_hashes(locked[spec.address]).items():
             in_git = Path(path).is_relative_to(RESULTS) or Path(path).is_relative_to(METRICS)
             if in_git and _hash_as_dvc(Path(path)) != md5:
                 return f"{path} is missing or was edited"
     return None
+
+
+def has_run(stage: Stage, locked: dict[str, Any]) -> bool:
+    """Whether dvc.lock says that the stage last ran with this very spec."""
+    hashes = _locked_hashes(locked[stage.address]) if stage.address in locked else {}
+    return hashes.get(stage.path.as_posix()) == _md5(stage.encode())
+
+
+def has_upgraded_library(stage: Stage) -> bool:
+    """Whether a library that the stage loaded when it last ran here has another version now."""
+    return any(changed_code(recorded_loaded(part.fingerprint)) for part in stage.parts)
+
+
+def _locked_hashes(entry: dict[str, Any]) -> dict[str, str]:
+    return {file["path"]: file["md5"] for file in (*entry["deps"], *entry["outs"])}
 
 
 def _has_syntax(path: Path, was: str) -> bool:

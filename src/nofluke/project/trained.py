@@ -6,6 +6,7 @@ from nofluke.engine.plan.code import Untracked
 from nofluke.engine.plan.variants import resolve_task, resolve_variant
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.errors import UserError, unknown
+from nofluke.project.importing import discard_bytecode
 from nofluke.project.staleness import why_weights_are_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.results import read_results
@@ -27,6 +28,7 @@ class TrainedVariant:
         scored = read_results(study_name).study
         self.study = scored.tasks.get(task, scored)
         self.run = StoredRun(run_folder(variant.study, run_name))
+        discard_bytecode(self.run.about.spec.code)
         self.dataset = StoredDataset(DATA / variant.study)
         self.metadata = self.dataset.metadata
 

@@ -10,35 +10,46 @@ from typing import Protocol
 
 from nofluke.config.objects import Source
 from nofluke.config.settings import Settings
+from nofluke.environment import configure_keras
 
-_SLOW_IMPORTS = {"scikit-learn": "sklearn.linear_model", "skops": "nofluke.training.estimators.storage"}
+_SLOW_IMPORTS = {
+    "torch": "nofluke.models.user_network",
+    "keras": "keras",
+    "pandas": "pandas",
+    "scikit-learn": "sklearn.linear_model",
+    "skops": "nofluke.training.estimators.storage",
+}
 
 
 class Code(Settings):
     package: dict[str, str]  # nofluke's files and their syntax hashes
     project: dict[str, str]  # the user's files and their content hashes; a folder's name ends in a slash
     versions: dict[str, str]
+    imports: list[str] = []  # the import paths that the settings give
 
     @classmethod
     def of_all(cls, codes: Sequence[Code]) -> Code:
-        return cls(
-            **{
-                part: dict(sorted(ChainMap(*(getattr(each, part) for each in codes)).items()))
-                for part in cls.model_fields
-            }
-        )
+        def merged(part: str) -> dict[str, str]:
+            return dict(sorted(ChainMap(*(getattr(code, part) for code in codes)).items()))
+
+        imports = sorted({path for code in codes for path in code.imports})
+        return cls(package=merged("package"), project=merged("project"), versions=merged("versions"), imports=imports)
 
     def import_torch(self) -> None:
-        """If the code uses it at all. A function that imported it only when called would find it unseeded."""
+        """Import PyTorch if the code uses it at all, or a function that imports it late would find it unseeded."""
         if "torch" in self.versions:
             import_module("torch")
 
     def import_libraries(self) -> None:
-        """The slow ones, before workers are forked, so that each need not import them again."""
-        self.import_torch()
+        """Import the slow libraries before a fork, so that each new process need not."""
+        if "keras" not in sys.modules:
+            configure_keras()
         for library, module in _SLOW_IMPORTS.items():
             if library in self.versions:
                 import_module(module)
+
+
+NO_CODE = Code.model_construct(package={}, project={}, versions={})
 
 
 class Fingerprinter(Protocol):

@@ -41,6 +41,7 @@ class Trial(Settings):
     hold_out: float  # the share of training rows kept for validation
     refit: bool  # whether it is then trained again on all of them
     data_config: DataConfig | None  # its own data, where a sweep varies that
+    values: int = 0  # and about how many numbers a replicate's rows then hold, if that is known
     point: int = 0  # the combination of a sweep's settings that it belongs to
     tuned: list[str] = []  # the keys of `setting` that a search chooses. The others are a sweep's
 
@@ -92,6 +93,11 @@ class TrainSpec(Spec):
     def points(self) -> list[list[int]]:
         """The trials of each combination of a sweep's settings. Any other variant has one such point."""
         return [list(own) for _, own in groupby(range(len(self.trials)), lambda index: self.trials[index].point)]
+
+    @property
+    def trains_itself(self) -> bool:
+        """Whether the user's own code does the training, which nofluke can then neither shorten nor undo."""
+        return self.learner in ("user_estimator", "user_function", "run", "command")
 
     @property
     def label(self) -> str:

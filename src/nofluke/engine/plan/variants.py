@@ -157,6 +157,7 @@ def _trial(
         data_config=config,
         point=choice.point,
         tuned=list(choice.searched),
+        values=task.values() if config else 0,
     )
     return trial, imports, files
 

@@ -16,21 +16,31 @@ import loky
 from tqdm import tqdm
 
 from nofluke.engine.plan.catalog import build_learner
+from nofluke.engine.plan.code import NO_CODE, Code
 from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.runs import Outcome
 from nofluke.engine.workers.pickling import Parcel
 from nofluke.engine.workers.processes import process_context, start_pool
-from nofluke.engine.workers.work_items import Outcome, WorkItem, train_item
+from nofluke.engine.workers.work_items import WorkItem, train_item
 from nofluke.environment import keep_freed_memory, one_thread
 from nofluke.errors import TrainApart, UserError
 
-# For the first of the items that a worker was given. None says that an item's replicates should be trained apart.
-Outcomes = list[Outcome | None]
 Report = Callable[[float], None]  # is told how many replicates' worth has been done
-Work = Callable[[list[WorkItem], Report], Outcomes]
+type Work = Callable[[list[WorkItem], Report], Turn]
 
 _LONGEST_TURN = 1.0  # seconds, after which a worker hands its other items back, for any idle worker to take
 _reports: SimpleQueue[tuple[int, float]] | None = None  # in a worker, where it sends its progress
 _specs: Sequence[TrainSpec] = ()  # in a worker, those that it was started with
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a worker made of some items of one trial. The replicates that it leaves out are handed out again."""
+
+    outcomes: dict[int, Outcome]  # by replicate
+    seconds: float
+    apart: bool = False  # whether those are to be trained one by one
+    loaded: Code = NO_CODE
 
 
 class Workers(ABC):
@@ -38,7 +48,7 @@ class Workers(ABC):
     deaths: tuple[type[BaseException], ...] = (BrokenExecutor, MemoryError)  # how it reports a lost worker
 
     @abstractmethod
-    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Turn]:
         """The items are of one trial, so that they share its compiled program."""
 
     @abstractmethod
@@ -58,20 +68,29 @@ def cores() -> int:
     return loky.cpu_count()  # which heeds the process's affinity and a container's quota
 
 
-def train_items(items: list[WorkItem], report: Report) -> Outcomes:
-    spec, outcomes, done, started = items[0].spec, Outcomes(), 0, time.monotonic()
+def train_items(items: list[WorkItem], report: Report) -> Turn:
+    spec, outcomes, started = items[0].spec, dict[int, Outcome](), time.monotonic()
     spec.code.import_torch()
     build_learner(spec.learner, items[0].trial.options)  # imports what is to be limited
     with one_thread():
         for item in items:
+            progress = partial(_report_share, report, len(outcomes), len(item.splits))
             try:
-                outcomes.append(train_item(item, partial(_report_share, report, done, len(item.splits))))
+                outcomes |= dict(zip(item.splits, train_item(item.with_rows(), progress), strict=True))
             except TrainApart:
-                return [*outcomes, *[None] * (len(items) - len(outcomes))]
-            done += len(item.splits)
+                return Turn(outcomes, time.monotonic() - started, apart=True)
+            except UserError:
+                if outcomes:
+                    break  # what is done is handed in first, and the item fails again in its next turn
+                raise
             if time.monotonic() > started + _LONGEST_TURN:
                 break
-    return outcomes
+    return Turn(outcomes, time.monotonic() - started)
+
+
+def start_helper() -> Any:
+    """Start a process that works in this worker's place, and reports its progress as the worker would."""
+    return start_pool(1, process_context(), _start_worker, _reports, Parcel(()))
 
 
 class LocalWorkers(Workers):
@@ -84,7 +103,7 @@ class LocalWorkers(Workers):
         self._reports: SimpleQueue[tuple[int, float]] = context.SimpleQueue()
         self._pool = start_pool(self.count, context, _start_worker, self._reports, Parcel(specs))
 
-    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Outcomes]:
+    def submit(self, ticket: int, items: list[WorkItem]) -> Future[Turn]:
         index, report = self._spec_indices.get(id(items[0].spec)), _ProgressSender(ticket)
         if index is None:
             return self._pool.submit(self._work, items, report)
@@ -110,7 +129,7 @@ def _start_worker(reports: Any, parcel: Parcel) -> None:
     tqdm.set_lock(threading.RLock())  # its own would be reported as leaked when the worker is ended
 
 
-def _work_with_spec(work: Work, index: int, items: list[WorkItem], report: Report) -> Outcomes:
+def _work_with_spec(work: Work, index: int, items: list[WorkItem], report: Report) -> Turn:
     return work([replace(item, spec=_specs[index]) for item in items], report)
 
 

@@ -36,6 +36,7 @@ def process_context() -> Any:
 
 def start_pool(count: int, context: Any, initializer: Callable[..., object], *arguments: Any) -> Any:
     """Processes that ignore interrupts, and end with this one. Shut it down with `kill_workers=True`."""
+    loky.process_executor._CURRENT_DEPTH = 0  # or it would not let a worker fork
     start = (os.getpid(), initializer, arguments)
     pool = loky.ProcessPoolExecutor(count, context=context, initializer=_start, initargs=start, env=_ONE_THREAD)
     # Its first task starts them. Forked from a thread that has used OpenMP, they would wait for that thread's team.

@@ -14,8 +14,8 @@ _QUIET_SECONDS = 20
 
 @dataclass
 class _Bar:
-    task: bars.TaskID
-    total: int
+    total: int = 0
+    task: bars.TaskID | None = None  # from when its first replicates are being trained
     done: dict[int, float] = field(default_factory=dict)  # by ticket
 
 
@@ -45,16 +45,18 @@ class Progress:
         if console.is_terminal:
             self._display.stop()
 
-    def start(self, name: str, replicates: int) -> None:
-        self._bars[name] = _Bar(self._display.add_task(f"  {name}", total=replicates), replicates)
+    def expect(self, name: str, replicates: int) -> None:
+        self._bars.setdefault(name, _Bar()).total += replicates
 
     def update(self, name: str, ticket: int, replicates: float) -> None:
         bar = self._bars[name]
         bar.done[ticket] = replicates
         done = sum(bar.done.values())
-        self._display.update(bar.task, completed=done)
+        if bar.task is None:
+            bar.task = self._display.add_task(f"  {name}")
+        self._display.update(bar.task, completed=done, total=bar.total)
         if "ipykernel" in sys.modules:
-            shares = {name: sum(each.done.values()) / each.total for name, each in self._bars.items()}
+            shares = {name: sum(each.done.values()) / each.total for name, each in self._bars.items() if each.done}
             self._show_status("  " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())[:100])
         elif not console.is_terminal and time.monotonic() > self._last_line + _QUIET_SECONDS and done < bar.total:
             self._line(f"{name}: {done / bar.total:.0%}")
@@ -63,7 +65,8 @@ class Progress:
         self._display.refresh()
 
     def finish(self, name: str, summary: str) -> None:
-        self._display.remove_task(self._bars.pop(name).task)
+        if (task := self._bars.pop(name, _Bar()).task) is not None:
+            self._display.remove_task(task)
         self._line(f"{name}: {summary}")
 
     def _line(self, text: str) -> None:

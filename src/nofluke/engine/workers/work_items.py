@@ -1,6 +1,5 @@
-"""A work item is a group of replicates of one recipe, with all that a worker needs."""
+"""A work item is a group of replicates of one trial, with all that a worker needs."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
@@ -9,19 +8,19 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from nofluke.compiler.group import Group
 from nofluke.config.imports import load, user_code
 from nofluke.data.probabilities import Predictions, Summary
 from nofluke.data.rows import VALIDATION, Array, Rows, Splits, TaskMetadata
 from nofluke.data.seeds import Seeds
-from nofluke.engine.encoding import encode_arrays
+from nofluke.data.task import sample_with_rows
+from nofluke.engine.encoding import decode_by_kind, encode_by_kind
 from nofluke.engine.origins import ModelCopy, Origin
-from nofluke.engine.plan.catalog import build_learner, build_scorer
+from nofluke.engine.plan.catalog import build_learner, build_scorer, build_task
 from nofluke.engine.plan.specs import TrainSpec, Trial
 from nofluke.engine.preprocessed import PreprocessedModel
-from nofluke.engine.runs import key
+from nofluke.engine.runs import Outcome
 from nofluke.engine.workers.shared_files import Ledger, Watch, with_own_files
 from nofluke.engine.workers.turns import taking_turns
 from nofluke.errors import TrainApart
@@ -57,29 +56,17 @@ class WorkItem:
         if len(self.splits) > 1:
             raise TrainApart
 
-    def one_by_one(self) -> list[WorkItem]:
-        return [replace(self, splits={replicate: splits}) for replicate, splits in self.splits.items()]
+    def with_rows(self) -> WorkItem:
+        """Draw the rows of a trial whose sweep changes the data, which no dataset holds."""
+        if not self.trial.data_config:
+            return self
+        task, spec = build_task(self.trial.data_config), self.spec
+        splits = {replicate: sample_with_rows(task, spec.seed, replicate, spec.replicates) for replicate in self.splits}
+        return replace(self, metadata=task.metadata(), splits=splits)
 
 
-def group_size(trial: Trial, splits: Splits) -> int:
-    """Fewer replicates to an item where each has many rows, so that a worker's memory stays bounded."""
-    return max(1, min(trial.group, (2**28 if trial.training.device == "cuda" else 2**24) // (values_in(splits) or 1)))
-
-
-def values_in(splits: Splits) -> int:
-    return sum((rows.inputs if rows.table is None else rows.table).size + rows.targets.size for rows in splits.values())
-
-
-@dataclass(frozen=True)
-class Outcome:
-    arrays: bytes
-    parameters: int | None
-    steps: list[int]
-    methods: frozenset[str]
-    seconds: float
-
-
-def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
+def train_item(item: WorkItem, progress: Callable[[float], None]) -> list[Outcome]:
+    """Train the item's replicates, and return their outcomes in order."""
     learner = build_learner(item.spec.learner, item.trial.options)
     owner = short_hash(f"{item.spec.label} {item.index}".encode())
     watched = partial(with_own_files, partial(Watch, item.ledger, owner, item.seeds), label=item.spec.label)
@@ -91,52 +78,49 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> Outcome:
         return watched(partial(_run_program, item, learner))
     if isinstance(learner, UserFunction | UserEstimator):
         item.require_one_replicate()
-        outcome = watched(lambda _: _fit_alone(item, learner, progress))
+        outcomes = watched(lambda _: _fit_alone(item, learner, progress))
         if 0 in item.splits and not item.spec.same_start and (lines := learner.seeding([]).suspects):
             reseeded = replace(item, spec=item.spec.model_copy(update={"init_seed": item.spec.init_seed + 1}))
-            if _predictions(watched(lambda _: _fit_alone(reseeded, learner, progress))) == _predictions(outcome):
+            if _predictions(watched(lambda _: _fit_alone(reseeded, learner, progress))) == _predictions(outcomes):
                 raise copies_error(f"{item.spec.label} predicts the same whatever its seed", lines, USE_OWN_SEED)
-        return outcome
+        return outcomes
     shared = [*learner.code(), *map(load, item.trial.training.imports())]
     return watched(lambda _: Group(shared).run([partial(_fit_and_predict, item, progress)])[0])
 
 
-def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float], None]) -> Outcome:
+def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float], None]) -> list[Outcome]:
     """In a group of one, so that the next replicate finds the user's globals and options as this one did."""
 
-    def fit() -> Outcome:
+    def fit() -> list[Outcome]:
         with parameter_seeds() as seeds, optimised_parameters() as optimised:
-            outcome = _fit_and_predict(item, progress, seeds)
-        return replace(outcome, parameters=outcome.parameters or count_of(optimised))
+            (outcome,) = _fit_and_predict(item, progress, seeds)
+        return [replace(outcome, parameters=outcome.parameters or count_of(optimised))]
 
     return Group(learner.code()).run([fit])[0]
 
 
-def _predictions(outcome: Outcome) -> dict[str, bytes]:
-    arrays = safetensors.numpy.load(outcome.arrays)
-    return {name: array.tobytes() for name, array in arrays.items() if "/start/" not in name}
+def _predictions(outcomes: list[Outcome]) -> bytes:
+    return encode_by_kind(decode_by_kind(outcomes[0].arrays) | {"start": {}})
 
 
 def _start(seeds: Collection[int]) -> dict[str, Array]:
     return {"parameter_seeds": np.array(sorted(seeds), dtype=np.uint64)} if seeds else {}
 
 
-def _run_program(item: WorkItem, program: Program, watch: Watch) -> Outcome:
-    started = time.perf_counter()
+def _run_program(item: WorkItem, program: Program, watch: Watch) -> list[Outcome]:
     job = ProgramJob(item.seeds, item.trial.training, item.require_one_replicate, watch.replicate, watch.environment)
     with user_code(f"running {item.spec.label}"):
         reported, method = program.run(job)
-    arrays: dict[str, Array] = {}
-    for replicate, own in zip(item.splits, reported, strict=True):
-        for kind, named in (("scores", own.scores), ("curves", own.curves), ("start", _start(own.parameter_seeds))):
-            arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
-    parameters = max(own.parameters or 0 for own in reported) or None
-    return Outcome(encode_arrays(arrays), parameters, [], frozenset([method]), time.perf_counter() - started)
+    outcomes = []
+    for own in reported:
+        kinds = {"scores": own.scores, "curves": own.curves, "start": _start(own.parameter_seeds)}
+        outcomes.append(Outcome(encode_by_kind(kinds), own.parameters, None, [method]))
+    return outcomes
 
 
-def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: Collection[int] = ()) -> Outcome:
+def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: Collection[int] = ()) -> list[Outcome]:
     """`seeds` fills up with those under which the user's own code makes its parameters."""
-    started, trial, passes = time.perf_counter(), item.trial, 1 + item.trial.refit
+    trial, passes = item.trial, 1 + item.trial.refit
     predictions: dict[str, list[Predictions]] = {}
     curves = Curves(item)
 
@@ -153,17 +137,16 @@ def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: C
             fit(trial.hold_out, [VALIDATION], 0)
             forget_parameters()
         model, fitted = fit(trial.final_hold_out, None, passes - 1)
-    arrays: dict[str, Array] = {}
-    for place, replicate in enumerate(item.splits):
+    outcomes, history = [], fitted.history
+    for place in range(len(item.splits)):
         kinds = _to_store(place, model, fitted, predictions) | {"curves": curves.arrays(place), "start": _start(seeds)}
         if trial.data_config:  # no data stage holds these rows
             splits, classes = model.splits[place], bool(item.metadata.classes)
             kinds["targets"] = {name: rows.targets for name, rows in splits.items()}
             kinds["scored"] = {name: rows.scored(classes) for name, rows in splits.items()}
-        for kind, named in kinds.items():
-            arrays |= {key(item.index, replicate, kind, name): array for name, array in named.items()}
-    history, seconds = fitted.history, time.perf_counter() - started
-    return Outcome(encode_arrays(arrays), fitted.parameters, history.steps, history.methods, seconds)
+        steps = history.steps[place] if history.losses else None
+        outcomes.append(Outcome(encode_by_kind(kinds), fitted.parameters, steps, sorted(history.methods)))
+    return outcomes
 
 
 def _to_store(

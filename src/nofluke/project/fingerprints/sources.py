@@ -1,31 +1,30 @@
 """Fingerprints of the code and files that a stage uses, found by following its imports."""
 
 import os
-import sys
 from collections.abc import Iterable
 from functools import cache
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from nofluke.config.folders import OUTPUT_FOLDERS
-from nofluke.config.imports import PACKAGE, is_users, module_name
+from nofluke.config.imports import PACKAGE, is_code, is_users, module_name
 from nofluke.config.objects import Source
-from nofluke.engine.plan.code import Code, installed_version
+from nofluke.engine.plan.code import Code
 from nofluke.errors import UserError
 from nofluke.project.fingerprints.hashes import content_hash, contents_of, syntax_hash
+from nofluke.project.fingerprints.libraries import INERT_LIBRARIES, versions_of
 from nofluke.project.fingerprints.parsing import COMPUTED, parse
 
-# Libraries and files of ours that check, schedule, store or display, and so cannot change a number.
-_INERT_LIBRARIES = {"distributed", "filelock", "loky", "platformdirs", "psutil", "pyarrow", "pydantic"}
-_INERT_LIBRARIES |= {"pydantic_core", "rich", "ruamel", "safetensors", "threadpoolctl", "tqdm"}
+# Files of ours that check, schedule, store or display, and so cannot change a number.
 INERT_FILES = {
     "console.py",
     "errors.py",
     "project/observation.py",
     "engine/workers/processes.py",
     "project/plan.py",
+    "project/fingerprints/loaded.py",
+    "project/fingerprints/libraries.py",
     "project/staleness.py",
     "project/storage/ownership.py",
     "project/storage/timings.py",
@@ -37,7 +36,6 @@ INERT_FILES = {
 }
 _COMPILER = PACKAGE / "compiler"  # it loads its libraries only for code that uses PyTorch itself
 _CATALOG = PACKAGE / "engine/plan/catalog.py"  # it imports every task and model, and a stage names those that it uses
-_DISTRIBUTIONS = {"arff": "liac-arff", "sklearn": "scikit-learn"}
 
 
 class Import(NamedTuple):
@@ -51,7 +49,7 @@ class Sources:
 
     def __init__(self) -> None:
         self._content_hash, self._syntax_hash = cache(content_hash), cache(syntax_hash)
-        self._imports, self._versions, self._files_of = cache(_imports), cache(_versions), cache(self._locate)
+        self._imports, self._versions, self._files_of = cache(_imports), cache(versions_of), cache(self._locate)
         self._fingerprint = cache(self._fingerprint_of)
         self._modules: dict[str, Path] = {}
 
@@ -70,6 +68,7 @@ class Sources:
             package={key: self._syntax_hash(file) for key, file in sorted(ours.items())},
             project={key: self._content_hash(file) for key, file in sorted(users.items()) if not _key_in_package(file)},
             versions=dict(sorted(versions.items())),
+            imports=sorted(filter(is_code, import_paths)),
         )
 
     def _follow(self, starts: list[Import]) -> tuple[set[Path], dict[str, str]]:
@@ -84,8 +83,8 @@ class Sources:
             if not self._files_of(imported):
                 library = imported.module.partition(".")[0]
                 if imported.folder.is_relative_to(_COMPILER):
-                    compilers_versions |= self._versions(library) if library not in _INERT_LIBRARIES else {}
-                elif library not in _INERT_LIBRARIES or not _key_in_package(imported.folder):
+                    compilers_versions |= self._versions(library) if library not in INERT_LIBRARIES else {}
+                elif library not in INERT_LIBRARIES or not _key_in_package(imported.folder):
                     versions |= self._versions(library)
             for file in self._files_of(imported) - found:
                 if _key_in_package(file) not in INERT_FILES:
@@ -162,11 +161,3 @@ def _imports(file: Path) -> list[Import]:
     """nofluke's own calls of `import_module` load what it has no use for itself."""
     found = [each for each in parse(file).imports if each[1] != COMPUTED or not _key_in_package(file)]
     return [Import(module, file.parents[max(level, 1) - 1], level > 0) for module, level in found]
-
-
-def _versions(top_level: str) -> dict[str, str]:
-    if top_level in sys.stdlib_module_names or top_level == "nofluke":
-        return {}
-    name = _DISTRIBUTIONS.get(top_level, top_level)
-    names = [name] if installed_version(name) != "absent" else metadata.packages_distributions().get(name, [])
-    return {name: installed_version(name) for name in names}

@@ -5,6 +5,8 @@ from nofluke.config.params import study_key
 from nofluke.data.task import sample_replicates
 from nofluke.engine.plan.catalog import build_task
 from nofluke.engine.plan.specs import DataSpec
+from nofluke.project.fingerprints.loaded import record_loaded
+from nofluke.project.isolation import apart
 from nofluke.project.observation import observed
 from nofluke.project.plan import DataStage
 from nofluke.project.staleness import require_unchanged
@@ -15,7 +17,8 @@ from nofluke.project.storage.ownership import keep_only, writing
 def run(spec: DataStage) -> None:
     keep_only(DATA / spec.name, [DATA / part.name for part in spec.parts])
     for part in spec.parts:
-        _generate(part)
+        _, libraries = apart(part.code, _generate, part)
+        record_loaded(part.fingerprint, libraries)
 
 
 def _generate(spec: DataSpec) -> None:

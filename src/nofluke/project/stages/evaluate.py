@@ -5,8 +5,11 @@ from pathlib import Path
 from nofluke.config.folders import DATA, RUNS
 from nofluke.config.params import study_key
 from nofluke.engine.evaluation.evaluation import evaluate_task, joined
+from nofluke.engine.plan.code import Code
 from nofluke.engine.plan.specs import EvaluateSpec
 from nofluke.errors import UserError
+from nofluke.project.fingerprints.loaded import record_loaded
+from nofluke.project.isolation import apart
 from nofluke.project.observation import observed
 from nofluke.project.plan import EvaluateStage
 from nofluke.project.staleness import require_unchanged, why_run_is_stale
@@ -18,14 +21,25 @@ from nofluke.stats.results import Results
 
 def run(spec: EvaluateStage) -> None:
     require_unchanged(spec.code)
-    results = joined(spec.name, [_evaluate_task(part) for part in spec.parts], spec.suite)
+    results = joined(spec.name, [_evaluate_apart(part) for part in spec.parts], spec.suite)
     require_unchanged(spec.code)
     write_results(results)
 
 
+def _evaluate_apart(spec: EvaluateSpec) -> Results:
+    """A metric may ask for a model, and so for any variant's code."""
+    code = Code.of_all([spec.code, *(run.about.spec.code for run in _runs(spec).values())])
+    results, libraries = apart(code.model_copy(update={"versions": spec.code.versions}), _evaluate_task, spec)
+    record_loaded(spec.fingerprint, libraries)
+    return results
+
+
+def _runs(spec: EvaluateSpec) -> dict[str, StoredRun]:
+    return {name: StoredRun(run_folder(spec.name, name)) for name, entry in spec.variants.items() if not entry.sweep}
+
+
 def _evaluate_task(spec: EvaluateSpec) -> Results:
-    dataset = StoredDataset(DATA / spec.name)
-    runs = {name: StoredRun(run_folder(spec.name, name)) for name, entry in spec.variants.items() if not entry.sweep}
+    dataset, runs = StoredDataset(DATA / spec.name), _runs(spec)
     for name, each in runs.items():
         if why_run_is_stale(each, spec.variants[name].fingerprint, dataset):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")

@@ -1,5 +1,7 @@
 """`plan`: write a file for each stage, and clear away what the params no longer name."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,10 +9,14 @@ from typing import Any
 from nofluke.config.folders import PLAN, RESULTS, RUNS, SCRATCH
 from nofluke.config.params import PARAMS_FILE, Params, read_params
 from nofluke.console import say
-from nofluke.engine.plan.code import Code
+from nofluke.engine.plan.catalog import MODELS, TASKS
+from nofluke.engine.plan.code import NO_CODE, Code
+from nofluke.engine.plan.variants import resolve_task
 from nofluke.errors import UserError
+from nofluke.project.fingerprints.sources import Sources
+from nofluke.project.isolation import apart
 from nofluke.project.plan import Plan, make_plan, stages_of
-from nofluke.project.staleness import require_unchanged
+from nofluke.project.staleness import has_upgraded_library, require_unchanged
 from nofluke.project.storage.dvc_files import LOCK_FILE, keep_up_pipeline, locked_stages, unlock
 from nofluke.project.storage.outputs import outputs_of
 from nofluke.project.storage.ownership import refuse_foreign, remove_own, writing
@@ -18,7 +24,7 @@ from nofluke.project.storage.runs import is_run
 
 
 def write_plan(params: Params) -> Plan:
-    plan = make_plan(params)
+    plan, _ = apart(_import_libraries(params), make_plan, params)
     locked, planned = locked_stages(), {spec.address for spec in stages_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
@@ -34,6 +40,8 @@ def write_plan(params: Params) -> Plan:
         moved = LOCK_FILE.replace(SCRATCH / LOCK_FILE)
         say(f"{LOCK_FILE} is damaged or in conflict, and has been moved to {moved}.")
     _prune(gone, leftovers)
+    # DVC sees only the specs, and runs a stage whose output is missing.
+    remove_own(*(outputs_of(stage)[0] for stage in stages_of(plan) if has_upgraded_library(stage)))
     verify(params, plan)
     return plan
 
@@ -43,6 +51,27 @@ def verify(params: Params, plan: Plan) -> None:
     require_unchanged(Code.of_all([spec.code for spec in stages_of(plan)]))
     if read_params() != params:
         raise UserError(f"{PARAMS_FILE} changed during the run: run again")
+
+
+def _import_libraries(params: Params) -> Code:
+    """Load here what every later process will need, but nothing of the user's. Return the params' code."""
+    paths, code = list(_import_paths(params.model_dump())), NO_CODE
+    with suppress(UserError, ValueError):  # planning says what is wrong, and where
+        code = Sources().fingerprint(paths)
+        for model in {variant.model for variant in params.variants.values()} & MODELS.keys():
+            MODELS[str(model)]()
+        for study in params.studies.values():
+            if study.data.get("task") in TASKS and not any(_import_paths(study.data)):
+                resolve_task(study.data, study)  # which reads a table, and keeps it
+    return code.model_copy(update={"imports": paths})
+
+
+def _import_paths(settings: Any) -> Iterator[str]:
+    if isinstance(settings, dict | list):
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            yield from _import_paths(value)
+    elif isinstance(settings, str) and re.fullmatch(r"(.+\.py|[\w.]+):\w+", settings):
+        yield settings
 
 
 def _leftovers(plan: Plan, gone: dict[str, Any]) -> list[Path]:

@@ -17,9 +17,10 @@ _FORMATS = ("png", "svg")
 def run(spec: ReportStage) -> None:
     require_unchanged(spec.code)
     results = read_results(spec.name)
-    with BackgroundProcess() as assistant:
-        theirs = assistant.submit(draw, of_predictions, results, scored_runs, _FORMATS)
-        pictures = draw(of_scores, results, scored_runs, _FORMATS) | theirs.result()
+    with BackgroundProcess() as first, BackgroundProcess() as second:  # either may import the user's task
+        scores = first.submit(draw, of_scores, results, scored_runs, _FORMATS)
+        predictions = second.submit(draw, of_predictions, results, scored_runs, _FORMATS)
+        pictures = scores.result() | predictions.result()
     with writing(REPORTS / spec.name) as report, writing(RESULTS / spec.name / "plots") as plots:
         for folder, kind in ((plots, "png"), (report, "svg")):
             folder.mkdir()

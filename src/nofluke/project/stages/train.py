@@ -1,52 +1,69 @@
-"""`train@<variant>`: train the variant on the workers, and store what comes back."""
+"""`train@<variant>`: train the replicates that the cache lacks, and assemble the variant's folder from it."""
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
 
-from nofluke.config.folders import DATA
-from nofluke.config.params import study_key
+from nofluke.config.folders import DATA, SCRATCH
+from nofluke.console import say
+from nofluke.data.rows import Array
+from nofluke.engine.encoding import decode_by_kind
 from nofluke.engine.plan.specs import TrainSpec
-from nofluke.engine.runs import RunRecord
-from nofluke.engine.workers.local import LocalWorkers, Workers, cores
-from nofluke.engine.workers.scheduling import VariantInTraining, train_all
-from nofluke.engine.workers.work_items import WorkItem
+from nofluke.engine.workers.local import LocalWorkers, Turn, Workers, cores
+from nofluke.engine.workers.scheduling import train_all
+from nofluke.engine.workers.variant import VariantInTraining
 from nofluke.errors import UserError
 from nofluke.project.cluster import ClusterWorkers
+from nofluke.project.fingerprints.libraries import with_requirements
+from nofluke.project.fingerprints.loaded import as_installed, record_loaded
 from nofluke.project.isolation import work
-from nofluke.project.observation import observed
 from nofluke.project.plan import TrainStage
-from nofluke.project.staleness import require_unchanged, why_run_is_stale
+from nofluke.project.staleness import has_run, require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
-from nofluke.project.storage.files import write_text
+from nofluke.project.storage.dvc_files import locked_stages
 from nofluke.project.storage.ownership import keep_only, writing
-from nofluke.project.storage.runs import StoredRun, run_folder
+from nofluke.project.storage.replicates import ReplicateCache, VariantCache
+from nofluke.project.storage.runs import StoredRun, run_folder, write_run
 from nofluke.project.storage.timings import record_seconds
 
 
-def run(spec: TrainStage) -> None:
-    for _ in train_and_store(parts_to_train(spec)):
-        pass
+def run(stage: TrainStage) -> None:
+    """DVC calls a stage that is current only when it is told to with `--force`, and nothing is then reused."""
+    parts = parts_to_train(stage)
+    is_forced = not parts and has_run(stage, locked_stages() or {})
+    variants = list(train_and_store([stage.parts if is_forced else parts], reuse=not is_forced))
+    if all(variant.reused == len(variant.outcomes) for variant in variants):
+        say(f"Restored '{stage.address}' from replicates that were trained before", "dim")
 
 
-def parts_to_train(spec: TrainStage) -> list[TrainSpec]:
-    """A suite's variant keeps its runs on the tasks that have not changed."""
-    keep_only(run_folder(spec.study, spec.name), [run_folder(part.study, part.name) for part in spec.parts])
-    return [part for part in spec.parts if len(spec.parts) == 1 or not _is_trained(part)]
+def parts_to_train(stage: TrainStage) -> list[TrainSpec]:
+    """A variant keeps its runs on the tasks that have not changed."""
+    keep_only(run_folder(stage.study, stage.name), [run_folder(part.study, part.name) for part in stage.parts])
+    return [part for part in stage.parts if not _is_trained(part)]
 
 
-def train_and_store(specs: Iterable[TrainSpec]) -> Iterator[TrainSpec]:
-    dataset = lru_cache(maxsize=1)(StoredDataset)
-    with ExitStack() as cleanup:
-        yield from train_all(specs, lambda spec: _StoredVariant(spec, dataset(DATA / spec.study), cleanup), _workers)
+def train_and_store(studies: Iterable[list[TrainSpec]], reuse: bool = True) -> Iterator[VariantInTraining]:
+    # DVC runs an experiment in a copy of the project, and names the project itself in DVC_ROOT.
+    shared = ReplicateCache(Path(os.environ.get("DVC_ROOT", "")) / SCRATCH / "replicates")
+
+    def variants(specs: list[TrainSpec]) -> list[VariantInTraining]:
+        dataset = cache(StoredDataset)
+        with_requirements(name for spec in specs for name in spec.code.versions)  # once, and not in each worker
+        return [_StoredVariant(spec, dataset(DATA / spec.study), shared, reuse) for spec in specs]
+
+    try:
+        yield from train_all(map(variants, studies), _workers)
+    finally:
+        shared.trim()
 
 
 def _is_trained(spec: TrainSpec) -> bool:
     with suppress(UserError):
         run = StoredRun(run_folder(spec.study, spec.name))
-        whole = all(run.has(trial, k) for trial in range(len(spec.trials)) for k in range(spec.replicates))
-        return whole and not why_run_is_stale(run, spec.fingerprint, StoredDataset(DATA / spec.study))
+        return not why_run_is_stale(run, spec.fingerprint, StoredDataset(DATA / spec.study)) and run.is_intact()
     return False
 
 
@@ -56,28 +73,41 @@ def _workers() -> Workers:
 
 
 class _StoredVariant(VariantInTraining):
-    """Its folder appears only when the last item is back."""
+    """Its arrays wait in the cache, and its folder appears only when the last of them is there."""
 
-    def __init__(self, spec: TrainSpec, dataset: StoredDataset, cleanup: ExitStack) -> None:
-        super().__init__(spec, dataset)
-        self._dataset = dataset
-        self._verify()
-        self._saving = cleanup.enter_context(ExitStack())
-        self._draft = self._saving.enter_context(writing(run_folder(spec.study, spec.name)))
-        self._draft.mkdir()
+    def __init__(self, spec: TrainSpec, dataset: StoredDataset, shared: ReplicateCache, reuse: bool) -> None:
+        dataset.verify()
+        self._stored = VariantCache(shared, spec, dataset, dataset.about.digests.__getitem__)
+        super().__init__(spec, dataset, self._stored)
+        self._dataset, self._reuse = dataset, reuse
+        self._decoded = lru_cache(maxsize=1)(lambda *key: decode_by_kind(self._encoded(*key)))
 
-    def sampling(self) -> AbstractContextManager[None]:
-        return observed(self.spec.code, f"the task of {self.spec.name}", study_key(self.spec.study))
+    def missing(self, trial: int, replicates: Iterable[int]) -> list[int]:
+        if self._reuse:
+            return super().missing(trial, replicates)
+        return [replicate for replicate in replicates if (trial, replicate) not in self.outcomes]
 
-    def keep(self, item: WorkItem, arrays: bytes) -> None:
-        (self._draft / f"trial_{item.index}_replicate_{min(item.splits)}.safetensors").write_bytes(arrays)
+    def store(self, trial: int, turn: Turn) -> None:
+        """A cluster's libraries are noted with the versions that they have here, where they are checked."""
+        super().store(trial, replace(turn, loaded=as_installed(turn.loaded.versions)))
 
-    def finish(self, about: RunRecord) -> None:
-        write_text(self._draft / "about.json", about.model_dump_json(indent=1))
-        self._verify()
-        self._saving.close()
-        record_seconds(about.fingerprint, self.seconds())
+    def keep(self, trial: int, replicate: int, arrays: bytes) -> None:
+        """The cache has them."""
 
-    def _verify(self) -> None:
-        require_unchanged(self.spec.code)
-        self._dataset.verify()
+    def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]:
+        return self._decoded(trial, replicate).get(kind, {}) if (trial, replicate) in self.outcomes else {}
+
+    def finish(self) -> None:
+        super().finish()
+        with writing(run_folder(self.spec.study, self.spec.name)) as draft:
+            write_run(draft, self.about, self.outcomes, self._encoded)
+            require_unchanged(self.spec.code)
+            self._dataset.verify()
+            libraries = {name for outcome in self.outcomes.values() for name in outcome.loaded.versions}
+            record_loaded(self.spec.fingerprint, libraries)
+        record_seconds(self.spec.fingerprint, self.seconds())
+
+    def _encoded(self, trial: int, replicate: int) -> bytes:
+        if not (outcome := self._stored.get(trial, replicate)):
+            raise UserError(f"the cache or a library changed while {self.spec.label} was being trained: run again")
+        return outcome.arrays

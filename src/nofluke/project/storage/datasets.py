@@ -25,7 +25,7 @@ class StoredDataset(Dataset):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.about = DataRecord.model_validate(upgraded_data(read_versioned(folder / "about.json")))
-        self._verified: list[tuple[str, int, int]] = []
+        self._verified: dict[str, tuple[int, int]] = {}  # each file's stamp when its values were last hashed
 
     @classmethod
     def write(
@@ -53,10 +53,13 @@ class StoredDataset(Dataset):
 
     def splits(self, replicate: int) -> Splits:
         parts: dict[str, dict[str, Any]] = defaultdict(dict)
-        with open_arrays(_file(self.folder, replicate)) as stored:
+        file = _file(self.folder, replicate)
+        with open_arrays(file) as stored:
             for key in sorted(stored.keys()):
                 name, part = key.split("/")
                 parts[name][part] = stored.get_tensor(key)
+        if self._verified and self._verified.get(file.name) != _stamp(file):
+            self.verify()
         return {name: Rows(**arrays) for name, arrays in parts.items()}
 
     @cached_property
@@ -66,13 +69,18 @@ class StoredDataset(Dataset):
 
     def verify(self) -> None:
         """The values are hashed again only if a file has been touched since the last call."""
-        stamps = [(each.name, each.stat().st_size, each.stat().st_ctime_ns) for each in sorted(self.folder.iterdir())]
+        stamps = {file.name: _stamp(file) for file in self.folder.iterdir()}
         if (
             stamps != self._verified
             and _digests(self.folder, len(self.about.digests), self.about.format) != self.about.digests
         ):
             raise UserError(f"{self.folder} changed after it was generated: `nofluke run` makes it again")
         self._verified = stamps
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_ctime_ns
 
 
 def _file(folder: Path, replicate: int) -> Path:
