@@ -115,6 +115,13 @@ def test_a_mistake_in_the_last_variant_shows_at_once_and_costs_no_training(count
     assert trainings(counted) == 8
 
 
+def test_plain_dvc_tries_networks_and_metrics_before_it_trains(counted):
+    (counted / "b.py").write_text("from torch import nn\ndef net():\n    return nn.Linear(7, 1)\n")
+    counted.set("variants.b", {"study": "s", "model": "b.py:net"})
+    assert "shapes cannot be multiplied" in counted.dvc("repro", status=255)
+    assert trainings(counted) == 0
+
+
 def test_the_cache_keeps_to_its_limit_and_ignores_a_damaged_entry(counted):
     counted.nofluke("run")
     size = entries(counted)[0].stat().st_size

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from nofluke.data.rows import Array, Splits
 from nofluke.data.task import sample_replicates
@@ -18,11 +19,13 @@ from nofluke.engine.workers.variant import Cache, VariantInTraining
 from nofluke.stats.results import Results
 
 
-class _InMemoryDataset(Dataset):
-    def __init__(self, spec: DataSpec) -> None:
+class InMemoryDataset(Dataset):
+    def __init__(self, spec: DataSpec, only_first: bool = False) -> None:
         spec.code.import_torch()
         config, task, self._splits = spec.data_config, build_task(spec.data_config), dict[int, Splits]()
         replicates = sample_replicates(task, config.seed, config.replicates)
+        if only_first:
+            config, replicates = config.model_copy(update={"replicates": 1}), islice(replicates, 1)
         self.about = DataRecord.of(config, task.metadata(), replicates, self._splits.__setitem__)
         self.about.notes, self.table = task.notes(), task.table()
 
@@ -30,7 +33,7 @@ class _InMemoryDataset(Dataset):
         return dict(sorted(self._splits[replicate].items()))
 
 
-class _InMemoryRun(VariantInTraining):
+class InMemoryRun(VariantInTraining):
     def __init__(self, spec: TrainSpec, data: Dataset, cache: Cache | None) -> None:
         super().__init__(spec, data, cache)
         self._arrays: dict[tuple[int, int], dict[str, dict[str, Array]]] = {}
@@ -53,12 +56,19 @@ class Memory:
     def train(self, plan: StudyPlan, workers: int) -> None:
         variants = []
         for task in plan.tasks:
-            data = _InMemoryDataset(task.data)
+            data = InMemoryDataset(task.data)
             self.studies[task.data.name] = (data, {})
-            variants += [_InMemoryRun(spec, data, self.cache_for(spec, data)) for spec in task.train]
+            for spec in task.train:
+                variants.append(InMemoryRun(spec, data, self.cache_for(spec, data)))
+                variants[-1].must_report = task.evaluate.reported_metric
         specs = [variant.spec for variant in variants]
         for variant in train_all([list(variants)], partial(LocalWorkers, workers, self.work, specs)):
             self.studies[variant.spec.study][1][variant.spec.name] = variant
+
+    def finished(self, plan: StudyPlan) -> set[str]:
+        """The variants that have been trained on every task."""
+        trained = [self.studies[task.data.name][1] if task.data.name in self.studies else {} for task in plan.tasks]
+        return set.intersection(*map(set, trained))
 
     def evaluate(self, plan: StudyPlan) -> Results:
         tasks = []

@@ -25,7 +25,7 @@ from nofluke.project.summary import show_outputs, show_study
 
 
 def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> None:
-    plan, chosen = plan_stage.write_plan(params), params.studies_named(study)
+    plan, chosen = plan_stage.write_plan(params, study), params.studies_named(study)
     with open_pipeline() as pipeline:
         if not pipeline.is_current("plan"):
             pipeline.commit("plan")

@@ -14,7 +14,7 @@ from typing import Any
 from nofluke.config.imports import load
 from nofluke.engine.plan.code import Code
 from nofluke.engine.workers.local import Report, Turn, start_helper, train_items
-from nofluke.engine.workers.processes import BackgroundProcess
+from nofluke.engine.workers.processes import call_apart
 from nofluke.engine.workers.work_items import WorkItem
 from nofluke.project.fingerprints.loaded import as_installed, loaded_libraries, loaded_modules
 from nofluke.project.importing import discard_bytecode, repeatable_imports
@@ -31,8 +31,7 @@ def apart[Result](code: Code, function: Callable[..., Result], *arguments: Any) 
     if not code.imports:
         return function(*arguments), set()
     code.import_libraries()
-    with BackgroundProcess() as process:
-        return process.submit(_with_own_code, code, function, *arguments).result()
+    return call_apart(_with_own_code, code, function, *arguments)
 
 
 def work(items: list[WorkItem], report: Report) -> Turn:

@@ -11,7 +11,7 @@ from nofluke.config.params import PARAMS_FILE, Params
 from nofluke.config.settings import located
 from nofluke.engine.plan.catalog import task_class
 from nofluke.engine.plan.code import Code
-from nofluke.engine.plan.planner import StudyPlan, plan_study
+from nofluke.engine.plan.planner import StudyPlan, TaskPlan, plan_study
 from nofluke.engine.plan.specs import DataSpec, EvaluateSpec, Spec, SuiteSpec, TrainSpec
 from nofluke.errors import UserError
 from nofluke.project.fingerprints.sources import Sources
@@ -65,6 +65,7 @@ class StudyStages:
     evaluate: EvaluateStage
     report: ReportStage
     track: TrackStage
+    tasks: list[TaskPlan]
 
     @property
     def stages(self) -> list[Stage]:
@@ -110,4 +111,4 @@ def _stages(study: StudyPlan, sources: Sources) -> StudyStages:
     report_code = sources.fingerprint(["nofluke.project.stages.report", *tasks], [PACKAGE / "report/page.html"])
     report = ReportStage(name=name, evaluation=evaluate.fingerprint, code=report_code)
     track = TrackStage(name=name, evaluation=evaluate.fingerprint, code=sources.fingerprint([]))
-    return StudyStages(data, train, evaluate, report, track)
+    return StudyStages(data, train, evaluate, report, track, study.tasks)

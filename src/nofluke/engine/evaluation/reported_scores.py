@@ -6,7 +6,7 @@ import numpy as np
 
 from nofluke.engine.plan.specs import EvaluateSpec
 from nofluke.engine.runs import Run
-from nofluke.errors import UserError
+from nofluke.models.programs.program import require_scores
 from nofluke.stats.metrics import Scorer, is_reserved
 from nofluke.stats.results import rounded
 from nofluke.stats.tuning import Scores
@@ -38,10 +38,7 @@ def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run])
                 runs[name].about.spec.trials[index].tuned and spec.tune_metric in columns,
             )
             for replicate, scores in enumerate(trial):
-                if missing := (needed | ({spec.tune_metric} if is_tuned else set())) - scores.keys():
-                    raise UserError(
-                        f"{name} gives no score named {min(missing)}. It gives: {', '.join(sorted(scores))}"
-                    )
+                require_scores(name, scores, needed | ({spec.tune_metric} if is_tuned else set()))
                 for column in [*columns, *undeclared]:
                     own.scores[column].append(_finite(scores[column].mean()) if column in scores else np.nan)
                 if is_tuned:

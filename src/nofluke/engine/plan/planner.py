@@ -1,11 +1,11 @@
 """Check a study in full, and resolve it into specs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nofluke.config.imports import named_files
 from nofluke.config.objects import labelled
-from nofluke.config.params import BASELINES, Params, Study, Variant, study_key, task_of_suite
+from nofluke.config.params import BASELINES, Claim, Params, Study, Variant, study_key, task_of_suite
 from nofluke.config.recipe import Training
 from nofluke.config.settings import located
 from nofluke.data.function_task import FiniteTask
@@ -44,6 +44,38 @@ class StudyPlan:
     name: str
     tasks: list[TaskPlan]
     suite: SuiteSpec | None
+
+    def only(self, variants: set[str]) -> StudyPlan:
+        """The plan for some of the variants, without the comparisons and claims that need the others."""
+        entries = self.tasks[0].evaluate.variants
+        gone = {name for name, entry in entries.items() if (entry.sweep or name) not in variants}
+
+        def claims(given: dict[str, Claim]) -> dict[str, Claim]:
+            return {name: claim for name, claim in given.items() if not gone & {claim.variant, claim.against}}
+
+        def evaluation(spec: EvaluateSpec) -> EvaluateSpec:
+            kept = {name: entry for name, entry in spec.variants.items() if name not in gone}
+            references = [name for name in spec.references if name not in gone]
+            references = references or [name for name, entry in kept.items() if entry.kind != "sweep"][:1]
+            baselines = [name for name in spec.baselines if name not in gone]
+            return spec.model_copy(
+                update={
+                    "variants": kept,
+                    "references": references,
+                    "baselines": baselines,
+                    "claims": claims(spec.claims),
+                }
+            )
+
+        tasks = [
+            replace(
+                task, train=[spec for spec in task.train if spec.name in variants], evaluate=evaluation(task.evaluate)
+            )
+            for task in self.tasks
+        ]
+        return replace(
+            self, tasks=tasks, suite=self.suite and self.suite.model_copy(update={"claims": claims(self.suite.claims)})
+        )
 
 
 def plan_study(name: str, params: Params, sources: Fingerprinter) -> StudyPlan:

@@ -7,6 +7,7 @@ from nofluke.config.objects import labelled
 from nofluke.config.params import Block, Claim, TestRows, suite_and_task
 from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
+from nofluke.data.no_data import NO_DATA
 from nofluke.engine.plan.code import Code
 from nofluke.hashing import short_hash
 
@@ -132,6 +133,12 @@ class EvaluateSpec(Spec):
     test_rows: TestRows
     claims: dict[str, Claim]
     variants: dict[str, Entry]
+
+    @property
+    def reported_metric(self) -> str | None:
+        """The main metric, if each variant has to report it itself."""
+        is_reported = self.task == NO_DATA and "steps_until" not in self.metrics.get(self.metric, {})
+        return self.metric if is_reported else None
 
 
 class SuiteSpec(Settings):

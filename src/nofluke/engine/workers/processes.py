@@ -10,16 +10,19 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing import get_context
 from typing import Any, Self
 
 import loky
 import psutil
 
+from nofluke.engine.workers.pickling import Parcel
 from nofluke.environment import collect_garbage_rarely
 from nofluke.errors import UserError
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_received: Callable[[], Any]  # in the process of `call_apart`
 _NEED_THEIR_THREADS = {"jaxlib", "tensorflow", "polars", "duckdb", "numba", "ray"}  # which a fork leaves behind
 
 
@@ -60,8 +63,8 @@ def _start(parent: int, initializer: Callable[..., object], arguments: tuple[Any
 class BackgroundProcess:
     """One more process, which gets ready for its work while this one does other things."""
 
-    def __init__(self, get_ready: Callable[[], object] = lambda: None) -> None:
-        self._pool = start_pool(1, process_context(), get_ready)
+    def __init__(self, get_ready: Callable[..., object] = lambda: None, *arguments: Any) -> None:
+        self._pool = start_pool(1, process_context(), get_ready, *arguments)
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +76,24 @@ class BackgroundProcess:
 
     def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         return self._pool.submit(function, *arguments)
+
+
+def call_apart[Result](function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function in a new process, which is then ended. A forked one inherits the arguments, unpickled."""
+    with BackgroundProcess(_receive, Parcel(partial(function, *arguments))) as process:
+        return process.submit(_call_received).result()
+
+
+def _receive(parcel: Parcel) -> None:
+    global _received
+    _received = parcel.objects
+
+
+def _call_received() -> Any:
+    try:
+        return _received()
+    finally:
+        sys.stdout.flush()  # the process is about to be killed
 
 
 def exit_with(process: psutil.Process) -> None:

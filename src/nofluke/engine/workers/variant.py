@@ -13,6 +13,7 @@ from nofluke.engine.runs import Cost, Outcome, Run, RunRecord
 from nofluke.engine.workers.local import Turn
 from nofluke.engine.workers.shared_files import Ledger
 from nofluke.engine.workers.work_items import WorkItem
+from nofluke.models.programs.program import require_scores
 
 Round = Mapping[int, Sequence[int]]  # the replicates to train, by trial
 
@@ -30,6 +31,7 @@ class VariantInTraining(Run):
         self.spec, self.data, self._cache = spec, data, cache
         self.about = RunRecord(spec=spec, fingerprint=spec.fingerprint, data=data.about.digests, costs=[])
         self.outcomes: dict[tuple[int, int], Outcome] = {}  # by trial and replicate, without their arrays
+        self.must_report: str | None = None  # a score, whose absence is then an error at once
         self.reused = 0
         self.worked = 0.0  # the seconds that this run has spent on it, in any process
         self._apart: set[int] = set()  # the trials whose replicates gain nothing from a group
@@ -86,6 +88,8 @@ class VariantInTraining(Run):
             if self._cache:
                 self._cache.put(trial, replicate, outcome)
             self._add(trial, replicate, outcome)
+            if self.must_report:
+                require_scores(self.spec.name, self.arrays(trial, replicate, "scores"), {self.must_report})
 
     def seconds(self) -> float:
         """What all its replicates took to train, whenever that was."""

@@ -80,6 +80,11 @@ def scores_in(returned: Any, source: str) -> dict[str, Array]:
     return scores
 
 
+def require_scores(variant: str, scores: Mapping[str, Array], names: set[str]) -> None:
+    if missing := names - scores.keys():
+        raise UserError(f"{variant} gives no score named {min(missing)}. It gives: {', '.join(sorted(scores))}")
+
+
 def score_name(key: str) -> str:
     """`val/Loss` is `val_loss`, which suits DVC and MLflow."""
     return re.sub(r"[^a-z0-9_]+", "_", key.lower()).strip("_")

@@ -1,5 +1,6 @@
 """Hash Python objects by what they hold and what they would run, alike in every process."""
 
+import dis
 import hashlib
 import sys
 from dataclasses import Field
@@ -13,6 +14,7 @@ from nofluke.config.imports import is_users
 from nofluke.config.objects import PythonObject
 from nofluke.errors import UserError
 
+_NAMING = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "IMPORT_NAME"}
 # These describe a class or a module, or are filled in as it is used.
 _BOOKKEEPING = {"__annotate_func__", "__annotations__", "__annotations_cache__", "__builtins__", "__cached__"}
 _BOOKKEEPING |= {"__dict__", "__doc__", "__file__", "__firstlineno__", "__loader__", "__path__", "__slotnames__"}
@@ -89,14 +91,16 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if not _is_users(function.__globals__.get("__name__")):
         return [*name, function.__closure__ if "<locals>" in code.co_qualname else None]
     named = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    imported = [sys.modules[name] for name in names if name in sys.modules and _is_users(name)]
+    packages = {name.partition(".")[0] for name in names if name not in named}
+    imported = [sys.modules[name] for name in sorted(packages) if name in sys.modules and _is_users(name)]
     defaults = [function.__defaults__, function.__kwdefaults__]
     return [*name, code, *defaults, function.__closure__, vars(function), named, imported]
 
 
 def _names_in(code: CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*map(_names_in, inner))
+    """The globals that it reads, and the modules that it imports."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in _NAMING}
+    return names.union(*(_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)))
 
 
 def _attributes(owner: Any) -> dict[str, Any]:

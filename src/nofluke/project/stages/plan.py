@@ -11,21 +11,28 @@ from nofluke.config.params import PARAMS_FILE, Params, read_params
 from nofluke.console import say
 from nofluke.engine.plan.catalog import MODELS, TASKS
 from nofluke.engine.plan.code import NO_CODE, Code
+from nofluke.engine.plan.planner import TaskPlan
+from nofluke.engine.plan.specs import TrainSpec
 from nofluke.engine.plan.variants import resolve_task
+from nofluke.engine.try_out import confirm, has_users_metrics, suspects, worth_trying
 from nofluke.errors import UserError
 from nofluke.project.fingerprints.sources import Sources
 from nofluke.project.isolation import apart
 from nofluke.project.plan import Plan, make_plan, stages_of
-from nofluke.project.staleness import has_upgraded_library, require_unchanged
+from nofluke.project.staleness import has_run, has_upgraded_library, require_unchanged
 from nofluke.project.storage.dvc_files import LOCK_FILE, keep_up_pipeline, locked_stages, unlock
 from nofluke.project.storage.outputs import outputs_of
 from nofluke.project.storage.ownership import refuse_foreign, remove_own, writing
 from nofluke.project.storage.runs import is_run
 
 
-def write_plan(params: Params) -> Plan:
-    plan, _ = apart(_import_libraries(params), make_plan, params)
-    locked, planned = locked_stages(), {spec.address for spec in stages_of(plan)}
+def write_plan(params: Params, study: str | None = None) -> Plan:
+    """Plan every study. What is about to be trained, in one `study` or in all, is also tried on a few rows."""
+    locked = locked_stages()
+    (plan, failed), _ = apart(_import_libraries(params), _plan_and_try, params, locked or {}, study)
+    for task, spec in failed:  # another variant's import may have been the cause, so each is tried alone
+        apart(Code.of_all([task.evaluate.code, (spec or task.data).code]), confirm, task, spec)
+    planned = {spec.address for spec in stages_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
     refuse_foreign([PLAN, *(each for spec in stages_of(plan) for each in outputs_of(spec)), *leftovers])
@@ -51,6 +58,19 @@ def verify(params: Params, plan: Plan) -> None:
     require_unchanged(Code.of_all([spec.code for spec in stages_of(plan)]))
     if read_params() != params:
         raise UserError(f"{PARAMS_FILE} changed during the run: run again")
+
+
+def _plan_and_try(
+    params: Params, locked: dict[str, Any], chosen: str | None
+) -> tuple[Plan, list[tuple[TaskPlan, TrainSpec | None]]]:
+    plan, failed = make_plan(params), []
+    studies = [plan[name] for name in params.studies_named(chosen)]
+    untrained = {stage.name for study in studies for stage in study.train if not has_run(stage, locked)}
+    for task in (task for study in studies for task in study.tasks):
+        own = [spec for spec in task.train if spec.name in untrained]
+        if own and (len(untrained) > 1 or has_users_metrics(task)):
+            failed += [(task, spec) for spec in suspects(task, worth_trying(task, own))]
+    return plan, failed
 
 
 def _import_libraries(params: Params) -> Code:

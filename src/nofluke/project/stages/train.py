@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from nofluke.config.folders import DATA, SCRATCH
+from nofluke.config.params import suite_and_task
 from nofluke.console import say
 from nofluke.data.rows import Array
 from nofluke.engine.encoding import decode_by_kind
@@ -20,7 +21,7 @@ from nofluke.project.cluster import ClusterWorkers
 from nofluke.project.fingerprints.libraries import with_requirements
 from nofluke.project.fingerprints.loaded import as_installed, record_loaded
 from nofluke.project.isolation import work
-from nofluke.project.plan import TrainStage
+from nofluke.project.plan import EvaluateStage, TrainStage, read_stage
 from nofluke.project.staleness import has_run, require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.dvc_files import locked_stages
@@ -50,14 +51,24 @@ def train_and_store(studies: Iterable[list[TrainSpec]], reuse: bool = True) -> I
     shared = ReplicateCache(Path(os.environ.get("DVC_ROOT", "")) / SCRATCH / "replicates")
 
     def variants(specs: list[TrainSpec]) -> list[VariantInTraining]:
-        dataset = cache(StoredDataset)
+        dataset, reported_metric = cache(StoredDataset), cache(_reported_metric)
         with_requirements(name for spec in specs for name in spec.code.versions)  # once, and not in each worker
-        return [_StoredVariant(spec, dataset(DATA / spec.study), shared, reuse) for spec in specs]
+        started: list[VariantInTraining] = []
+        for spec in specs:
+            started.append(_StoredVariant(spec, dataset(DATA / spec.study), shared, reuse))
+            started[-1].must_report = reported_metric(spec.study)
+        return started
 
     try:
         yield from train_all(map(variants, studies), _workers)
     finally:
         shared.trim()
+
+
+def _reported_metric(study: str) -> str | None:
+    stage = read_stage("evaluate", suite_and_task(study)[0])
+    assert isinstance(stage, EvaluateStage)
+    return next(part.reported_metric for part in stage.parts if part.name == study)
 
 
 def _is_trained(spec: TrainSpec) -> bool:
