@@ -97,6 +97,18 @@ def test_a_fresh_clone_or_a_download_rebuilds_the_same_bytes_on_any_number_of_wo
     assert "up to date" in download.dvc("status")
 
 
+def test_an_edit_that_changes_no_plan_leaves_a_clone_clean(project, tmp_path):
+    (project / "src").mkdir()
+    (project / "src/notes.py").write_text("# first\n")
+    project.set("variants.ridge.options.penalty", 0.2)
+    project.nofluke("run")
+    (project / "src/notes.py").write_text("# second\n")
+    project.commit()
+    clone = project.clone(tmp_path / "clone")
+    clone.nofluke("run")
+    assert clone.call("git", "status", "--porcelain") == ""
+
+
 def test_bad_params_stop_a_run_before_anything_is_lost(project):
     before = project.results(["metrics", "results", "runs"])
     project.set("studies.line.data.train_rows", 70)

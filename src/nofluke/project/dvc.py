@@ -35,6 +35,11 @@ class Pipeline:
         stage = self._stages[address]
         return stage.frozen or not stage.changed()
 
+    def has_current_outputs(self, address: str) -> bool:
+        """Whether its params and outputs are as dvc.lock has them, whatever its other dependencies are."""
+        stage = self._stages[address]
+        return not (stage.changed_outs() or any(dep.status() for dep in stage.params))
+
     def restore(self, address: str) -> bool:
         """Take a stage's outputs from DVC's run cache, if it has them."""
         stage = self._stages[address]

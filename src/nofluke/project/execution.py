@@ -27,7 +27,8 @@ from nofluke.project.summary import show_outputs, show_study
 def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> None:
     plan, chosen = plan_stage.write_plan(params, study), params.studies_named(study)
     with open_pipeline() as pipeline:
-        if not pipeline.is_current("plan"):
+        # A comment in `src` changes the plan's dependencies and not the plan, and is no reason to change dvc.lock.
+        if not pipeline.has_current_outputs("plan"):
             pipeline.commit("plan")
         plan_stage.verify(params, plan)
         execution = _Execution(pipeline, [plan[name] for name in chosen], assistant)

@@ -1,5 +1,6 @@
 """Hash Python objects by what they hold and what they would run, alike in every process."""
 
+import builtins
 import dis
 import hashlib
 import sys
@@ -89,10 +90,12 @@ def _function_parts(function: FunctionType) -> list[Any]:
     code, names = function.__code__, sorted(_names_in(function.__code__))
     name = [function.__module__, function.__qualname__]
     if not _is_users(function.__globals__.get("__name__")):
-        return [*name, function.__closure__ if "<locals>" in code.co_qualname else None]
+        return [*name, function.__closure__]
     named = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    packages = {name.partition(".")[0] for name in names if name not in named}
-    imported = [sys.modules[name] for name in sorted(packages) if name in sys.modules and _is_users(name)]
+    others = {name.partition(".")[0] for name in names if name not in named and not hasattr(builtins, name)}
+    if others - sys.modules.keys():  # which may be imported from its own package
+        others.add(str(function.__globals__.get("__package__")).partition(".")[0])
+    imported = [sys.modules[name] for name in sorted(others) if name in sys.modules and _is_users(name)]
     defaults = [function.__defaults__, function.__kwdefaults__]
     return [*name, code, *defaults, function.__closure__, vars(function), named, imported]
 

@@ -30,8 +30,8 @@ def write_plan(params: Params, study: str | None = None) -> Plan:
     """Plan every study. What is about to be trained, in one `study` or in all, is also tried on a few rows."""
     locked = locked_stages()
     (plan, failed), _ = apart(_import_libraries(params), _plan_and_try, params, locked or {}, study)
-    for task, spec in failed:  # another variant's import may have been the cause, so each is tried alone
-        apart(Code.of_all([task.evaluate.code, (spec or task.data).code]), confirm, task, spec)
+    for task, suspect in failed:  # another variant's import may have been the cause, so each is tried alone
+        apart(Code.of_all([task.evaluate.code, (suspect or task.data).code]), confirm, task, suspect)
     planned = {spec.address for spec in stages_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
