@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -100,6 +100,12 @@ def has_plain_modes() -> bool:
         or state._current_graph_task_id() != -1
         or state._are_functorch_transforms_active()
     )
+
+
+def form_check(dense: Tensors) -> Callable[[], bool]:
+    """Tells whether each still has the type, shape, strides and `requires_grad` that it has now."""
+    guards = torch._C._dynamo.guards.TensorGuards(*dense, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return partial(guards.check, *dense)
 
 
 set_grad_enabled = torch._C._set_grad_enabled  # a tenth of the public one's cost

@@ -18,7 +18,7 @@ class Ambient:
     __slots__ = ("_gauss", "_memory", "_streams", "_torch")
 
     def __init__(self) -> None:
-        self._memory = list(map(bytes, _windows()))
+        self._memory = list(map(memoryview.tobytes, _windows_on(_NUMPY._bit_generator)))
         self._gauss, self._streams = _PYTHON.gauss_next, (sys.stdout, sys.stderr)
         self._torch = None
         if torch := sys.modules.get("torch"):
@@ -30,7 +30,7 @@ class Ambient:
         return in_torch and (self._memory, self._gauss) == (other._memory, other._gauss)
 
     def install(self) -> None:
-        for window, contents in zip(_windows(), self._memory, strict=True):
+        for window, contents in zip(_windows_on(_NUMPY._bit_generator), self._memory, strict=True):
             window[:] = contents
         _PYTHON.gauss_next, (sys.stdout, sys.stderr) = self._gauss, self._streams
         if self._torch:
@@ -51,10 +51,6 @@ _NUMPY: Any = np.random.random.__self__  # type: ignore[attr-defined]
 def is_ambient(generator: object) -> bool:
     torch = sys.modules.get("torch")
     return generator is _PYTHON or generator is _NUMPY or (torch is not None and generator is torch.default_generator)
-
-
-def _windows() -> tuple[memoryview, ...]:
-    return _windows_on(np.random.get_bit_generator())
 
 
 @cache

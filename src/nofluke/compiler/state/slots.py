@@ -46,6 +46,9 @@ class Slot(NamedTuple):
 
     def reader(self) -> Callable[[], Any]:
         """A quicker `get`."""
+        if self.outer and type(self.holder) is tuple:
+            read, key = self.outer.reader(), self.key
+            return lambda: read()[key]
         if self.outer or self.via or type(self.holder) not in (dict, list):
             return self.get
         return partial(getitem, self.holder, self.key)

@@ -30,9 +30,10 @@ class Tensors:
         self.values += [self.values[place].grad for place in self.leaves]
         self.dtypes = [None if tensor is None else tensor.dtype for tensor in self.values]
         numbers: dict[int, int] = {}
+        self.addresses = [address(tensor) if is_dense(tensor) else 0 for tensor in self.values]
         self.layouts = [
-            layout_of(tensor, numbers.setdefault(address(tensor), len(numbers))) if is_dense(tensor) else None
-            for tensor in self.values
+            layout_of(tensor, numbers.setdefault(start, len(numbers))) if start else None
+            for tensor, start in zip(self.values, self.addresses, strict=True)
         ]
 
     @property

@@ -10,8 +10,10 @@ from nofluke.compiler.state.snapshot import Snapshot
 from nofluke.compiler.state.summaries import checksum
 
 _END = (object(),)  # or an item that moves from one list to the next would go unseen
-_ITEMS = tuple.__basicsize__  # where a tuple's pointers start
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
+_ITEMS = list.__basicsize__ // _POINTER - 2  # the word of a list that points to its items
+_BYTES: Any = (ctypes.c_char * sys.maxsize).from_address(0)  # the process's memory
+_WORDS = (ctypes.c_size_t * (sys.maxsize // _POINTER)).from_address(0)
 
 
 class Watch:
@@ -72,5 +74,5 @@ def _form(value: Any) -> Any:
 
 def _addresses(items: list[Any]) -> bytes:
     """Ten times as quick as comparing the items one by one."""
-    packed = tuple(items)
-    return ctypes.string_at(id(packed) + _ITEMS, _POINTER * len(packed))
+    start = _WORDS[id(items) // _POINTER + _ITEMS]
+    return _BYTES[start : start + _POINTER * len(items)]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -23,20 +24,24 @@ _NOWHERE = torch.empty(1)
 
 
 class Ownership:
-    """How many references a tensor had when it was made. While it has no more, overwriting it cannot be noticed."""
+    """How many references some tensors had when they were made. While they have no more, they can be overwritten."""
 
-    def __init__(self, tensors: list[Tensor], place: int) -> None:
-        self._tensor = tensors[place]
-        self._storage = self._tensor.untyped_storage()
+    def __init__(self, values: list[Tensor], places: list[int]) -> None:
+        self._values, self._places = values, places
+        self._tensors = [values[place] for place in places]
+        storages = [tensor.untyped_storage() for tensor in self._tensors]
+        self._objects, self._handles = [*self._tensors, *storages], [storage._cdata for storage in storages]
+        del storages  # whose references would be counted
         self._counts = self._count()
 
-    def is_alone(self, tensors: list[Tensor], place: int) -> bool:
-        """And whether it is still at that place."""
-        return tensors[place] is self._tensor and self._count() == self._counts
+    def holds(self) -> bool:
+        """Whether they are still at their places, and nothing else has come to refer to them."""
+        in_place = all(map(is_, self._tensors, map(self._values.__getitem__, self._places), strict=True))
+        return in_place and self._count() == self._counts
 
-    def _count(self) -> tuple[int, ...]:
-        tensor, storage = self._tensor, self._storage
-        return sys.getrefcount(tensor), sys.getrefcount(storage), tensor_users(tensor), storage_users(storage._cdata)
+    def _count(self) -> list[int]:
+        in_python = map(sys.getrefcount, self._objects)
+        return [*in_python, *map(tensor_users, self._tensors), *map(storage_users, self._handles)]
 
 
 class Binding:
@@ -59,8 +64,10 @@ class Binding:
         self._is_usable = False
         self._partners: dict[Recording, bool] = {}
         self._homes = {source: n for n, source in enumerate(recording.state)}
-        self._fresh = [(next(iter(fresh.layouts)), fresh) for fresh in self.changes.fresh]
-        self._owned: dict[int, Ownership] = {}  # by place, of the tensors that it has made and may use again
+        # Only gradients are used again, since nothing counts the users of a container that holds any other tensor.
+        self._reusable = [min(own.layouts) for own in self.changes.fresh if self._is_lone_gradient(own)]
+        self._never_reused = [own for own in self.changes.fresh if not self._is_lone_gradient(own)]
+        self._owned: Ownership | None = None  # of the gradients that it has made
         self._made: list[dict[int, Tensor]] = []
         self._replaced = {id(snapshot.objects[n].value): snapshot.objects[n].slots[0] for n in self.changes.replaced}
         forms = (results.returned, *(form for _, form in (*results.appended, *results.gradients)))
@@ -78,12 +85,9 @@ class Binding:
                 return False
         for read, cell in self._readers:
             cell[0] = read()
-        values, owned = self.scene.values, self._owned
-        self._made = [
-            self._make(fresh)
-            for place, fresh in self._fresh
-            if place not in owned or not owned[place].is_alone(values, place)
-        ]
+        if self._owned and not self._owned.holds():
+            self._owned = None
+        self._made = list(map(self._make, self._never_reused if self._owned else self.changes.fresh))
         return True
 
     def commit(self) -> None:
@@ -132,17 +136,18 @@ class Binding:
         logs = [self.scene.snapshot.sealed[number].value for number, _ in self.recording.results.appended]
         return [*(tensor.untyped_storage() for tensor in tensors), *holders, *logs]
 
+    def _is_lone_gradient(self, fresh: Fresh) -> bool:
+        return len(fresh.layouts) == 1 and min(fresh.layouts) >= len(self.scene.tensors.found)
+
     def _install(self) -> None:
         scene = self.scene
-        # Only gradients, since nothing counts the users of a container that holds any other tensor.
-        single = [place for made in self._made if len(made) == 1 for place in made if place >= len(scene.tensors.found)]
         while self._made:
             made = self._made.pop()
             while made:
                 self._set(*made.popitem())
         if self.recording.repeats:
             self._version = scene.version
-            self._owned |= {place: Ownership(scene.values, place) for place in single}
+            self._owned = self._owned or Ownership(scene.values, self._reusable)
 
     def _follow_scene(self) -> None:
         scene, tensors = self.scene, self.state.tensors

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nofluke.compiler.internals import form_check
 from nofluke.compiler.record.call import generators_in
 from nofluke.compiler.state.slots import contents
 from nofluke.compiler.state.snapshot import Focus, Found, Snapshot
-from nofluke.compiler.state.tensors import Tensors, address, is_dense, layout_of
+from nofluke.compiler.state.tensors import Tensors, is_dense, layout_of
 from nofluke.compiler.state.watch import Watch
 from nofluke.compiler.stepping.policy import Case
 
 _pointer, _gradient = torch._C.TensorBase.data_ptr, attrgetter("grad")
-_requires_grad, _shape = attrgetter("requires_grad"), attrgetter("shape")
 
 
 class Scene:
@@ -27,16 +27,17 @@ class Scene:
         self.objects = list(objects)
         self.snapshot = Snapshot((function, self.objects), focus)
         self.tensors = tensors = Tensors(self.snapshot)
-        self.key = (tuple(self.snapshot.values), tensors.key, focus, _modes())
+        self._modes = _modes()
+        self.key = (tuple(self.snapshot.values), tensors.key, focus, self._modes)
         self.values = tensors.values  # by place, as are the addresses
-        self.addresses = np.array([address(own) if is_dense(own) else 0 for own in self.values], dtype=np.int64)
+        self.addresses = np.array(tensors.addresses, dtype=np.int64)
         self.version = 0  # goes up when a tensor is replaced
         self.cases: dict[Any, Case] = {}  # by the form of the arguments
         self.generators = generators_in(self.snapshot)
         self._count = len(tensors.found)
-        self._lasting = self.values[: self._count]
-        self._shaped = [tensor for tensor in self._lasting if is_dense(tensor) and tensor.ndim]
-        self._matrices = [tensor for tensor in self._shaped if len(set(tensor.shape)) < tensor.ndim]  # or shapes tell
+        lasting = list(zip(self.values[: self._count], tensors.layouts, strict=False))
+        self._have_their_forms = form_check([tensor for tensor, layout in lasting if layout])
+        self._unusual = [tensor for tensor, layout in lasting if not layout]  # sparse, lazy or empty
         self._leaves = [self.values[place] for place in tensors.leaves]
         self._watch = Watch(self.snapshot, also=self._leaves)
         self._volatile: list[int] = []  # places whose tensors have been seen to be replaced
@@ -49,7 +50,7 @@ class Scene:
     def holds(self, objects: list[Any]) -> bool:
         """Whether a new scene would have the same key."""
         self.objects[:] = objects
-        if not self._watch.is_unchanged():
+        if not (self._watch.is_unchanged() and self._have_their_forms() and _modes() == self._modes):
             return False
         now = self.values[: self._count]
         for place in self._volatile:
@@ -57,16 +58,15 @@ class Scene:
             now[place] = first
             if any(other is not first for other in others):
                 return False
-        if self._read_signs() != self._signs:
+        if self._unusual and self._read_signs() != self._signs:
             return False
         now += map(_gradient, self._leaves)
         try:
             pointers = [own if own is None else _pointer(own) for own in now]
         except RuntimeError:  # a sparse or lazy tensor has none
             pointers = [_pointer(own) if is_dense(own) else None for own in now]
-        return (pointers == self._pointers and all(map(is_, now, self.values, strict=True))) or self._move_to(
-            now, pointers
-        )
+        has_moved = pointers != self._pointers or not all(map(is_, now, self.values, strict=True))
+        return not has_moved or self._move_to(now, pointers)
 
     def learn_from(self, later: Scene) -> None:
         """That one has the same key. What has been replaced in between may from now on be replaced freely."""
@@ -84,11 +84,9 @@ class Scene:
             self._pointers[place] = pointer = _pointer(tensor)
             self.addresses[place] = pointer - self.tensors.layouts[place].offset * tensor.itemsize  # type: ignore[union-attr]
 
-    def _read_signs(self) -> tuple[Any, ...]:
-        """What can change within a tensor, other than its values and where they lie."""
-        versions = [found.value._version for found in self.tensors.sparse]
-        shapes = [*map(_shape, self._shaped), *map(Tensor.stride, self._matrices)]
-        return list(map(_requires_grad, self._lasting)), shapes, versions, _modes()
+    def _read_signs(self) -> list[int]:
+        """Of a change within the unusual tensors."""
+        return [*(own.requires_grad for own in self._unusual), *(own.value._version for own in self.tensors.sparse)]
 
     def _read_sharing(self) -> list[int]:
         numbers: dict[int, int] = {}
@@ -110,7 +108,7 @@ class Scene:
             self.put(place, tensors[place])
         if self._read_sharing() == self._sharing:
             return True
-        self._signs = ()  # it is out of date for good
+        self._modes = ()  # it is out of date for good
         return False
 
     def _may_vary(self, old: Any, new: Any, places: dict[int, int]) -> bool:
