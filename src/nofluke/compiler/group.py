@@ -67,14 +67,16 @@ class Group:
     ) -> list[Replicate]:
         """The first functions, as many as fit in memory at once, from their start to their end."""
         company: list[Replicate] = []
+        failure = None
         try:
-            self._take_turns(functions, company, sharing, outside, is_first)
+            try:
+                self._take_turns(functions, company, sharing, outside, is_first)
+            except Exception as error:
+                failure = error
             if len(company) > 1 and not sharing.is_unchanged(thoroughly=True):
-                raise Mixing
-        except Exception:
-            if len(company) > 1 and not sharing.is_unchanged(thoroughly=True):
-                raise Mixing from None  # which may have caused the error
-            raise
+                raise Mixing  # which may have caused the failure
+            if failure is not None:
+                raise failure
         finally:
             for replicate in company:
                 replicate.stop()

@@ -17,8 +17,9 @@ class Step[**Arguments, Result]:
         self._function, self._options, self._steppers = function, options, Steppers()
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        stepper = self._stepper()
-        return stepper.call(args, kwargs) if stepper else self._function(*args, **kwargs)
+        if stepper := self._stepper():
+            return stepper.call(args, kwargs)
+        return (self._options.instead or self._function)(*args, **kwargs)
 
     def scan(self, *columns: Iterable[Any]) -> Any:
         """Take a step for each row of the arguments, and stack the results along a new first axis.
@@ -68,7 +69,7 @@ def _scan(marked: Step[..., Any], bound: tuple[Any, ...], *columns: Iterable[Any
         raise TypeError("scan needs an argument to go through, such as torch.arange(steps)")
     if stepper := marked._stepper():
         return stepper.scan(bound, columns)
-    return joined([stacked(marked._function(*bound, *row)) for row in zip(*columns, strict=False)])
+    return joined([stacked(marked(*bound, *row)) for row in zip(*columns, strict=False)])
 
 
 def step[**Arguments, Result](function: Callable[Arguments, Result]) -> Step[Arguments, Result]:

@@ -28,6 +28,12 @@ class Recording:
     written: list[int]  # the state that it changes in place
     repeats: bool  # whether it leaves all in the form that it found, so that it applies to the next step too
 
+    @property
+    def changes_nothing(self) -> bool:
+        changes = self.changes
+        in_python = changes.cleared or changes.fresh or changes.replaced or changes.numbers or self.results.appended
+        return self.repeats and not (self.written or in_python)
+
 
 class Verdict(NamedTuple):
     """A recording, a wider focus to try again with, or the reason why there is neither."""

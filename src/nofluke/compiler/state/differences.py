@@ -36,7 +36,7 @@ def changing_object(before: Snapshot, after: Snapshot) -> Focus:
     replaced = (
         start
         for start, old, new in zip(before.starts, before.objects, after.objects, strict=False)
-        if old.value is not new.value and before.may_seal(old) and old.name not in before.focus.growing
+        if old.value is not new.value and before.may_seal(old) and old.name not in before.focus.sealed
     )
     place = min(end, next(replaced, end))
     around, lowest = [], math.inf
@@ -46,4 +46,4 @@ def changing_object(before: Snapshot, after: Snapshot) -> Focus:
             around.append(by_start[start])
         lowest = min(lowest, before.depths[start])
     unknown = [found.name for found in around if before.may_seal(found) and found.name not in before.focus.read]
-    return Focus(growing=frozenset(unknown[-1:]))
+    return Focus(sealed=frozenset(unknown[-1:]))

@@ -41,7 +41,7 @@ class Focus(NamedTuple):
     """How a snapshot treats some attributes, by their names."""
 
     counters: frozenset[str] = frozenset()  # whole numbers that change, and so are inputs as every float is
-    growing: frozenset[str] = frozenset()  # objects, containers and texts that change, and are not looked into
+    sealed: frozenset[str] = frozenset()  # objects, containers and texts that change, and are not looked into
     read: frozenset[str] = frozenset()  # those of them, and the arrays, that the step turned out to use
     roots: frozenset[Global] = frozenset()  # that methods and libraries turned out to use
 
@@ -106,7 +106,7 @@ class Snapshot:
     def may_open(self, found: Found) -> bool:
         """Whether it is sealed only until the step turns out to use it."""
         is_long = type(found.value) in _PLAIN and len(found.value) > _LONG
-        return (is_long or found.name in self.focus.growing) and self.may_seal(found)
+        return (is_long or found.name in self.focus.sealed) and self.may_seal(found)
 
     def may_seal(self, found: Found) -> bool:
         kind, slot = type(found.value), found.slots[0]
@@ -222,7 +222,7 @@ class Snapshot:
                 (name or f"passed object {n + 1}", item, Slot(container, n) if settable else None)
                 for n, item in enumerate(container)
             ]
-        if slot and kind in (list, dict) and name in self.focus.growing:  # and it is open, so the step uses it
+        if slot and kind in (list, dict) and name in self.focus.sealed:  # and it is open, so the step uses it
             self.remade.append(found)
             children = [(key, item, own and own._replace(via=slot)) for key, item, own in children]
         if kind not in _BARE:

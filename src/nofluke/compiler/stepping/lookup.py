@@ -8,7 +8,7 @@ from nofluke.compiler.internals import has_plain_modes
 from nofluke.compiler.options import Options
 from nofluke.compiler.record.call import ARGUMENT, Call
 from nofluke.compiler.record.verdicts import Recording
-from nofluke.compiler.replicates.replicate import Replicate
+from nofluke.compiler.replicates.machines import Machines
 from nofluke.compiler.state.differences import changing_object, changing_values
 from nofluke.compiler.state.snapshot import Focus
 from nofluke.compiler.stepping.binding import Binding
@@ -23,9 +23,18 @@ _FREE_LOOKS = 8  # after which whatever causes them is sealed, in case the step 
 
 
 class Lookup:
-    def __init__(self, function: Callable[..., Any], options: Options, policy: Policy, replicate: Replicate) -> None:
-        self._function, self._options, self._policy, self._replicate = function, options, policy, replicate
-        self._focus = Focus(counters=options.varying, growing=options.varying)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: Options,
+        policy: Policy,
+        machines: Machines,
+        claim: Callable[[list[Any]], None],
+    ) -> None:
+        """`claim` is told of the objects that each new binding changes."""
+        self._function, self._options, self._policy = function, options, policy
+        self._machines, self._claim = machines, claim
+        self._focus = Focus(counters=options.varying, sealed=options.varying)
         self._refusal = ""  # the latest, which also explains cases that are not yet recorded
         self.changed_arguments: frozenset[int] = frozenset()
         self._scenes: list[Scene] = []  # the latest first
@@ -94,8 +103,8 @@ class Lookup:
     def binding(self, scene: Scene, recording: Recording) -> Binding:
         bindings = self._bindings[scene]
         if recording not in bindings:
-            bindings[recording] = Binding(scene, recording, self._replicate.hardware.machines.program(recording))
-            self._replicate.claim(bindings[recording].changed_objects())
+            bindings[recording] = Binding(scene, recording, self._machines.program(recording))
+            self._claim(bindings[recording].changed_objects())
         return bindings[recording]
 
     def call(self, scene: Scene, form: Any, leaves: list[Any]) -> Call:
@@ -118,4 +127,6 @@ class Lookup:
             raise CannotCompile(str(outcome) if isinstance(outcome, Exception) else "its Python values keep changing")
         if self._options.evaluates and any(kind != ARGUMENT for kind, _ in outcome.inputs):
             raise CannotCompile("it draws random numbers")
+        if self._options.instead and not outcome.changes_nothing:
+            raise CannotCompile("it changes when it predicts")
         return outcome

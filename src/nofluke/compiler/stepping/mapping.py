@@ -1,5 +1,6 @@
 """Maps one function over the rows of several replicates, for code that holds them all in stacked tensors."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,15 +12,12 @@ from torch import Tensor
 from nofluke.compiler.errors import CannotCompile, Disagreement
 from nofluke.compiler.machine import Operands, Stretch
 from nofluke.compiler.options import Options
-from nofluke.compiler.record.call import ARGUMENT, Call
 from nofluke.compiler.record.forms import form_of_call
-from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.replicates.machines import Machines
-from nofluke.compiler.state.snapshot import Focus
 from nofluke.compiler.stepping.audit import agrees
 from nofluke.compiler.stepping.binding import Binding
-from nofluke.compiler.stepping.pool import outcomes
-from nofluke.compiler.stepping.scene import Scene
+from nofluke.compiler.stepping.lookup import Lookup
+from nofluke.compiler.stepping.policy import Policy
 
 
 class Mapped:
@@ -30,7 +28,7 @@ class Mapped:
 
     def __init__(self, functions: Sequence[Callable[..., list[Tensor]]], row: Sequence[Tensor]) -> None:
         self._machines = Machines(len(functions), "cpu", on_alone=lambda: None)
-        self._bindings = [self._bound(function, row, Focus()) for function in functions]
+        self._bindings = [self._bound(function, row) for function in functions]
         self._program, self._inputs = self._bindings[0].program, self._bindings[0].recording.inputs
         if any(binding.program is not self._program for binding in self._bindings):
             raise CannotCompile("its replicates predict in different ways")
@@ -45,35 +43,15 @@ class Mapped:
             return None
         return [torch.from_numpy(np.stack(logs)) for logs in zip(*outputs, strict=True)]
 
-    def _bound(self, function: Callable[..., Any], row: Sequence[Tensor], focus: Focus) -> Binding:
-        scene, leaves = Scene(function, [], focus), list[Any]()
-        call = Call(
-            function,
-            form_of_call(row, {}, leaves, []),
-            leaves,
-            scene.objects,
-            scene.snapshot,
-            scene.tensors,
-            Options(),
-            0,
-        )
-        outcome = next(outcomes(scene.key, call))
-        if isinstance(outcome, Focus):
-            return self._bound(function, row, outcome)
-        if not isinstance(outcome, Recording):
-            raise CannotCompile(str(outcome))
-        if (
-            outcome.written
-            or not outcome.repeats
-            or outcome.changes.fresh
-            or outcome.changes.numbers
-            or any(kind != ARGUMENT for kind, _ in outcome.inputs)
-        ):
-            raise CannotCompile("it draws random numbers, or changes when it predicts")
-        binding = Binding(scene, outcome, self._machines.program(outcome))
+    def _bound(self, function: Callable[..., Any], row: Sequence[Tensor]) -> Binding:
+        options, machines, leaves = Options(evaluates=True, instead=function), self._machines, list[Any]()
+        lookup = Lookup(function, options, Policy(steps=sys.maxsize), machines, claim=lambda changed: None)
+        form = form_of_call(row, {}, leaves, [])
+        binding = next(lookup.candidates(lookup.scene([]), form, leaves))
         is_ready, program = binding.prepare(leaves), binding.program
-        if program not in self._machines.audited:
-            if not is_ready or not agrees(call, outcome, binding.state, partial(self._machines.run_one, program)):
+        if machines.needs_audit(program, 0, is_last=True):
+            call, run = lookup.call(binding.scene, form, leaves), partial(machines.run_one, program)
+            if not is_ready or not agrees(call, binding.recording, binding.state, run):
                 raise CannotCompile(Disagreement.reason)
-            self._machines.audited[program] = 0
+            machines.passed_audit(program, 0)
         return binding

@@ -31,12 +31,13 @@ class Stepper:
     def __init__(self, function: Callable[..., Any], options: Options, replicate: Replicate) -> None:
         self._function, self._options, self._replicate = function, options, replicate
         self._tally, self._policy = replicate.tally(function, options), Policy(options.steps)
-        self._lookup = Lookup(function, options, self._policy, replicate)
         hardware = replicate.hardware
         hardware.machines = hardware.machines or Machines(hardware.replicates, hardware.device, hardware.on_alone)
         self._machines: Machines = hardware.machines
+        self._lookup = Lookup(function, options, self._policy, self._machines, replicate.claim)
         self._stays_finite = True  # until PyTorch has confirmed that it does not
         self._stretch, self._growth = _FIRST_STRETCH, 8
+        self._trouble_at = -1  # the step at which a run last failed, and which is then taken alone
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         policy, tally = self._policy, self._tally
@@ -54,7 +55,7 @@ class Stepper:
         if self._options.strict and policy.streak == policy.taken == _SETTING_UP:
             raise CannotCompile(tally.reason)
         policy.taken, policy.streak, tally.plain = policy.taken + 1, policy.streak + 1, tally.plain + 1
-        return self._function(*args, **kwargs)
+        return (self._options.instead or self._function)(*args, **kwargs)
 
     def scan(self, bound: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
         """`bound` is the instance, if the step is a method."""
@@ -93,10 +94,11 @@ class Stepper:
 
     def _take_many(self, columns: Columns, first: int) -> Any:
         """The results of as many steps as can be taken in one run, which may be none."""
-        policy, steps = self._policy, min(columns.steps - first, self._stretch, columns.most_at_once)
+        policy = self._policy
+        clean_steps = self._trouble_at - policy.taken
+        steps = min(columns.steps - first, clean_steps if clean_steps >= 0 else self._stretch, columns.most_at_once)
         if first + steps == columns.steps and policy.audits(policy.taken + steps - 1):
             steps -= 1
-        self._stretch = max(self._stretch, 2)
         if steps < 2 or policy.streak or policy.audits(policy.taken):
             return None
         cases, bindings, stretches = self._plan(columns, first, first + steps)
@@ -105,11 +107,10 @@ class Stepper:
         steps, programs = sum([count for _, count in stretches]), tuple([own.program for own in bindings])
         outcome = self._run(bindings[0], programs, stretches, steps, lambda n: columns.stream(n, first, first + steps))
         if outcome.outputs is None:
-            self._stretch, self._growth = outcome.clean_steps, 2
-            part = self._take_many(columns, first)
-            self._stretch = 1 if outcome.clean_steps > 1 else 2  # the step that gave trouble is taken alone
-            return part
-        self._stretch = max(self._stretch, steps * self._growth)
+            self._trouble_at, self._stretch, self._growth = policy.taken + outcome.clean_steps, 2, 2
+            return self._take_many(columns, first)
+        if clean_steps < 0:
+            self._stretch = max(self._stretch, steps * self._growth)
         short = sum([count for program, count in stretches if program])
         for case, served in zip(cases, (steps - short, short), strict=False):
             case.served += served
@@ -120,7 +121,8 @@ class Stepper:
 
     def _plan(self, columns: Columns, first: int, last: int) -> tuple[list[Any], list[Binding], tuple[Stretch, ...]]:
         """A case and a binding for each size of batch, and their turns, as far as the recordings go."""
-        runs, cases, bindings = columns.runs(first, last), [], list[Binding]()
+        runs, cases = columns.runs(first, last), []
+        bindings: list[Binding] = []
         with suppress(CannotCompile):
             scene = self._lookup.scene(list(columns.bound))
             for is_short, _ in runs[:2]:
@@ -138,7 +140,8 @@ class Stepper:
     def _run(
         self, binding: Binding, programs: Any, stretches: Any, steps: int, given: Callable[[int], Tensor]
     ) -> Outcome:
-        policy, inputs, drawn = self._policy, [], list[tuple[torch.Generator, Tensor]]()
+        policy, inputs = self._policy, []
+        drawn: list[tuple[torch.Generator, Tensor]] = []
         for kind, index in binding.recording.inputs:
             if kind == ARGUMENT:
                 inputs.append(given(index))
