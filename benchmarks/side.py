@@ -45,6 +45,7 @@ def main(side: str, order: Path) -> None:
         import_module("keras")
     if side == "nofluke":
         build_learner(spec.learner, trial.options)
+        import_module("nofluke.compiler.stepping.stepper")  # which the first marked step would import
         require_unchanged(spec.code)  # which parses the sources; a worker is handed their hashes when it starts
         loaded_libraries(spec.code, loaded_modules())  # and what each library requires
 

@@ -37,6 +37,7 @@ def in_pytorch(name, way):
     keep_freed_memory()
     function = getattr(functions, name, None) or getattr(later, name)
     import_module("torch._dynamo")  # which the first optimiser would import
+    import_module("nofluke.compiler.stepping.stepper")  # and the first marked step
     gc.collect()
 
     def replicate(seed):

@@ -1,6 +1,8 @@
 """Which of PyTorch's generators a step draws from, and how far into each one's stream it is."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -46,7 +48,12 @@ class Generators:
         self.made_one = False  # whether the step drew from a generator that it made itself
 
     def draw(
-        self, mode: DispatchMode, func: Operator, args: Any, kwargs: dict[str, Any], made: Callable[[Tensor], None]
+        self,
+        mode: AbstractContextManager[Any],
+        func: Operator,
+        args: Any,
+        kwargs: dict[str, Any],
+        made: Callable[[Tensor], None],
     ) -> Tensor:
         """Compute a random operator by hashing, under the mode. `made` is told of a new tensor for the result."""
         name = func.overloadpacket.__name__
@@ -55,10 +62,10 @@ class Generators:
         given = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)), None)
         number = self._number_of(given)
         stream = self._streams[number]
-        if stream.position() not in stream.counts:
+        if (position := stream.position()) not in stream.counts:
             raise CannotCompile(_SETS_A_SEED)
         draws = stream.draws = stream.draws or Draws(self._key_of(number))
-        draws.drawn, result, state = stream.counts[stream.position()], args[0], stream.generator.get_state()
+        draws.drawn, result, state = stream.counts[position], args[0], stream.generator.get_state()
         if not name.endswith("_"):
             result = func(*args, **kwargs).zero_()  # for its shape and type
             made(result)
@@ -96,6 +103,11 @@ class Drawing(DispatchMode):
         self._generators = generators
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded in func.tags and func.overloadpacket.__name__ in DISTRIBUTIONS:
-            return self._generators.draw(self, func, args, kwargs or {}, made=lambda tensor: None)
+        if _is_hashed(func):
+            return self._generators.draw(nullcontext(), func, args, kwargs or {}, made=lambda tensor: None)
         return func(*args, **kwargs or {})
+
+
+@cache
+def _is_hashed(operator: Operator) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags and operator.overloadpacket.__name__ in DISTRIBUTIONS

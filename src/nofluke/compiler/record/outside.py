@@ -1,7 +1,9 @@
 """Sees each call into C that reaches outside the step: to a file, the terminal, the clock or another thread."""
 
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from traceback import walk_stack
@@ -25,11 +27,26 @@ _BY_NAME = {
     **dict.fromkeys(("datetime.now", "datetime.today", "datetime.utcnow", "date.today"), _CLOCK),
     **dict.fromkeys(("fspath", "getpid", "getcwd", "cpu_count")),  # which are harmless
 }
+_EVENTS = sys.monitoring.events
+_on_entry: dict[int, Callable[[CodeType], Any]] = {}  # by thread
+
+
+@contextmanager
+def on_entering(callback: Callable[[CodeType], Any]) -> Iterator[None]:
+    """It is called as this thread starts or resumes a Python function. `sys.settrace` would slow every line."""
+    _on_entry[threading.get_ident()] = callback
+    sys.monitoring.set_events(_tool(), _EVENTS.PY_START | _EVENTS.PY_RESUME)
+    try:
+        yield
+    finally:
+        del _on_entry[threading.get_ident()]
+        if not _on_entry:
+            sys.monitoring.set_events(_tool(), 0)
 
 
 def watch_calls(code: CodeType) -> Callable[[], None]:
     """Until what it returns is called."""
-    sys.monitoring.set_local_events(_tool(), code, sys.monitoring.events.CALL)
+    sys.monitoring.set_local_events(_tool(), code, _EVENTS.CALL)
     return partial(sys.monitoring.set_local_events, _tool(), code, 0)
 
 
@@ -46,8 +63,15 @@ def is_loading() -> bool:
 @cache
 def _tool() -> int:
     tool = claim_monitoring_tool()
-    sys.monitoring.register_callback(tool, sys.monitoring.events.CALL, _on_call)
+    sys.monitoring.register_callback(tool, _EVENTS.CALL, _on_call)
+    for event in (_EVENTS.PY_START, _EVENTS.PY_RESUME):
+        sys.monitoring.register_callback(tool, event, _on_start)
     return tool
+
+
+def _on_start(code: CodeType, offset: int) -> Any:
+    callback = _on_entry.get(threading.get_ident())
+    return callback and callback(code)
 
 
 def _on_call(code: CodeType, offset: int, function: Any, first: Any) -> None:

@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nofluke.compiler.effects import on_side_effect
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.internals import unwatched
-from nofluke.compiler.record.outside import is_loading, watch_calls
+from nofluke.compiler.record.outside import is_loading, on_entering, watch_calls
 from nofluke.compiler.record.reads import PATCHES, REPLACEMENTS
 from nofluke.compiler.record.tripwires import LARGEST_READ, Log, Tripwire
 from nofluke.compiler.state.checkpoint import Checkpoint
@@ -41,7 +41,8 @@ class Sandbox:
         self.focus = snapshot.focus  # with all that the step has turned out to need
         self.refusal: CannotCompile | None = None
         self.appended: list[tuple[int, Any]] = []  # each item, with the number of its list among the sealed objects
-        self._patches, self._seen = ExitStack(), set[CodeType]()
+        self._patches = ExitStack()
+        self._seen: dict[int, CodeType] = {}  # by address, since a code object's hash is worked out anew each time
         self._stand_ins: list[tuple[Found, Tripwire]] = []
         self._replaced: list[Callable[[], Any]] = []  # each undoes a replacement in a module's globals
         self._converts: dict[int, bool] = {}  # by a module's globals: whether a built-in name may be replaced there
@@ -62,7 +63,7 @@ class Sandbox:
 
     def run(self, call: Callable[[], Any], *modes: Any) -> Any:
         """An error in the step gives way to the refusal that caused it."""
-        generators, tracer = _library_states(), sys.gettrace()
+        generators = _library_states()
         try:
             with self._patches, on_side_effect(self.refuse), ExitStack() as entered:
                 for owner, name, replacement in PATCHES:
@@ -73,8 +74,7 @@ class Sandbox:
                 if gc.isenabled():  # or else the step would seem to call finalisers and callbacks
                     entered.callback(gc.enable)
                     gc.disable()
-                entered.callback(sys.settrace, tracer)
-                sys.settrace(self._on_call)
+                entered.enter_context(on_entering(self._on_entry))
                 result = call()
                 self._require_stand_ins()
                 return result
@@ -142,24 +142,29 @@ class Sandbox:
             if self._snapshot.may_open(found) and not all(own.holds(stand_in) for own in found.slots if own):
                 self._touched(found)
 
-    def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
+    def _on_entry(self, code: CodeType) -> Any:
+        if id(code) in self._seen:
+            return None
+        frame = sys._getframe(2)
+        if str(frame.f_globals.get("__name__")).startswith("nofluke.compiler."):
+            return sys.monitoring.DISABLE
+        self._on_call(frame)
+        return None
+
+    def _on_call(self, frame: FrameType) -> None:
         """Finds the globals of methods and libraries, which the snapshot could not know that the step uses."""
         code, namespace = frame.f_code, frame.f_globals
-        if code in self._seen:
-            return
-        self._seen.add(code)
+        self._seen[id(code)] = code
         module = str(namespace.get("__name__"))
         if code is _READS_ENVIRONMENT:
-            self._seen.remove(code)
+            del self._seen[id(code)]
             if not is_trusted(_caller_of_the_library(frame)) and not is_loading():
                 self._follow({Global("os", "environ")})
-        if module.startswith("nofluke.compiler."):
-            return
         self._patches.callback(watch_calls(code))
         if is_trusted(module) and code not in _SEEDING:
             return
         if is_loading():
-            self._seen.remove(code)
+            del self._seen[id(code)]
         elif code in _SEEDING:
             self.refusal = self.refusal or CannotCompile("it makes a random generator afresh")
         else:

@@ -132,9 +132,9 @@ class Snapshot:
                 values.append(value)
             elif kind is int or kind in _FLOATS:
                 values.append(self._number(name, value, held, slot))
-            elif id(value) in seen:
-                values.append(("again", seen[id(value)]))
-                objects[seen[id(value)]].slots.append(slot)
+            elif (address := id(value)) in seen:
+                values.append(("again", seen[address]))
+                objects[seen[address]].slots.append(slot)
             elif issubclass(kind, tuple) and not hasattr(value, "__dict__"):
                 values.append((kind.__name__, len(value)))
                 settable = slot if kind is tuple or hasattr(kind, "_make") else None
@@ -144,7 +144,7 @@ class Snapshot:
                 if kind is ModuleType and is_users(value.__name__):
                     self.modules[value.__name__] = value
             else:
-                seen[id(value)] = len(objects)
+                seen[address] = len(objects)
                 objects.append(Found(name, value, [slot]))
                 self.starts.append(len(values))
                 summary, children = self._open(objects[-1], kind)
@@ -202,8 +202,7 @@ class Snapshot:
             return slot is not None and name not in self.focus.read
         if self.may_open(found) and name not in self.focus.read:
             return True
-        is_foreign = str(kind.__module__).startswith("pandas") or is_display(kind)
-        return is_foreign or issubclass(kind, (Iterator, bytearray, array.array, *GENERATORS))
+        return _is_always_sealed(kind)
 
     def _open_container(self, found: Found, kind: type) -> tuple[Any, list[Child]]:
         name, container, (slot,) = found
@@ -309,6 +308,12 @@ class Snapshot:
             return None if slots else hidden_state(value), children
         self.instances.append(value)
         return None, [*children, (name, attributes, Slot(value, "__dict__"))]
+
+
+@lru_cache(maxsize=1024)
+def _is_always_sealed(kind: type) -> bool:
+    is_foreign = str(kind.__module__).startswith("pandas") or is_display(kind)
+    return is_foreign or issubclass(kind, (Iterator, bytearray, array.array, *GENERATORS))
 
 
 def _global_hooks() -> list[Child]:
