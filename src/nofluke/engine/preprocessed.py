@@ -66,7 +66,9 @@ class PreprocessedModel:
     def predict_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
         """For every replicate. A `fit_predict` function is given all the sets that have one shape of row at once."""
         if not self.learner.takes_raw_rows:
-            return {name: self.predict_set(predict, name, range(len(self.splits))) for name in names}
+            rolled_out = self._roll_out_sets(predict, [name for name in names if name in self.job.metadata.rollouts])
+            places = range(len(self.splits))
+            return {name: rolled_out.get(name) or self.predict_set(predict, name, places) for name in names}
         if self.job.metadata.rollouts:
             raise UserError("a fit_predict function would be trained again for every step of a rollout")
         alike: dict[object, list[str]] = {}
@@ -85,7 +87,7 @@ class PreprocessedModel:
         """For the replicates at those places, which `predict` is for."""
         classes, first = self.job.metadata.classes, self.splits[0][name]
         if name in self.job.metadata.rollouts:
-            return list(self._roll_out(predict, [splits[name] for splits in self.splits]))
+            return self._roll_out_sets(predict, [name])[name]
         rows = [self._prepared(name)[place] for place in places]
         if not is_summarised(first.targets, classes):
             return [
@@ -125,6 +127,18 @@ class PreprocessedModel:
         if not is_summarised(rows.targets, classes):
             return outputs
         return Summary(summarise(outputs, rows.targets), classes, lambda: iter([outputs]))
+
+    def _roll_out_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
+        """A set that starts from the same inputs as a longer one gets the beginning of that one's predictions."""
+        found: dict[str, list[Predictions]] = {}
+        longest: dict[object, list[Array]] = {}  # by the inputs
+        for name in sorted(names, key=lambda name: -self.splits[0][name].targets.shape[1]):
+            rows = [splits[name] for splits in self.splits]
+            start = tuple((own.inputs.shape, own.inputs.tobytes()) for own in rows)
+            if start not in longest:
+                longest[start] = self._roll_out(predict, rows)
+            found[name] = [own[:, : rows[0].targets.shape[1]] for own in longest[start]]
+        return found
 
     def _roll_out(self, predict: Predict, rows: Sequence[Rows]) -> list[Array]:
         """Feed predictions back as inputs until they are as long as the targets."""
