@@ -31,12 +31,21 @@ class Batch(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len(self.inputs)
+        return self.inputs.shape[0]
 
     def take(self, indices: Tensor | slice) -> Batch:
         """A copy, since a model or a loss may change it in place."""
-        taken = [each[indices] for each in self.tensors()]
-        return self.with_tensors([each.clone() for each in taken] if isinstance(indices, slice) else taken)
+        taken = self.with_tensors([each[indices] for each in self.tensors()])
+        return taken.copy() if isinstance(indices, slice) else taken
+
+    def copy(self) -> Batch:
+        return self.with_tensors([each.clone() for each in self.tensors()])
+
+    def split(self, size: int) -> list[Batch]:
+        """Into views of at most that many rows."""
+        if self.rows <= size:
+            return [self]
+        return list(map(self.with_tensors, zip(*(each.split(size) for each in self.tensors()), strict=True)))
 
     def tensors(self) -> list[Tensor]:
         return [each for each in self if each is not None]

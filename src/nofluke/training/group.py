@@ -1,19 +1,17 @@
 """Train a job's replicates side by side, each by the built-in loop, and predict with them."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cached_property, partial
 
 from nofluke.compiler.errors import CannotCompile
 from nofluke.compiler.group import Group, why_plain
-from nofluke.compiler.options import Options
-from nofluke.compiler.replicates.ambient import Ambient
 from nofluke.data.rows import Array, Rows
 from nofluke.data.seeds import seed_libraries
 from nofluke.errors import TrainApart
 from nofluke.training.batches import Batch, Epoch
 from nofluke.training.learner import COMPILED, History, Job, Losses, plain_loop
 from nofluke.training.loop import train
+from nofluke.training.preview import Preview
 from nofluke.training.pytorch.determinism import reproducible_kernels
 from nofluke.training.pytorch.losses import loss_for
 from nofluke.training.pytorch.trainable import Trainable
@@ -44,7 +42,7 @@ class Networks:
 
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
         with reproducible_kernels(self._job.training.device):
-            return [self._predict(self.trainables[place], place, None, own) for place, own in enumerate(rows)]
+            return [self._predict(place, own) for place, own in enumerate(rows)]
 
     def _fit(self, place: int) -> Losses:
         self._reasons[place] = why_plain() or self._why_never_compiled(place)
@@ -87,30 +85,19 @@ class Networks:
         return train(trainable, rows, validation, epoch, schedule, seeds, report)
 
     def _observer(self, place: int, trainable: Trainable) -> Callable[[int], None]:
-        """It looks at a spare model with the current weights, so that nothing it does can affect the training."""
-
-        @cache
-        def spare() -> tuple[Trainable, Any]:
-            copy = self.build(place, trainable.device)
-            copy.is_recordable = trainable.is_recordable
-            return copy, copy.marked(copy.predictions, Options(evaluates=True))
+        build, batch = partial(self.build, place, trainable.device), partial(self._batch, device=trainable.device)
+        preview = Preview(trainable, build, batch, self._prediction_seeds[place])
 
         def observe(step: int) -> None:
-            generators = Ambient()
-            try:
-                copy, predictions = spare()
-                copy.model.train()  # like the original, since a model may swap its weights when its mode changes
-                with trainable.with_averaged_weights():
-                    copy.load(trainable.weights())
-                self._job.observe(step, place, partial(self._predict, copy, place, predictions), copy.model.eval)
-            finally:
-                generators.install()
+            with preview.as_it_is_now():
+                self._job.observe(step, place, preview.predict, preview.model)
 
         return observe
 
-    def _predict(self, trainable: Trainable, place: int, predictions: Any, rows: Rows) -> Array:
+    def _predict(self, place: int, rows: Rows) -> Array:
+        trainable = self.trainables[place]
         seed_libraries(self._prediction_seeds[place])
-        return trainable.predict(self._batch(rows, trainable.device), predictions).numpy()
+        return trainable.predict(self._batch(rows, trainable.device)).numpy()
 
     def _spread_over_cores(self) -> None:
         if self._job.may_split and len(self._job.seeds) > 1:

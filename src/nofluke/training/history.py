@@ -18,7 +18,8 @@ class LossHistory:
     def add(self, losses: Array) -> float:
         """Add the losses of whole epochs, or of the last steps, and return the mean over the latest epoch."""
         self._losses.append(losses)
-        return float(losses[-(len(losses) % self._epoch.steps or self._epoch.steps) :].mean(dtype=np.float64))
+        latest = losses[-(len(losses) % self._epoch.steps or self._epoch.steps) :]
+        return float(np.add.reduce(latest, dtype=np.float64)) / len(latest)
 
     def curve(self) -> Losses:
         """If the loss ends up infinite or NaN, the curve ends with the epoch from which it stays so."""
@@ -38,4 +39,5 @@ def _edges(steps: int, length: int) -> Array:
     points = -(-_FIRST_EPOCH_POINTS // np.arange(1, len(early) + 1))[:, None]
     shares = np.minimum(np.arange(_FIRST_EPOCH_POINTS) / points, 1)
     within = early + (shares * np.minimum(length, steps - early)).round().astype(int)
-    return np.unique(np.concatenate([starts, within.ravel(), [steps]]))
+    edges = np.sort(np.concatenate([starts, within.ravel(), [steps]]))
+    return edges[np.diff(edges, prepend=-1) > 0]  # `unique` would import `numpy.ma`, as slow as a short training

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, pairwise
+from math import isfinite
 
 import numpy as np
 import torch
@@ -42,16 +43,16 @@ def train(
     validate = validation and trainable.marked(partial(trainable.validation_loss, validation), Options(evaluates=True))
     epochs_at_once = 1 if validation or schedule.follows_loss else max(_SCANNED_AT_ONCE // rows.rows, 1)
 
+    trainable.model.train()
     for start, orders in _shuffles(seeds, rows, epoch, budget, epochs_at_once):
-        trainable.model.train()
-        end, losses = min(start + len(orders) * epoch.steps, budget), []
+        end, losses = min(start + orders.shape[0] * epoch.steps, budget), []
         for first, last in pairwise(_stops(start, end, training.eval_every, schedule.period)):
             batches = Batches(orders, epoch.batch_size, first - start, last - start)
-            losses.append(step.scan(batches, range(first, last)))
+            losses.append(step.scan(batches, range(first, last)).numpy(force=True))
             schedule.after(last)
             report(last)
-        loss = history.add(torch.cat(losses).numpy(force=True))
-        has_diverged = not np.isfinite(loss)
+        loss = history.add(np.concatenate(losses))
+        has_diverged = not isfinite(loss)
         if validate:
             with trainable.evaluating():
                 best.update(loss := validate(), trainable)

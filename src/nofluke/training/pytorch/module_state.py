@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from nofluke.compiler.state.branches import assembled, is_record
 from nofluke.compiler.state.paths import Part, Paths
 from nofluke.compiler.state.slots import EMPTY, Opaque, put_back
+from nofluke.compiler.state.snapshot import Snapshot
+from nofluke.compiler.state.watch import Watch
 from nofluke.training.learner import Weights
 
 # What kind of value each path has: [kind], ["value", the value], or for a holder [its class's name, its keys].
@@ -32,10 +34,22 @@ class ModuleState(Opaque):
     def __init__(self, model: nn.Module, walk: Callable[[nn.Module], Paths] = Paths) -> None:
         self._model, self._walk = model, walk
         self._as_built = _layout(walk(model))
+        self._saves = 0
+        self._found: dict[str, Any] = {}
+        self._watch: Watch | None = None  # which tells whether another walk would find the same
 
     def save(self) -> Weights:
+        """Early stopping saves at most epochs, so from the second time on the walk is skipped where it can be."""
+        self._saves += 1
+        if not (self._watch and self._watch.is_unchanged()):
+            self._found = self._find()
+            self._watch = Watch(Snapshot(self._model), also=[]) if self._saves == 2 else None
+        return {name: _as_array(value) for name, value in self._found.items()}
+
+    def _find(self) -> dict[str, Any]:
+        """Return the tensors, arrays and numbers to store, which are no copies."""
         paths = self._walk(self._model)
-        state = {name: _as_array(parameter) for name, parameter in paths.parameters.items()}
+        state: dict[str, Any] = dict(paths.parameters)
         _add_arrays(paths, "", self._model, state, with_numbers=False)
         changes = {}
         for path, entry in _layout(paths).items():
@@ -72,7 +86,7 @@ def _layout(paths: Paths) -> Layout:
     return layout | {"": ["module", list(paths.parts[""])]}
 
 
-def _add_arrays(paths: Paths, path: str, holder: Any, state: Weights, with_numbers: bool) -> None:
+def _add_arrays(paths: Paths, path: str, holder: Any, state: dict[str, Any], with_numbers: bool) -> None:
     if isinstance(holder, nn.Module):  # a stock layer's numbers are its settings
         with_numbers = not type(holder).__module__.startswith(("torch.", "nofluke.", "keras."))
     kinds = (np.ndarray, np.generic, int, float) if with_numbers else (np.ndarray, np.generic)
@@ -81,16 +95,18 @@ def _add_arrays(paths: Paths, path: str, holder: Any, state: Weights, with_numbe
             _add_arrays(paths, own_path, value, state, with_numbers)
         elif isinstance(value, nn.Parameter):
             if not any(value is named for named in paths.parameters.values()):
-                state[own_path] = _as_array(value)
+                state[own_path] = value
         elif isinstance(value, Tensor):
             if value.layout == torch.strided and not value.is_quantized and not value.is_meta:
-                state[own_path] = _as_array(value)
+                state[own_path] = value
         elif isinstance(value, kinds) and np.asarray(value).dtype.kind in "biufc":
-            state[own_path] = np.array(value)
+            state[own_path] = value
 
 
-def _as_array(tensor: Tensor) -> Any:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).to_dense().numpy(force=True).copy()
+def _as_array(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return np.array(value)
+    return (value.float() if value.dtype == torch.bfloat16 else value).to_dense().numpy(force=True).copy()
 
 
 def _fill(parameter: nn.Parameter, stored: Any, device: str) -> None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -89,6 +90,7 @@ class Trainable(ABC):
     def finish_training(self, best: Weights | None) -> None:
         """Keep the weights of an earlier step, which were taken in evaluation mode, or else the last ones."""
         if best:
+            self.model.eval()
             self.load(best)
         else:
             self._finalise_weights()
@@ -108,6 +110,7 @@ class Trainable(ABC):
         with self.with_averaged_weights():
             self.model.eval()
             yield
+        self.model.train()
 
     def augmented(self, batch: Batch, step: int) -> Batch:
         return self.augmentation(batch, self.classes, step) if self.augmentation else batch
@@ -125,18 +128,19 @@ class Trainable(ABC):
         return logits.softmax(-1) if self.classes else logits
 
     @torch.no_grad()
-    def predict(self, rows: Batch, predictions: Callable[[Batch], Tensor] | None = None) -> Tensor:
-        """`predictions` may be its own method of that name, marked as a step."""
+    def predict(self, rows: Batch) -> Tensor:
         self.model.eval()
-        size = _INPUT_VALUES // rows.inputs[0].numel()
-        return torch.cat(list(map(predictions or self.predictions, self._parts(rows, size)))).cpu()
+        return torch.cat([self.predictions(part.copy()) for part in self.parts_to_predict(rows)]).cpu()
+
+    def parts_to_predict(self, rows: Batch) -> list[Batch]:
+        return self._parts(rows, _INPUT_VALUES // prod(rows.inputs.shape[1:]))
 
     def validation_loss(self, rows: Batch) -> float:
         """Of all the rows at once, or if they are many, the mean over large parts of them."""
-        parts = list(self._parts(rows, self.rows_at_once(rows)))
+        parts = self._parts(rows, self.rows_at_once(rows))
         counts = [part.rows if part.scored is None else part.scored.sum().item() for part in parts]
         with torch.set_grad_enabled(self.loss.may_differentiate):
-            total = sum(self.batch_loss(part).item() * count for part, count in zip(parts, counts, strict=True))
+            total = sum(self.batch_loss(part.copy()).item() * count for part, count in zip(parts, counts, strict=True))
         return total / max(sum(counts), 1)
 
     def rows_at_once(self, rows: Batch) -> int:
@@ -148,9 +152,8 @@ class Trainable(ABC):
         squash = self.squashes.training if self.model.training else self.squashes.predicting
         return outputs_of(returned, shape, self.classes, real_dtype(self.training), squash)
 
-    def _parts(self, rows: Batch, size: int) -> Iterator[Batch]:
-        size = max(size, self.training.batch_size)
-        return (rows.take(slice(start, start + size)) for start in range(0, rows.rows, size))
+    def _parts(self, rows: Batch, size: int) -> list[Batch]:
+        return rows.split(max(size, self.training.batch_size))
 
 
 class TorchTrainable(Trainable):
