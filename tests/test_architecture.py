@@ -11,13 +11,13 @@ import nofluke
 from nofluke.config.imports import PACKAGE
 
 LAYERS = [
+    "compiler",
     "errors",
     "hashing",
     "environment",
     "console",
     "config",
     "data",
-    "compiler",
     "training",
     "models",
     "stats",

@@ -2,26 +2,23 @@
 
 import inspect
 import os
-import re
 import sys
-import sysconfig
 import traceback
 from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from nofluke.compiler.state.installed import is_installed
 from nofluke.config.objects import PythonObject, Source
 from nofluke.environment import configure_keras
 from nofluke.errors import TrainApart, UserError, unknown
 
 PACKAGE = Path(__file__).parents[1]
-INSTALLED = (PACKAGE, *(Path(sysconfig.get_path(each)) for each in ("stdlib", "purelib", "platlib", "scripts")))
-_INSTALLED_PREFIXES = tuple(f"{each}{os.sep}" for each in INSTALLED)
 
 
 def is_code(source: object) -> bool:
@@ -149,18 +146,4 @@ def _is_typed_in(filename: str) -> bool:
 
 def is_users(filename: str) -> bool:
     """Whether a source file is the user's, wherever it lies: neither installed nor part of Python or nofluke."""
-    installed = filename.startswith(_INSTALLED_PREFIXES) or "site-packages" in filename or "dist-packages" in filename
-    if installed or not filename.endswith(".py"):
-        return False
-    return not filename.startswith(_installed_on(os.getcwd(), *sys.path))  # noqa: PTH109
-
-
-@lru_cache(maxsize=4)
-def _installed_on(project: str, *folders: str) -> tuple[str, ...]:
-    """The packages that pip has put in other folders than its own, as with `--target`."""
-    roots = (Path(folder).absolute() for folder in folders)
-    others = [root for root in roots if root not in INSTALLED and not root.is_relative_to(project)]
-    records = ((root, record) for root in others for record in root.glob("*.dist-info/RECORD"))
-    lines = ((root, line) for root, record in records for line in record.read_text("utf-8").splitlines())
-    names = {(root, re.split("[/,]", line)[0]) for root, line in lines}
-    return tuple(f"{root / name}{'' if name.endswith('.py') else os.sep}" for root, name in names if name.strip("."))
+    return filename.endswith(".py") and not is_installed(filename)

@@ -15,8 +15,8 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
+from nofluke.compiler.state.installed import INSTALLED
 from nofluke.config.folders import SCRATCH
-from nofluke.config.imports import INSTALLED
 from nofluke.engine.plan.code import Code
 from nofluke.environment import CACHE
 from nofluke.errors import UserError

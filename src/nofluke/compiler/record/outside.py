@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, CodeType, MethodDescriptorType, ModuleTyp
 from typing import Any
 
 from nofluke.compiler.effects import claim_monitoring_tool, side_effect
-from nofluke.compiler.state.code import is_users_file
+from nofluke.compiler.state.installed import is_installed
 
 _FILES, _CLOCK = "it uses a file or a stream", "it reads the clock or logs a message"
 _BY_MODULE = {
@@ -87,7 +87,7 @@ def _on_call(code: CodeType, offset: int, function: Any, first: Any) -> None:
     else:
         return
     reason = _BY_NAME.get(function.__qualname__, _BY_MODULE.get(module))
-    if function is ContextVar.get and is_users_file(code.co_filename):
+    if function is ContextVar.get and not is_installed(code.co_filename):
         reason = "it reads a context variable"
     if reason and not is_loading():
         side_effect(reason)

@@ -2,13 +2,13 @@
 
 import dis
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from types import CodeType, ModuleType
 from typing import Any
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from nofluke.compiler.state.installed import is_installed
+
 _BY_TEXT = {"globals", "getattr", "vars"}  # with which code names a variable in a string
 _DISPLAYS = {"tqdm", "rich", "loguru"}
 _TRUSTED = {"nofluke", "torch", "keras", "numpy", "scipy", *_DISPLAYS, *sys.stdlib_module_names}
@@ -25,11 +25,7 @@ def is_display(kind: type) -> bool:
 
 
 def is_users(module: str | None) -> bool:
-    return not is_trusted(module) and is_users_file(getattr(sys.modules.get(str(module)), "__file__", None) or "")
-
-
-def is_users_file(file: str) -> bool:
-    return not file.startswith(_INSTALLED) and "site-packages" not in file
+    return not is_trusted(module) and not is_installed(getattr(sys.modules.get(str(module)), "__file__", None) or "")
 
 
 @cache

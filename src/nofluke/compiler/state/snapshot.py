@@ -194,7 +194,7 @@ class Snapshot:
             return None, [(name, item, Slot(value, key)) for key, item in contents(value).items()]
         return self._open_object(name, value, kind)
 
-    def _is_sealed(self, found: Found, kind: type) -> bool:
+    def _is_sealed(self, found: Found, kind: Any) -> bool:
         name, value, (slot,) = found
         if kind in (MethodType, BuiltinFunctionType, MethodWrapperType) or kind.__name__ == "cython_function_or_method":
             return isinstance(getattr(value, "__self__", None), (Iterator, *GENERATORS))

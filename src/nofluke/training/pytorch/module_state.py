@@ -176,7 +176,7 @@ def _holder_with(items: dict[Any, Any], class_name: str, current: Any, parts: di
             return EMPTY
         put_back(current, items)
         return current
-    kind = type(current) if is_right_kind else _loaded_class(class_name)
+    kind: Any = type(current) if is_right_kind else _loaded_class(class_name)
     if kind is None:
         return EMPTY
     if kind is deque or (issubclass(kind, tuple) and kind.__module__ == "torch.return_types"):
