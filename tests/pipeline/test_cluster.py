@@ -102,3 +102,33 @@ def test_run_functions_and_commands_give_the_local_scores_and_leave_nothing_behi
     seeds = [Seeds(0, replicate).integer("weights") for replicate in range(3)]
     assert [float(row["mse"]) for row in project.table("results/last/scores.csv")] == [seed % 100 for seed in seeds] * 3
     assert list((tmp_path / "temporary").glob("nofluke-*")) == []
+
+
+LATE_IMPORT = """\
+from torch import nn
+
+
+class Net(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+
+    def forward(self, x):
+        from layers import activation
+
+        return activation(super().forward(x))
+"""
+
+
+def test_a_worker_that_outlives_an_edit_trains_the_new_code(cluster, tmp_path):
+    address, add_worker = cluster
+    add_worker()
+    params = "studies: {s: {data: {task: teacher}, replicates: 2, training: {steps: 200}}}\n"
+    params += "variants: {net: {study: s, model: 'model.py:Net'}}\n"
+    sources = {"model.py": LATE_IMPORT, "layers.py": "def activation(x):\n    return x.relu()\n"}
+    project = Project.create(tmp_path / "project", params, sources)
+    project.nofluke("run", "--scheduler", address)
+    project.replace("layers.py", "relu", "tanh")
+    clean = Project.create(tmp_path / "clean", params, {name: project / name for name in sources})
+    project.nofluke("run", "--scheduler", address)
+    clean.nofluke("run")
+    assert project.results(["runs"]) == clean.results(["runs"])

@@ -1,10 +1,13 @@
 """What a variant scores does not depend on other variants, on earlier runs or on how its worker was started."""
 
 import os
+import py_compile
 import shutil
 
 import pytest
 from projects import Project, stages
+
+from nofluke.project.storage.runs import StoredRun
 
 PARAMS = """\
 studies:
@@ -21,8 +24,6 @@ def project_with(tmp_path, **sources):
 
 def predictions(project, variant="a"):
     """One number for each replicate."""
-    from nofluke.project.storage.runs import StoredRun
-
     run = StoredRun(project / "runs/s" / variant)
     return [run.arrays(0, replicate, "predictions")["test"][0].item() for replicate in range(4)]
 
@@ -30,8 +31,8 @@ def predictions(project, variant="a"):
 def test_old_bytecode_of_the_same_size_and_time_is_not_run(tmp_path):
     project = project_with(tmp_path, a=CONSTANT.format(1))
     caching = {"PYTHONDONTWRITEBYTECODE": ""}
-    project.nofluke("run", env=caching, cold=True)
-    assert list(project.path.glob("__pycache__/a.*.pyc"))
+    project.nofluke("run", env=caching)
+    py_compile.compile(project / "a.py", invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
     was = (project / "a.py").stat()
     project.replace("a.py", "1 +", "2 +")
     os.utime(project / "a.py", ns=(was.st_atime_ns, was.st_mtime_ns))

@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 import uuid
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing import current_process
@@ -72,7 +72,10 @@ def _work_elsewhere(items: list[WorkItem], sources: dict[str, tuple[bytes, int]]
     current_process().daemon = False  # as which it could start no process. Its own still end with it
     # A worker outlives a run, so each run has new processes, which have compiled nothing.
     key = (items[0].ledger, process_key(code))
-    turn = in_kept_process(key, _train_in_copy, items, sources, roots)
+    try:
+        turn = in_kept_process(key, _train_in_copy, items, sources, roots)
+    except BrokenExecutor:  # it gets another chance, as Dask gives the task of a worker that dies
+        turn = in_kept_process(key, _train_in_copy, items, sources, roots)
     return replace(turn, seconds=time.monotonic() - started)
 
 

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Hashable
+from concurrent.futures import BrokenExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +54,11 @@ def in_kept_process[Result](key: Hashable, function: Callable[..., Result], *arg
     _kept[key] = _kept.pop(key, None) or start_helper()
     oldest = list(_kept)[:-_MOST_KEPT]
     end_kept_processes(oldest.__contains__)
-    return _kept[key].submit(function, *arguments).result()
+    try:
+        return _kept[key].submit(function, *arguments).result()
+    except BrokenExecutor:
+        del _kept[key]
+        raise
 
 
 def end_kept_processes(is_unwanted: Callable[[Any], bool]) -> None:
