@@ -73,7 +73,8 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(project, undisturbed, comm
     cached = len(list(project.path.glob(".dvc/cache/runs/*/*/[!.]*")))
     with start_held(project, *command.split()) as run:
         held_worker(project)
-        wait_for(lambda: len(list(project.path.glob(".dvc/cache/runs/*/*/[!.]*"))) > cached)  # `scaled` has finished
+        if command == "nofluke run":  # which trains `scaled` beside the held variant, and not before it
+            wait_for(lambda: len(list(project.path.glob(".dvc/cache/runs/*/*/[!.]*"))) > cached)
         started = psutil.Process(run.pid).children(recursive=True)
         stop(run)
         assert_all_end(started)

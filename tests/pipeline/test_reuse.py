@@ -125,7 +125,7 @@ def test_plain_dvc_tries_networks_and_metrics_before_it_trains(counted):
 def test_the_cache_keeps_to_its_limit_and_ignores_a_damaged_entry(counted):
     counted.nofluke("run")
     size = entries(counted)[0].stat().st_size
-    entries(counted)[0].write_bytes(entries(counted)[0].read_bytes()[:-1] + b"?")
+    entries(counted)[0].write_bytes(entries(counted)[0].read_bytes()[:-1] + b"!")
     trainings(counted)
     counted.set("studies.s.replicates", 9)
     counted.nofluke("run", env={"NOFLUKE_CACHE_GB": f"{3.5 * size / 1e9:.12f}"})
