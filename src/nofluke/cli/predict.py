@@ -93,9 +93,11 @@ def _inputs(trained: TrainedVariant, cells: pd.DataFrame, locale: Locale) -> Any
     example, vocabulary = splits["train"].inputs, trained.metadata.vocabulary
     if vocabulary and not np.isin(inputs, np.arange(vocabulary)).all():
         raise UserError(f"the tokens must be whole numbers from 0 to {vocabulary - 1}")
-    lengths = {rows.inputs[0].size: rows.inputs.shape[1:] for rows in splits.values()}
+    lengths = {prod(rows.inputs.shape[1:]): rows.inputs.shape[1:] for rows in splits.values()}
     if inputs.shape[1] not in lengths:
-        raise UserError(f"each row has {inputs.shape[1]} values, and this study's inputs have {example[0].size}")
+        raise UserError(
+            f"each row has {inputs.shape[1]} values, and this study's inputs have {prod(example.shape[1:])}"
+        )
     return inputs.reshape(-1, *lengths[inputs.shape[1]]).astype(example.dtype)
 
 

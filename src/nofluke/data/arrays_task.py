@@ -236,7 +236,7 @@ class ArraysTask(Task):
     def _loaded(self) -> _Loaded:
         parts = [self._joined("inputs"), self._numbered_targets, *([self._joined("mask")] if self.mask else [])]
         check_size(parts[0].size + parts[1].size)
-        rows = checked_rows(parts, f"{self.file or 'the data'} has", len(self._labels), self.vocabulary)
+        rows = checked_rows(parts, f"{self.file or 'the data'} has", len(self._labels), self.vocabulary, copy=False)
         _, firsts, alike = np.unique(row_keys(rows), return_index=True, return_inverse=True)
         return _Loaded(rows.inputs, Rows(firsts[alike], rows.targets, rows.mask))
 
@@ -259,7 +259,7 @@ class ArraysTask(Task):
             raise UserError(f"the {key} have the shape {parts[0].shape}, but there are {self._training_rows} targets")
         if len({each.shape[1:] for each in parts}) > 1:
             raise UserError(f"the {key} have the shape {parts[0].shape}, but the test {key} {parts[1].shape}")
-        return np.concatenate(parts)
+        return parts[0] if self.file and len(parts) == 1 else np.concatenate(parts)  # which copies the user's own
 
     def _names(self, *keys: str) -> list[Source]:
         return [name for key in keys if (name := getattr(self, key))]

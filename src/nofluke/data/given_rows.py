@@ -29,7 +29,9 @@ def as_array(values: Any) -> Array:
     return np.array(array.tolist())
 
 
-def checked_rows(parts: list[Array], source: str, classes: int | None, vocabulary: int | None) -> Rows:
+def checked_rows(
+    parts: list[Array], source: str, classes: int | None, vocabulary: int | None, copy: bool = True
+) -> Rows:
     """From inputs, targets and perhaps a mask. `source` starts any message, as in "m.py:task returned"."""
     inputs, targets, *mask = parts
     rows = Rows(inputs, targets, mask[0].astype(bool) if mask else None)
@@ -37,16 +39,16 @@ def checked_rows(parts: list[Array], source: str, classes: int | None, vocabular
         raise UserError(f"{source} {complaint}")
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     return Rows(
-        inputs.astype(np.int64) if vocabulary else as_reals(inputs),
+        inputs.astype(np.int64, copy=copy) if vocabulary else as_reals(inputs, copy),
         targets.astype(np.int64) if classes else as_reals(targets),
         rows.mask,
     )
 
 
-def as_reals(values: Array) -> Array:
+def as_reals(values: Array, copy: bool = True) -> Array:
     """In float32, unless that would round away how a feature varies, as it would for times in seconds."""
     if np.can_cast(values.dtype, np.float32):
-        return values.astype(np.float32)
+        return values.astype(np.float32, copy=copy)
     axes = tuple(range(max(1, values.ndim - 1)))
     lowest, highest = values.min(axes).astype(np.float64), values.max(axes).astype(np.float64)
     blurred = (lowest < highest) & (highest - lowest < 1e-3 * np.abs(highest))

@@ -52,10 +52,15 @@ class Preprocessing:
             inputs = inputs @ self.state["whitening"]
         return inputs
 
-    def rows(self, rows: Rows) -> Rows:
-        targets = (rows.targets - self.state["target_mean"]) / self.state["target_scale"] if self._scales else None
-        inputs = self.inputs(rows.raw_inputs)
-        return replace(Rows.of(inputs, rows.targets if targets is None else targets, rows.mask), blocks=rows.blocks)
+    def rows(self, rows: Rows, keep_selection: bool = False) -> Rows:
+        """Prepare some rows. With `keep_selection`, inputs that stay as they are may remain a `Selection`."""
+        targets = rows.targets
+        if self._scales:
+            targets = (targets - self.state["target_mean"]) / self.state["target_scale"]
+        changes_inputs = self.recipe.features or self.state.keys() & {"columns", "input_mean"}
+        if keep_selection and not changes_inputs:
+            return Rows(rows.inputs, targets, rows.mask, rows.blocks)
+        return replace(Rows.of(self.inputs(rows.raw_inputs), targets, rows.mask), blocks=rows.blocks)
 
     def predictions(self, outputs: Array) -> Array:
         """Back in the target's units."""

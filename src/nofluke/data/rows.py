@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nofluke.config.settings import Settings
 from nofluke.data.seeds import Seeds
+from nofluke.data.shared_arrays import Selection, select
 from nofluke.errors import UserError
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ DateOrder = Literal["day_first", "month_first", "year_first"]
 
 @dataclass(frozen=True)
 class Rows:
-    inputs: Array  # [rows, ...], or the rows' numbers in a table or array that the replicates share
+    # [rows, ...], or the rows' numbers in a table or array that the replicates share.
+    # Once they are attached to a large array, a `Selection` of it, whose values `raw_inputs` gives.
+    inputs: Array
     targets: Array  # [rows, ...]: numbers, or class indices with negatives where there is nothing to predict
     mask: Array | None = None  # [rows, positions], false on padding
     # [rows]: those with one number belong together, by group or in time. Validation takes whole blocks of the
@@ -53,11 +56,11 @@ class Rows:
 
     @property
     def raw_inputs(self) -> Array | DataFrame:
-        """As people's own code takes them."""
-        return self.inputs if self.table is None else self.table.take(self.inputs)
+        """The inputs as users' own code takes them."""
+        return np.asarray(self.inputs) if self.table is None else self.table.take(self.inputs)
 
     def arrays(self) -> dict[str, Array]:
-        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray | Selection)}
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -119,7 +122,7 @@ def attach(splits: Splits, table: Any) -> Splits:
     if table is None:
         return splits
     if isinstance(table, np.ndarray):
-        return {name: replace(rows, inputs=table[rows.inputs]) for name, rows in splits.items()}
+        return {name: replace(rows, inputs=select(table, rows.inputs)) for name, rows in splits.items()}
     return {
         name: replace(rows, inputs=np.arange(len(rows)), table=table.take(rows.inputs)) for name, rows in splits.items()
     }

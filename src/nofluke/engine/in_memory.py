@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from nofluke.data.rows import Array, Splits
+from nofluke.data.shared_arrays import in_shared_memory
 from nofluke.data.task import sample_replicates
 from nofluke.engine.datasets import DataRecord, Dataset
 from nofluke.engine.encoding import decode_by_kind
@@ -28,6 +31,8 @@ class InMemoryDataset(Dataset):
             config, replicates = config.model_copy(update={"replicates": 1}), islice(replicates, 1)
         self.about = DataRecord.of(config, task.metadata(), replicates, self._splits.__setitem__)
         self.about.notes, self.table = task.notes(), task.table()
+        if isinstance(self.table, np.ndarray):
+            self.table = in_shared_memory(self.table)
 
     def splits(self, replicate: int) -> Splits:
         return dict(sorted(self._splits[replicate].items()))

@@ -48,6 +48,7 @@ class PreprocessedModel:
                 Preprocessing.fit(trial.prepare, metadata, each["train"], own)
                 for each, own in zip(self.splits, seeds, strict=True)
             ]
+        self._keeps_selections = self.learner.takes_selections(trial.training)
         self._sets: dict[str, list[Rows]] = {}
         if stored:
             train = self._prepare([splits["train"].take(slice(_EXAMPLES)) for splits in self.splits])
@@ -144,7 +145,7 @@ class PreprocessedModel:
         """Feed predictions back as inputs until they are as long as the targets."""
         history, length = rows[0].inputs.shape[1], rows[0].targets.shape[1]
         window = self.job.output_shape[0]
-        series = [each.inputs for each in rows]
+        series = [np.asarray(each.inputs) for each in rows]
         while series[0].shape[1] < history + length:
             latest = [Rows(own[:, -history:], each.targets[:, :window]) for own, each in zip(series, rows, strict=True)]
             series = [np.concatenate(pair, axis=1) for pair in zip(series, self.predict(predict, latest), strict=True)]
@@ -156,4 +157,5 @@ class PreprocessedModel:
         return self._sets[name]
 
     def _prepare(self, sets: Sequence[Rows]) -> list[Rows]:
-        return [preprocessing.rows(rows) for preprocessing, rows in zip(self.preprocessing, sets, strict=True)]
+        pairs = zip(self.preprocessing, sets, strict=True)
+        return [preprocessing.rows(rows, self._keeps_selections) for preprocessing, rows in pairs]

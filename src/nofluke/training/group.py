@@ -121,4 +121,4 @@ class Networks:
         return True
 
     def _batch(self, rows: Rows, device: str = "cpu") -> Batch:
-        return Batch.of(rows, self._job.metadata, self._job.training, device)
+        return Batch.of(rows, self._job.metadata, self._job.training, device, whole_set=True)

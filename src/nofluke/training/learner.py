@@ -110,6 +110,10 @@ class Learner(Settings):
         """A copy of the preprocessed rows' inputs, in the form that this model from `Fitted.model` takes."""
         return rows.raw_inputs.copy()
 
+    def takes_selections(self, training: Training) -> bool:
+        """Whether its rows' inputs may be a `Selection` of a large array, in place of a copy."""
+        return False
+
     def can_restore(self, weights: Weights) -> bool:
         """A learner that cannot is fitted again when it is loaded, so that loading runs no pickle."""
         return False

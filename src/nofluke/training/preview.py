@@ -43,8 +43,8 @@ class Preview:
     def predict(self, rows: Rows) -> Array:
         seed_libraries(self._seed)
         with torch.no_grad():
-            parts = map(self._predictions, self._trainable.parts_to_predict(self._batch_of(rows)))
-            return np.concatenate([part.numpy(force=True) for part in parts])
+            parts = self._trainable.parts_to_predict(self._batch_of(rows))
+            return np.concatenate([self._predictions(part.gathered()).numpy(force=True) for part in parts])
 
     def model(self) -> Any:
         return self._spare.current().model

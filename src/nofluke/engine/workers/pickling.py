@@ -8,6 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import loky.backend.reduction
+
+from nofluke.data.shared_arrays import Selection
+
+loky.backend.reduction.register(Selection, Selection.reduce_for_this_machine)
 
 
 @dataclass

@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from nofluke.config.recipe import DataConfig
-from nofluke.data.rows import Rows, Splits, TaskMetadata
+from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
+from nofluke.data.shared_arrays import MOST_COPIED, mapped
 from nofluke.engine.datasets import DataRecord, Dataset
 from nofluke.engine.encoding import FORMAT, encode_arrays
 from nofluke.errors import UserError
@@ -39,7 +43,7 @@ class StoredDataset(Dataset):
     ) -> None:
         folder.mkdir()
         if isinstance(table, np.ndarray):
-            (folder / _INPUTS).write_bytes(encode_arrays({"inputs": table}))
+            safetensors.numpy.save_file({"inputs": np.ascontiguousarray(table)}, folder / _INPUTS)
         elif table is not None:
             table.to_parquet(folder / "table.parquet", index=False)
 
@@ -89,8 +93,7 @@ def _file(folder: Path, replicate: int) -> Path:
 
 def _read_table(folder: Path) -> Any:
     if (folder / _INPUTS).is_file():
-        with open_arrays(folder / _INPUTS) as stored:
-            return stored.get_tensor("inputs")
+        return _read_inputs(folder / _INPUTS)
     if not (folder / "table.parquet").is_file():
         return None
     import pyarrow.parquet
@@ -99,6 +102,17 @@ def _read_table(folder: Path) -> Any:
         return pyarrow.parquet.read_table(folder / "table.parquet")
     except pyarrow.ArrowException:
         raise UserError(f"{folder} changed after it was generated: `nofluke run` makes it again") from None
+
+
+def _read_inputs(file: Path) -> Array:
+    """A large array is mapped, so that all processes share it. Windows could not replace the file meanwhile."""
+    with open_arrays(file) as stored:
+        inputs = stored.get_slice("inputs")
+        shape = tuple(inputs.get_shape())
+        if prod(shape) <= MOST_COPIED or sys.platform == "win32":
+            return stored.get_tensor("inputs")
+        dtype = inputs[:1].dtype
+    return mapped(str(file), dtype, file.stat().st_size - prod(shape) * dtype.itemsize, shape)  # it is the only one
 
 
 def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list[str]:
@@ -118,9 +132,11 @@ def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list
 
 
 def _table_values(table: Any) -> Any:
-    if isinstance(table, np.ndarray):
-        return hashlib.sha256(repr((table.dtype.name, table.shape)).encode() + table.tobytes())
     total = hashlib.sha256()
+    if isinstance(table, np.ndarray):
+        total.update(repr((table.dtype.name, table.shape)).encode())
+        total.update(table.data)
+        return total
     for name in table.column_names if table is not None else []:
         values = table[name].to_numpy()
         if values.dtype.kind == "O":

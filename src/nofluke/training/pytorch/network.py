@@ -87,6 +87,9 @@ class Network(Learner):
     def model_inputs(self, job: Job, rows: Rows, model: Any) -> Any:
         return Batch.of(rows, job.metadata, job.training).inputs.to(next(model.parameters()).device, copy=True)
 
+    def takes_selections(self, training: Training) -> bool:
+        return training.optimizer != LEAST_SQUARES
+
     def can_restore(self, weights: Weights) -> bool:
         return True
 
