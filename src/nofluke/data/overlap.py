@@ -39,14 +39,20 @@ class Survey:
 
 
 def seen_in_training(train: Rows, test: Rows) -> Array:
-    return np.isin(row_keys(test), row_keys(train))
+    return _among(row_keys(test), row_keys(train))
+
+
+def _among(keys: Array, others: Array) -> Array:
+    """As `numpy.isin`, which takes ten times as long on hashes."""
+    others = np.sort(others)
+    return others[np.searchsorted(others, keys).clip(max=len(others) - 1)] == keys
 
 
 def _refuse_copies(train: Array, test: Array) -> None:
     """A small finite task repeats its training rows by chance, and is let through."""
     counts, shared = np.unique(train, return_counts=True)[1], min(len(train), len(test))
     chance_of_a_new_row = (counts == 1).sum() / len(train)  # Good and Turing's estimate
-    all_repeat = np.isin(test, train).all() and (1 - chance_of_a_new_row) ** len(test) < _IMPLAUSIBLE
+    all_repeat = _among(test, train).all() and (1 - chance_of_a_new_row) ** len(test) < _IMPLAUSIBLE
     if all_repeat or (shared >= _LONG_RUN and len(counts) > 1 and (train[:shared] == test[:shared]).all()):
         raise UserError(
             "the task's test rows are its training rows, so a model could score by memory alone. "

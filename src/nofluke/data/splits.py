@@ -43,11 +43,13 @@ def join_groups(*keys: Array) -> Array:
 def shuffled(groups: Array, strata: Array, rng: np.random.Generator) -> Array:
     """A rank for each row's group, in a random order in which every stratum is spread evenly."""
     stratum = strata[np.unique(groups, return_index=True)[1]]
-    place = np.empty(len(stratum))
-    for each in np.unique(stratum):
-        count = (stratum == each).sum()
-        place[stratum == each] = (rng.permutation(count) + rng.random()) / count
-    return place.argsort().argsort()[groups]
+    positions = np.empty(len(stratum))
+    for value in np.unique(stratum):
+        members = np.flatnonzero(stratum == value)
+        positions[members] = (rng.permutation(len(members)) + rng.random()) / len(members)
+    ranks = np.empty(len(positions), dtype=np.intp)
+    ranks[positions.argsort()] = np.arange(len(positions))
+    return ranks[groups]
 
 
 def at_random(ranks: Array, test_share: float) -> Split:

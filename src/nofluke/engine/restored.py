@@ -11,7 +11,7 @@ import numpy as np
 
 from nofluke.compiler.group import Group
 from nofluke.config.imports import user_code
-from nofluke.data.probabilities import Summary, slices, summarise
+from nofluke.data.probabilities import Summary, of_target, slices
 from nofluke.data.rows import Array, Rows, attach
 from nofluke.data.task import sample_with_rows
 from nofluke.engine.datasets import Dataset
@@ -31,9 +31,7 @@ class _Tolerance(NamedTuple):
     error: float  # as a share of the predictions' standard deviation
     share: float  # of the predictions, that must be within it
 
-    def allows(self, found: Array, stored: Array, is_summary: bool) -> bool:
-        if is_summary:  # the likeliest class may change with a tie, and its number is no quantity
-            found, stored = found[..., 1], stored[..., 1]
+    def allows(self, found: Array, stored: Array) -> bool:
         if not np.isfinite(spread := stored.std()):  # it diverged
             return True
         return bool(np.isclose(found, stored, 1e-4, 1e-6 + spread * self.error).mean() >= self.share)
@@ -41,6 +39,18 @@ class _Tolerance(NamedTuple):
 
 _TIGHT = _Tolerance(1e-3, 0.999)  # for another processor's rounding
 _LOOSE = _Tolerance(1e-2, 0.9)  # for a GPU's or bfloat16's, and for rounding that a new training has magnified
+
+
+class _Scored(NamedTuple):
+    """The stored predictions that a model is checked against."""
+
+    name: str  # of their set of rows
+    values: Array
+    is_summary: bool  # whether they are only the probabilities of the true classes
+
+
+def _distance(first: Array, second: Array) -> float:
+    return float(np.linalg.norm(first - second))
 
 
 class TrainedReplicate:
@@ -88,7 +98,7 @@ class TrainedReplicate:
                 (fitted,) = Group(self._model.learner.code()).run([self._model.fit])
             else:
                 fitted = self._model.fit()
-            if not self._predicts_as_scored(fitted, _LOOSE):
+            if not _LOOSE.allows(self._predict_all(fitted), self._scored.values):
                 raise UserError(
                     f"{self._label} no longer predicts what it did when it was scored. Something that its code uses "
                     "has been redefined since, or it keeps what it learns outside the model, as in a global, "
@@ -131,40 +141,42 @@ class TrainedReplicate:
 
     def _restored(self) -> Fitted | None:
         """Build the model from its weights, unless it then fails or predicts something else."""
-        training = self._model.job.training
+        training, stored = self._model.job.training, self._scored.values
         tolerance = _LOOSE if training.device == "cuda" or training.precision == "bfloat16" else _TIGHT
-        # A model that draws random numbers, or looks across its batch, repeats itself only on the same rows.
-        for check in (self._predicts_sample_as_scored, self._predicts_as_scored):
-            fitted = self._model.restore([self._weights])
-            with suppress(Exception):  # an attribute that training made may be missing
-                if check(fitted, tolerance):
-                    return fitted
+        fitted = self._model.restore([self._weights])
+        with suppress(Exception):  # an attribute that training made may be missing
+            chosen, sample = self._predict_sample(fitted)
+            if tolerance.allows(sample, stored[chosen]):
+                return fitted
+            # A model that draws random numbers, or looks across its batch, repeats itself only on the same rows.
+            # On another device or release it may not even then, and is held to its own variation.
+            whole = self._predict_all(self._model.restore([self._weights]))
+            is_within_noise = _distance(whole[chosen], stored[chosen]) < 2 * _distance(whole[chosen], sample)
+            if tolerance.allows(whole, stored) or is_within_noise:
+                return self._model.restore([self._weights])
         return None
 
     @cached_property
-    def _scored(self) -> tuple[str, Array, bool]:
-        """The set that is checked, its stored predictions, and whether those are summaries."""
+    def _scored(self) -> _Scored:
         name = "train" if "test" in self.metadata.rollouts else "test"  # a rollout would magnify rounding
         if name in (summaries := self._stored("summaries")):
-            return name, summaries[name], True
-        return name, self._stored("predictions")[name], False
+            return _Scored(name, summaries[name][..., 1], is_summary=True)
+        return _Scored(name, self._stored("predictions")[name], is_summary=False)
 
-    def _predicts_sample_as_scored(self, fitted: Fitted, tolerance: _Tolerance) -> bool:
-        name, stored, is_summary = self._scored
-        count = min(len(stored), _SAMPLED_ROWS)
-        if is_summary:
-            count = min(count, slices(self.rows(name).targets, self.metadata.classes)[0].stop)
-        chosen = np.linspace(0, len(stored) - 1, count).astype(int)
-        rows = self.rows(name).take(chosen)
-        (found,) = self._model.predict(fitted.predict, [rows])
-        return tolerance.allows(summarise(found, rows.targets) if is_summary else found, stored[chosen], is_summary)
+    def _predict_sample(self, fitted: Fitted) -> tuple[Array, Array]:
+        """Return the numbers of some scored rows, from the last to the first, and the predictions for them."""
+        rows, is_summary = self.rows(self._scored.name), self._scored.is_summary
+        most = slices(rows.targets, self.metadata.classes)[0].stop if is_summary else len(rows)
+        chosen = np.linspace(len(rows) - 1, 0, min(_SAMPLED_ROWS, len(rows), most)).astype(int)
+        (found,) = self._model.predict(fitted.predict, [rows.take(chosen)])
+        return chosen, of_target(found, rows.targets[chosen]) if is_summary else found
 
-    def _predicts_as_scored(self, fitted: Fitted, tolerance: _Tolerance) -> bool:
-        name, stored, is_summary = self._scored
-        names = list(self._model.splits[0])  # in the order of their scoring, which a model with a memory can tell
-        names = names if self._model.learner.takes_raw_rows else names[: names.index(name) + 1]
+    def _predict_all(self, fitted: Fitted) -> Array:
+        names, name = list(self._model.splits[0]), self._scored.name
+        if not self._model.learner.takes_raw_rows:  # in the order of their scoring, which a model may remember
+            names = names[: names.index(name) + 1]
         (found,) = self._model.predict_sets(fitted.predict, names)[name]
-        return tolerance.allows(found.values if isinstance(found, Summary) else found, stored, is_summary)
+        return found.values[..., 1] if isinstance(found, Summary) else found
 
     def _as_in_training(self, inputs: Any) -> Any:
         if self.metadata.columns:

@@ -52,10 +52,22 @@ class PeriodicEmbedding(nn.Module):
         self.scales = nn.Parameter(torch.ones(inputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = (x * (1 + (x / _CLIP).square()).rsqrt())[:, None]
+        x = _clipped(x)[:, None]
         waves = (x * self.frequencies + self.phases).cos()
         mixed = (waves[:, None] * self.mixtures).sum(2)
         return (torch.cat([x, mixed], dim=1) * self.scales).flatten(1)
+
+    def by_feature(self, x: Tensor) -> Tensor:
+        """The transpose of `forward`. With the rows last, the mixing is a matrix product for each input."""
+        x = _clipped(x).T.contiguous()[:, None]
+        frequencies, phases = self.frequencies.T.contiguous()[..., None], self.phases.T.contiguous()[..., None]
+        waves = (frequencies * x).add_(phases).cos_()
+        mixed = self.mixtures.permute(2, 0, 1).contiguous() @ waves
+        return torch.cat([x.transpose(0, 1), mixed.transpose(0, 1)]).mul_(self.scales[:, None]).flatten(0, 1)
+
+
+def _clipped(x: Tensor) -> Tensor:
+    return x * (1 + (x / _CLIP).square()).rsqrt()
 
 
 class TableNetwork(nn.Module):
@@ -77,12 +89,21 @@ class TableNetwork(nn.Module):
         self.dropout = nn.Dropout(options.dropout)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows, x = len(inputs), self.embedding(inputs.flatten(1))
-        if self.training:
-            x = functional.pad(x, (0, 0, 0, -rows % self.members)).unflatten(0, (-1, self.members))
-        else:
-            x = x[:, None]
+        outputs = (self._by_one_member if self.training else self._by_all_members)(inputs.flatten(1))
+        return outputs.reshape(len(inputs), *self.output_shape)
+
+    def _by_one_member(self, inputs: Tensor) -> Tensor:
+        x = functional.pad(self.embedding(inputs), (0, 0, 0, -len(inputs) % self.members))
+        x = x.unflatten(0, (-1, self.members))
         for depth, (layer, scale) in enumerate(zip(self.layers, self.scales, strict=True)):
             x = layer((self.dropout(x.relu()) if depth else x) * scale)
-        outputs = x.flatten(0, 1)[:rows] if self.training else x.mean(1)
-        return outputs.view(rows, *self.output_shape)
+        return x.flatten(0, 1)[: len(inputs)]
+
+    def _by_all_members(self, inputs: Tensor) -> Tensor:
+        """A member's scales go into its weights, so that the rows are not copied for each member."""
+        x = self.embedding.by_feature(inputs)
+        for depth, (layer, scale) in enumerate(zip(self.layers, self.scales, strict=True)):
+            weights = layer.weight * scale[:, None]  # [members, outputs, inputs]
+            x = weights @ x.relu_() if depth else (weights.flatten(0, 1) @ x).unflatten(0, (self.members, -1))
+            x += layer.bias[:, None]
+        return x.mean(0).T

@@ -1,5 +1,7 @@
 """Find a trained variant of the project in the working directory."""
 
+from typing import Any
+
 from nofluke.config.folders import DATA
 from nofluke.config.params import Params, Study, Variant, read_params
 from nofluke.engine.plan.code import Untracked
@@ -34,7 +36,7 @@ class TrainedVariant:
 
         if "replicates" not in settings.model_fields_set:  # another default is no change to the params
             settings = settings.model_copy(update={"replicates": self.study.replicates})
-        self.task, data_config = resolve_task(settings.data, settings)
+        self.task, data_config = resolve_task(_settled(self.dataset) | settings.data, settings)
         planned = resolve_variant(run_name, variant, settings, self.task, Untracked())
         fingerprint = self.study.variants[name].fingerprint if name in self.study.variants else None
         if changed := why_weights_are_stale(self.run, planned, data_config, self.dataset, fingerprint):
@@ -47,6 +49,13 @@ class TrainedVariant:
 
     def replicate(self, replicate: int) -> TrainedReplicate:
         return TrainedReplicate.of(self.run, self.dataset, self.result, replicate)
+
+
+def _settled(dataset: StoredDataset) -> dict[str, Any]:
+    """What the plan found out about the targets, from the rows or from any variant's loss."""
+    config = dataset.about.data_config
+    keys = ["kind"] if config.task == "table" else ["classes", "one_hot_targets"]
+    return {key: config.options[key] for key in keys if key in config.options}
 
 
 def _run_name(name: str, params: Params) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nofluke.hashing import short_hash
+from nofluke.hashing import short_hash, short_hash_of_file
 from nofluke.project.fingerprints.parsing import parse
 
 _SETTLED = 2.0  # seconds, the coarsest resolution of any file system's times
@@ -35,8 +35,10 @@ def _of_file(hashing: Callable[[Path], str], path: Path) -> str:
 
 
 def _content_hash(path: Path) -> str:
-    content = path.read_bytes()
-    return short_hash(content if b"\0" in content[:8000] else content.replace(b"\r\n", b"\n"))  # git's test for text
+    with path.open("rb") as file:
+        is_text = b"\0" not in file.read(8000)  # git's test
+        file.seek(0)
+        return short_hash(file.read().replace(b"\r\n", b"\n")) if is_text else short_hash_of_file(file)
 
 
 def _syntax_hash(path: Path) -> str:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from nofluke.training.schedules import has_scheduler
 # These bound the memory of one call on many rows.
 _INPUT_VALUES = 2**16
 _OUTPUT_VALUES = 2**22
+_FLAT_ROWS = 512  # fewer rows of plain numbers would leave most of a call's time to Python
 
 Rates = Sequence[float] | None  # for each parameter group. None leaves them to the optimiser
 
@@ -130,10 +132,19 @@ class Trainable(ABC):
     @torch.no_grad()
     def predict(self, rows: Batch) -> Tensor:
         self.model.eval()
-        return torch.cat([self.predictions(part.copy()) for part in self.parts_to_predict(rows)]).cpu()
+        predicted = (self.predictions(part.copy()) for part in self.parts_to_predict(rows))
+        first = next(predicted)
+        # Small results that lay between large temporaries would keep their memory from being used again.
+        whole = first.new_empty(rows.rows, *first.shape[1:], device="cpu")
+        for stretch, values in zip(whole.split(len(first)), chain([first], predicted), strict=True):
+            stretch.copy_(values)
+        return whole
 
     def parts_to_predict(self, rows: Batch) -> list[Batch]:
-        return self._parts(rows, _INPUT_VALUES // prod(rows.inputs.shape[1:]))
+        size = _INPUT_VALUES // prod(rows.inputs.shape[1:])
+        if rows.inputs.ndim == 2 and rows.inputs.is_floating_point():
+            size = max(size, min(_FLAT_ROWS, 4 * size))
+        return self._parts(rows, size)
 
     def validation_loss(self, rows: Batch) -> float:
         """Of all the rows at once, or if they are many, the mean over large parts of them."""
