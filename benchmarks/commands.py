@@ -70,3 +70,14 @@ class Shell:
         table["y"] = table["x0"] * table["x1"] + np.sin(table["x2"]) + (table["c0"] == "a") + rng.normal(0, 0.3, rows)
         table.to_csv(self.scratch / f"{rows}.csv", index=False)
         return f"{rows}.csv"
+
+    def large_arrays(self):
+        """Make a project with arrays of MNIST's size and so little training that all else shows."""
+        self.call(self.scratch, "nofluke init arrays")
+        folder, rng = self.scratch / "arrays", np.random.default_rng(0)
+        np.savez(folder / "images.npz", x=rng.random((60_000, 784), dtype=np.float32), y=rng.integers(10, size=60_000))
+        (folder / "layer.py").write_text("from torch import nn\n\n\ndef layer():\n    return nn.Linear(784, 10)\n")
+        study = {"data": {"task": "arrays", "file": "images.npz", "classes": 10}, "replicates": 64}
+        variant = {"study": "images", "model": "layer.py:layer", "training": {"steps": 20}}
+        (folder / "params.yaml").write_text(to_yaml({"studies": {"images": study}, "variants": {"layer": variant}}))
+        return folder

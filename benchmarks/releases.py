@@ -35,7 +35,13 @@ def tables(shell):
     for rows in (1000, 100_000):
         file = shell.table(rows)
         shell.call(shell.scratch, f"nofluke compare {file} --target y --out t{rows}", f"compare: {rows:,} rows × 50")
-    shell.call(shell.scratch, f"nofluke predict trees {file} --project t{rows}", f"predict: trees, {rows:,} rows")
+    for variant in ("trees", "mlp"):
+        what = f"predict: {variant}, {rows:,} rows"
+        shell.call(shell.scratch, f"nofluke predict {variant} {file} --project t{rows}", what)
+
+
+def large_arrays(shell):
+    shell.call(shell.large_arrays(), "nofluke run", "run: arrays of 60,000 × 784, 64 replicates of 20 steps")
 
 
 def timings(source=None):
@@ -43,7 +49,7 @@ def timings(source=None):
         shell = Shell(Path(scratch), source)
         shell.call(scratch, "nofluke init starter")
         shell.call(Path(scratch, "starter"), "nofluke run")  # fills the caches of bytecode and fonts
-        for part in (editing, many_variants, tables):
+        for part in (editing, many_variants, tables, large_arrays):
             part(shell)
         return shell.timings
 

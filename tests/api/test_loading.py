@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from projects import Project
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import nofluke
+from nofluke.config.params import to_yaml
 from nofluke.errors import UserError
 from nofluke.training.pytorch.module_state import ModuleState
 
@@ -236,3 +238,12 @@ def test_a_function_that_cannot_repeat_itself_is_refused():
     result = nofluke.compare({"own": fit_predict}, DATA, replicates=2, workers=1)
     with pytest.raises(UserError, match="no longer predicts what it did"):
         result.load("own")
+
+
+def test_a_project_loads_a_model_whose_loss_made_its_targets_classes(tmp_path):
+    study = {"data": {"task": "arrays", "file": "rows.npz"}, "replicates": 2}
+    variant = {"study": "many", "model": "mlp", "training": {"loss": "cross_entropy", "epochs": 1}}
+    project = Project.create(tmp_path, to_yaml({"studies": {"many": study}, "variants": {"net": variant}}), {})
+    np.savez(project / "rows.npz", x=X, y=np.arange(160) % 25)
+    project.nofluke("run")
+    assert nofluke.load("net", project=project.path).predict(X).shape == (160, 25)

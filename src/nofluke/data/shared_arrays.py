@@ -1,6 +1,8 @@
 """Rows of a large array that all replicates share, which are copied only when their values are needed."""
 
 import os
+import sys
+import tempfile
 import weakref
 from functools import lru_cache
 from math import prod
@@ -54,13 +56,16 @@ def mapped(file: str, dtype: Any, offset: int, shape: tuple[int, ...]) -> NDArra
 
 
 def in_shared_memory(array: NDArray[Any]) -> NDArray[Any]:
-    """Move a large array to where this machine's other processes can map it. Only Linux has such files in memory."""
-    if array.size <= MOST_COPIED or not hasattr(os, "memfd_create") or not Path("/proc/self/fd").is_dir():
+    """Move a large array into a nameless temporary file, which other processes can map on Linux."""
+    if array.size <= MOST_COPIED or sys.platform != "linux":
         return array
-    descriptor = os.memfd_create("nofluke")
-    with os.fdopen(descriptor, "wb", closefd=False) as file:
-        array.tofile(file)
-    shared = mapped(f"/proc/{os.getpid()}/fd/{descriptor}", array.dtype, 0, array.shape)
+    try:
+        with tempfile.TemporaryFile() as file:
+            array.tofile(file)
+            descriptor = os.dup(file.fileno())
+            shared = mapped(f"/proc/{os.getpid()}/fd/{descriptor}", array.dtype, 0, array.shape)
+    except OSError:  # with no room for it, each worker is sent its rows
+        return array
     weakref.finalize(shared, os.close, descriptor)
     return shared
 

@@ -43,7 +43,8 @@ class StoredDataset(Dataset):
     ) -> None:
         folder.mkdir()
         if isinstance(table, np.ndarray):
-            safetensors.numpy.save_file({"inputs": np.ascontiguousarray(table)}, folder / _INPUTS)
+            safetensors.numpy.save_file({"inputs": np.ascontiguousarray(table)}, folder / _INPUTS)  # with no copy
+            (folder / _INPUTS).chmod(folder.stat().st_mode & 0o666)  # as the umask says, which it ignores
         elif table is not None:
             table.to_parquet(folder / "table.parquet", index=False)
 
