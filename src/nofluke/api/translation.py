@@ -30,7 +30,7 @@ def as_params(variants: Any, study: dict[str, Any]) -> Params:
     beside = {key: value for key in _DATA_KEYS if (value := study.pop(key, None)) is not None}
     translate = _Translation(beside)
     if isinstance(study.get("suite"), Mapping):
-        study["suite"] = {name: translate.suite_task(each) for name, each in study["suite"].items()}
+        study["suite"] = {name: translate.suite_task(task) for name, task in study["suite"].items()}
     with located(""):
         own = Study.model_validate(translate.study(study))
     for key in beside:
@@ -51,7 +51,7 @@ class _Translation:
         self._by_label: dict[str, PythonObject] = {}
 
     def study(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        found = self.plain({key: each for key, each in keys.items() if key != "data"})
+        found = self.plain({key: value for key, value in keys.items() if key != "data"})
         return found if keys.get("data") is None else found | {"data": self._data(keys["data"])}
 
     def suite_task(self, given: Any) -> dict[str, Any]:
@@ -71,9 +71,9 @@ class _Translation:
     def plain(self, value: Any, keep_tuples: bool = False) -> Any:
         """The user's own code gets a tuple as it was given. Our settings take it for a list."""
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-            return {key: self.plain(each, keep_tuples or key.endswith("_options")) for key, each in value.items()}
+            return {key: self.plain(item, keep_tuples or key.endswith("_options")) for key, item in value.items()}
         if isinstance(value, list) or (not keep_tuples and isinstance(value, tuple | range | np.ndarray)):
-            return [self.plain(each, keep_tuples) for each in value]
+            return [self.plain(item, keep_tuples) for item in value]
         value = value.item() if isinstance(value, np.generic) else value
         value = os.fspath(value) if isinstance(value, os.PathLike) and not keep_tuples else value
         is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))

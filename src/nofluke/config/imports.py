@@ -84,7 +84,7 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def accepted(function: Callable[..., Any], positional: int = 0, /, **offered: Any) -> dict[str, Any]:
     """Those of the offered arguments that a user's function asks for by name, after its first arguments."""
-    names = [each.name for each in parameters_of(function)[positional:]]
+    names = [parameter.name for parameter in parameters_of(function)[positional:]]
     return {name: value for name, value in offered.items() if name in names}
 
 
@@ -95,8 +95,12 @@ def bound_arguments(function: Callable[..., Any]) -> dict[str, Any]:
 def option_names(function: Callable[..., Any], given: Iterable[str], positional: int = 0) -> list[str]:
     """The options that a function takes after its first arguments. Refuses any other among `given`."""
     parameters = parameters_of(function)[positional:]
-    names = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-    if not any(each.kind == each.VAR_KEYWORD for each in parameters):
+    names = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
         for name in given:
             if name not in names:
                 raise unknown("option", name, names)
@@ -107,7 +111,9 @@ def named_files(options: Any) -> list[str]:
     """The files that a user's options name, at any depth, which that code presumably reads."""
     if isinstance(options, dict | list):
         return [
-            file for each in (options.values() if isinstance(options, dict) else options) for file in named_files(each)
+            file
+            for value in (options.values() if isinstance(options, dict) else options)
+            for file in named_files(value)
         ]
     return [options] if isinstance(options, str) and Path(options).is_file() else []
 

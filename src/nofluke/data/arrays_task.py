@@ -257,7 +257,7 @@ class ArraysTask(Task):
         parts = list(map(self._array, names))
         if not parts[0].ndim or len(parts[0]) != self._training_rows:
             raise UserError(f"the {key} have the shape {parts[0].shape}, but there are {self._training_rows} targets")
-        if len({each.shape[1:] for each in parts}) > 1:
+        if len({part.shape[1:] for part in parts}) > 1:
             raise UserError(f"the {key} have the shape {parts[0].shape}, but the test {key} {parts[1].shape}")
         return parts[0] if self.file and len(parts) == 1 else np.concatenate(parts)  # which copies the user's own
 

@@ -117,7 +117,7 @@ def positive_index(named: Label, labels: list[Any]) -> int:
         raise UserError("`positive` names a class, but the targets are quantities")
     if named in labels:
         return labels.index(named)
-    alike = [place for place, label in enumerate(labels) if _spelling(label) == _spelling(named)]
+    alike = [index for index, label in enumerate(labels) if _spelling(label) == _spelling(named)]
     if len(alike) != 1:
         raise unknown("positive class", named, labels)
     return alike[0]

@@ -26,9 +26,13 @@ SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 def takes_rows(block: dict[str, Any]) -> bool:
     """Whether a `data` block's function has an argument for the number of rows: `rows`, or else its second."""
     parameters = parameters_of(load(block["function"]))
-    if any(each.name == "rows" or each.kind == each.VAR_POSITIONAL for each in parameters):
+    if any(parameter.name == "rows" or parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
         return True
-    free = [each for each in parameters[:2] if each.name not in (*block, "split") and each.kind != each.VAR_KEYWORD]
+    free = [
+        parameter
+        for parameter in parameters[:2]
+        if parameter.name not in (*block, "split") and parameter.kind != parameter.VAR_KEYWORD
+    ]
     return len(free) == 2 and (free[1].default is free[1].empty or bool(block.keys() & {"train_rows", "test_rows"}))
 
 
@@ -54,7 +58,9 @@ class _UserTask(Task):
     def _options(self) -> dict[str, Any]:
         """`positive` is one of them only if the function has an argument of that name."""
         options = dict(self.model_extra or {})
-        if "positive" in options and all(each.name != "positive" for each in parameters_of(load(self.function))):
+        if "positive" in options and all(
+            parameter.name != "positive" for parameter in parameters_of(load(self.function))
+        ):
             del options["positive"]
         return options
 
@@ -113,8 +119,10 @@ class _UserTask(Task):
     @cached_property
     def _asks_for_split(self) -> bool:
         """An argument such as `split=0.8` is an option of the function's own."""
-        defaults = [each.default for each in parameters_of(load(self.function)) if each.name == "split"]
-        return any(not isinstance(each, int | float) for each in defaults) and "split" not in (self.model_extra or {})
+        defaults = [parameter.default for parameter in parameters_of(load(self.function)) if parameter.name == "split"]
+        return any(not isinstance(default, int | float) for default in defaults) and "split" not in (
+            self.model_extra or {}
+        )
 
     def _call(self, name: str, *arguments: Any, **keywords: Any) -> Rows:
         keywords |= {"split": name} if self._asks_for_split else {}
@@ -147,7 +155,7 @@ class FunctionTask(_UserTask):
 
     def _draw(self, name: str, rng: np.random.Generator) -> Rows:
         count = self.train_rows if name == "train" else self.test_rows
-        names = [each.name for each in parameters_of(load(self.function))]
+        names = [parameter.name for parameter in parameters_of(load(self.function))]
         if "rows" in names and names.index("rows") != 1:
             rows = self._call(name, rows=count, **({"rng": rng} if "rng" in names else {}))
         else:
@@ -190,7 +198,7 @@ class FiniteTask(_UserTask):
     def _sets(self) -> Splits:
         """The same for every replicate, even if the function draws random numbers."""
         names, sets = ["train", "test", *self.tests] if self._asks_for_split else ["train", *self.tests], {}
-        takes_rng = any(each.name == "rng" for each in parameters_of(load(self.function)))
+        takes_rng = any(parameter.name == "rng" for parameter in parameters_of(load(self.function)))
         for seed, name in enumerate(names):
             seed_libraries(seed)
             sets[name] = self._call(name, **({"rng": np.random.default_rng(seed)} if takes_rng else {}))

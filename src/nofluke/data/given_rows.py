@@ -23,8 +23,8 @@ def as_array(values: Any) -> Array:
     array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     if array.dtype.kind != "O":
         return array
-    if len({isinstance(each, str) for each in array.flat}) > 1:  # NumPy would turn a NaN into the text "nan"
-        odd = next(each for each in array.flat if not isinstance(each, str))
+    if len({isinstance(value, str) for value in array.flat}) > 1:  # NumPy would turn a NaN into the text "nan"
+        odd = next(value for value in array.flat if not isinstance(value, str))
         raise UserError(f"an array holds {odd} among its text. Leave those rows out, or give the data as a DataFrame")
     return np.array(array.tolist())
 

@@ -15,34 +15,34 @@ from nofluke.data.tables.columns.encoding import encode, fit_encoding
 
 @dataclass(frozen=True)
 class Preprocessing:
-    recipe: Prepare
+    settings: Prepare
     metadata: TaskMetadata
     state: dict[str, Array]  # all that was fitted, and so all that is stored
     seeds: Seeds
 
     @classmethod
-    def fit(cls, recipe: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> Preprocessing:
+    def fit(cls, settings: Prepare, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> Preprocessing:
         state: dict[str, Array] = {}
-        preparation = cls(recipe, metadata, state, seeds)
+        preparation = cls(settings, metadata, state, seeds)
         default = "standard" if metadata.columns or metadata.standardised else "raw"
         if metadata.columns:
             encoding = json.dumps(fit_encoding(train.raw_inputs, metadata.columns))
             state["columns"] = np.frombuffer(encoding.encode(), dtype=np.uint8)
-        if (recipe.inputs or default) != "raw" and not metadata.vocabulary:
+        if (settings.inputs or default) != "raw" and not metadata.vocabulary:
             inputs = preparation.inputs(train.raw_inputs)
             # No weight is learnt for an input that never varies in training, so it is left out altogether.
             state["input_mean"], state["input_scale"] = _moments(inputs, if_constant=np.inf)
-            if recipe.inputs == "whiten":
+            if settings.inputs == "whiten":
                 state["whitening"] = _whitening((inputs - state["input_mean"]) / state["input_scale"])
-        if (recipe.targets or default) != "raw" and not metadata.classes:
+        if (settings.targets or default) != "raw" and not metadata.classes:
             state["target_mean"], state["target_scale"] = _moments(train.targets, if_constant=1.0)
         return preparation
 
     def inputs(self, inputs: Any) -> Array:
         if "columns" in self.state:
             inputs = encode(inputs, self.metadata.columns, json.loads(self.state["columns"].tobytes()))
-        if self.recipe.features:
-            features = load(self.recipe.features)
+        if self.settings.features:
+            features = load(self.settings.features)
             seed_libraries(self.seeds.integer("features"))
             inputs = np.asarray(features(inputs.copy()))  # which it may change in place
         if "input_mean" in self.state:
@@ -57,7 +57,7 @@ class Preprocessing:
         targets = rows.targets
         if self._scales:
             targets = (targets - self.state["target_mean"]) / self.state["target_scale"]
-        changes_inputs = self.recipe.features or self.state.keys() & {"columns", "input_mean"}
+        changes_inputs = self.settings.features or self.state.keys() & {"columns", "input_mean"}
         if keep_selection and not changes_inputs:
             return Rows(rows.inputs, targets, rows.mask, rows.blocks)
         return replace(Rows.of(self.inputs(rows.raw_inputs), targets, rows.mask), blocks=rows.blocks)

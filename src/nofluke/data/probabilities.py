@@ -80,7 +80,7 @@ def of_target(predicted: Predictions, targets: Array) -> Array:
 def by_class(predicted: Predictions, classes: Array) -> Iterator[Array]:
     """Each of those classes' probability at every target."""
     if not isinstance(predicted, Summary):
-        yield from (predicted[..., each].ravel() for each in classes)
+        yield from (predicted[..., index].ravel() for index in classes)
         return
     step = max(1, _MOST_AT_ONCE // predicted.values.size)
     for some in np.split(classes, range(step, len(classes), step)):

@@ -45,11 +45,11 @@ class Rows:
     @classmethod
     def joined(cls, sets: Sequence[Rows]) -> Rows:
         """One after another. They have one form."""
-        targets = np.concatenate([each.targets for each in sets])
+        targets = np.concatenate([rows.targets for rows in sets])
         if sets[0].table is not None:
-            return cls.of(sys.modules["pandas"].concat([each.raw_inputs for each in sets]), targets)  # it is loaded
-        masks = [each.mask for each in sets if each.mask is not None]
-        return cls(np.concatenate([each.inputs for each in sets]), targets, np.concatenate(masks) if masks else None)
+            return cls.of(sys.modules["pandas"].concat([rows.raw_inputs for rows in sets]), targets)  # it is loaded
+        masks = [rows.mask for rows in sets if rows.mask is not None]
+        return cls(np.concatenate([rows.inputs for rows in sets]), targets, np.concatenate(masks) if masks else None)
 
     def form(self) -> tuple[object, ...]:
         return self.inputs.shape[1:], self.targets.shape[1:], self.mask is None

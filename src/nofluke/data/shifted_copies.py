@@ -73,11 +73,11 @@ def _stride(windows: Array, groups: Array, probes: Array, least_share: float) ->
     keys, rows, counts = np.unique(starts, return_index=True, return_counts=True)
 
     shifted = sliding_window_view(_step_keys(windows[probes]), length, axis=1) @ weights
-    places = np.searchsorted(keys, shifted).clip(max=len(keys) - 1)
-    holders = np.where(keys[places] == shifted, counts[places], 0)
+    indices = np.searchsorted(keys, shifted).clip(max=len(keys) - 1)
+    holders = np.where(keys[indices] == shifted, counts[indices], 0)
     # A start that many rows have, such as a blank margin, shows nothing.
-    are_met = (holders == 1) & (groups[rows[places]] != groups[probes, None])
-    matches = np.array([len(np.unique(own[met])) for own, met in zip(places.T, are_met.T, strict=True)])
+    are_met = (holders == 1) & (groups[rows[indices]] != groups[probes, None])
+    matches = np.array([len(np.unique(own[met])) for own, met in zip(indices.T, are_met.T, strict=True)])
     by_chance = len(probes) * counts[counts == 2].sum() / len(starts)
     if matches.max() < max(least_share * len(probes), _FEWEST_MATCHES + 5 * by_chance):
         return 0

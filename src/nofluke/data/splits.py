@@ -93,12 +93,12 @@ def read_splits(path: Path, rows: int) -> list[list[int]]:
         splits = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise UserError(f"{path} cannot be read as JSON: {error}") from None
-    if not (splits and isinstance(splits, list) and all(each and isinstance(each, list) for each in splits)):
+    if not (splits and isinstance(splits, list) and all(test and isinstance(test, list) for test in splits)):
         raise UserError(f"{path} should hold a list of test rows for each replicate, such as [[0, 7], [3, 4]]")
-    for place, test in enumerate(splits):
+    for index, test in enumerate(splits):
         for row in test:
             if isinstance(row, bool) or not isinstance(row, int | float) or row % 1 or not 0 <= row < rows:
-                raise UserError(f"{path}, split {place}: {row!r} is not a row number from 0 to {rows - 1}")
+                raise UserError(f"{path}, split {index}: {row!r} is not a row number from 0 to {rows - 1}")
         if len(set(test)) < len(test) or len(test) > rows - 2:
-            raise UserError(f"{path}, split {place}: it repeats a row, or leaves too few to train on")
+            raise UserError(f"{path}, split {index}: it repeats a row, or leaves too few to train on")
     return [[int(row) for row in test] for test in splits]

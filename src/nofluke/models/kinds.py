@@ -39,10 +39,10 @@ def kind_of(source: Any, options: dict[str, Any], example: Callable[[], Job]) ->
 
 def example_job(task: Task, prepare: dict[str, Any], seed: int, replicates: int) -> Job:
     """A job with some of the first replicate's training rows, which give a model its shapes."""
-    seeds, recipe = Seeds(seed, 0), Prepare.model_validate(prepare)
+    seeds, settings = Seeds(seed, 0), Prepare.model_validate(prepare)
     with user_code("drawing rows to build the model for"):
         rows = sample_with_rows(task, seed, 0, replicates)["train"].take(slice(_EXAMPLE_ROWS))
-        prepared = Preprocessing.fit(recipe, task.metadata(), rows, seeds).rows(rows)
+        prepared = Preprocessing.fit(settings, task.metadata(), rows, seeds).rows(rows)
     return Job(task.metadata(), Training(), [seeds], [prepared])
 
 

@@ -22,8 +22,8 @@ def sturm_recurrence(coefficients: Array) -> Array:
     move like the square root of the coefficients, but only in proportion to a and b. Like Newton's
     power sums, this is a fixed number of arithmetic steps, and approximates no root.
     """
-    places = coefficients.shape[1] - 1
-    a, b, degrees = np.zeros((3, len(coefficients), places))
+    length = coefficients.shape[1] - 1
+    a, b, degrees = np.zeros((3, len(coefficients), length))
     for degree, rows, current in by_degree(coefficients):
         degrees[rows, degree - 1] = 1
         following = current[:, :-1] * np.arange(degree, 0, -1) / degree

@@ -32,7 +32,7 @@ def with_own_copies(model: nn.Module, other: nn.Module) -> nn.Module:
 def refuse_shared_layers(model: Any, other: Any) -> None:
     """Of Keras models, whose layers cannot be copied once they are connected."""
     others = set(map(id, other._flatten_layers()))
-    for layer in (each for each in model._flatten_layers() if id(each) in others):
+    for layer in (inner for inner in model._flatten_layers() if id(inner) in others):
         if layer.trainable_weights or (layer.trainable and not layer.built):
             raise UserError(
                 f"every replicate would go on training the same layer, {layer.name}. "

@@ -27,10 +27,13 @@ class UserFunction(UserDefined):
         return seeding_in(lines_of(reachable(*self.code())), own_seed=rf"\b({'|'.join(names)})\b")
 
     def fit(self, job: Job) -> Fitted:
-        replicates = [_Replicate(self, job.metadata, *each) for each in zip(job.train, job.seeds, strict=True)]
+        replicates = [_Replicate(self, job.metadata, *given) for given in zip(job.train, job.seeds, strict=True)]
 
         def predict(rows: Sequence[Rows]) -> list[Array]:
-            return [self._checked(each(own), job.metadata, own) for each, own in zip(replicates, rows, strict=True)]
+            return [
+                self._checked(replicate(own), job.metadata, own)
+                for replicate, own in zip(replicates, rows, strict=True)
+            ]
 
         def predict_raw(inputs: Any) -> Any:
             return replicates[0](
@@ -55,14 +58,14 @@ class UserFunction(UserDefined):
             return values.reshape(shape).astype(np.float64)
         # A function that was given arrays knows the classes by their indices.
         labels = metadata.labels if metadata.columns else list(range(metadata.classes))
-        places = {label: place for place, label in enumerate(labels)}
+        indices = {label: index for index, label in enumerate(labels)}
         given = values.ravel().tolist()
-        if strays := [each for each in given if each not in places]:
+        if strays := [label for label in given if label not in indices]:
             raise UserError(
                 f"{self.source} returned {strays[0]!r}, which is none of the labels {labels[:20]}. "
                 "Return labels, or a column of probabilities for each."
             )
-        chosen = np.reshape([places[each] for each in given], (*shape, 1))
+        chosen = np.reshape([indices[label] for label in given], (*shape, 1))
         return (chosen == np.arange(metadata.classes)).astype(np.float32)
 
 

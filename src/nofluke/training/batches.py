@@ -82,11 +82,11 @@ class Batch(NamedTuple):
         return of_numbers._replace(inputs=self.inputs, numbers=of_numbers.inputs)
 
     def tensors(self) -> list[Tensor]:
-        return [each for each in self if each is not None]
+        return [tensor for tensor in self if tensor is not None]
 
     def with_tensors(self, tensors: list[Tensor] | tuple[Tensor, ...]) -> Batch:
         given = iter(tensors)
-        return Batch(*(None if each is None else next(given) for each in self))  # type: ignore[arg-type]
+        return Batch(*(None if tensor is None else next(given) for tensor in self))  # type: ignore[arg-type]
 
 
 def real_dtype(training: Training) -> torch.dtype:

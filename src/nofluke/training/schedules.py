@@ -22,7 +22,7 @@ def has_scheduler(training: Training) -> bool:
     if not is_code(training.schedule):
         return False
     source = load(training.schedule)
-    return isinstance(source, type) or any(each.name in _OPTIMIZER for each in parameters_of(source)[:1])
+    return isinstance(source, type) or any(parameter.name in _OPTIMIZER for parameter in parameters_of(source)[:1])
 
 
 def is_constant(training: Training) -> bool:
@@ -41,11 +41,11 @@ def check_schedule(training: Training) -> None:
         option_names(source, training.schedule_options, positional=1)
         given = _arguments(source, training, Epoch(1, 1))
         required = [
-            each
-            for each in parameters_of(source)[1:]
-            if each.kind == each.POSITIONAL_OR_KEYWORD and each.default is each.empty
+            parameter
+            for parameter in parameters_of(source)[1:]
+            if parameter.kind == parameter.POSITIONAL_OR_KEYWORD and parameter.default is parameter.empty
         ]
-        if missing := [each.name for each in required if each.name not in given]:
+        if missing := [parameter.name for parameter in required if parameter.name not in given]:
             raise UserError(f"{training.schedule} needs `{missing[0]}` among the `schedule_options`")
     if training.warmup and has_scheduler(training):
         raise UserError("a scheduler sets every learning rate, so `warmup` would have no effect: set it to 0")
@@ -129,8 +129,8 @@ class Schedules:
         """The rates that a scheduler will set, if it is sure to set those and nothing else."""
         if not type(optimizer).__module__.startswith("torch."):
             return None
-        spare = deepcopy(optimizer)
-        scheduler, groups, rates = Scheduler(spare, self._training, epoch), spare.param_groups, []
+        copy = deepcopy(optimizer)
+        scheduler, groups, rates = Scheduler(copy, self._training, epoch), copy.param_groups, []
         settings = deepcopy(_other_settings(groups))
         if scheduler.follows_loss or not scheduler.is_pytorchs:
             return None

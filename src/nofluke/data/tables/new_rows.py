@@ -25,7 +25,7 @@ def read_frame(
     if not isinstance(frame, pd.DataFrame):
         raise UserError(f"this variant was trained on a table, so give it a DataFrame, not a {type(frame).__name__}")
     if isinstance(frame.columns, pd.RangeIndex) and not set(map(str, frame.columns)) & set(columns):
-        frame = frame.rename(columns=lambda place: f"column_{place + 1}")  # a file with no header
+        frame = frame.rename(columns=lambda index: f"column_{index + 1}")  # a file with no header
     cells = _in_training_order(as_cells(frame), columns)
     for name in (name for name in cells if columns[name].role in USED and known[name].dtype.kind == "O"):
         gaps = cells[name].isna() | cells[name].eq("")

@@ -149,7 +149,7 @@ class ParsedTable:
         kind = f"{len(self.labels)} classes" if self.labels else "regression"
         return [
             [self.metadata.target, "target", kind],
-            *([name, each.role, treatment(self.inputs[name], each)] for name, each in self.columns.items()),
+            *([name, column.role, treatment(self.inputs[name], column)] for name, column in self.columns.items()),
             *([name, "dropped", "left out, as asked"] for name in self.dropped),
         ]
 
@@ -175,7 +175,7 @@ class ParsedTable:
     def _design(self) -> Design:
         if self.times is not None:
             return "rolling"
-        return "fixed" if self.given and len({frozenset(each) for each in self.given}) == 1 else "resplit"
+        return "fixed" if self.given and len({frozenset(test_rows) for test_rows in self.given}) == 1 else "resplit"
 
     def _declared_role(self, name: str) -> Role | None:
         """By the settings or by its type. A number that has a unit, or that is the time, is a quantity."""

@@ -46,10 +46,10 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
 
 def _oversampled_classes(inputs: pd.DataFrame, keys: Array, classes: Array, rng: np.random.Generator) -> list[int]:
     """A class that was copied up to size has hardly a row that occurs once, though its columns leave room for many."""
-    counts = {each: np.unique(keys[classes == each], return_counts=True)[1] for each in np.unique(classes)}
-    single = {each: np.mean(own == 1) for each, own in counts.items()}
-    suspects = [each for each in counts if single[each] < max(single.values()) / 4 and len(counts[each]) >= 10]
-    return [each for each in suspects if len(counts[each]) < _distinct_by_chance(inputs[classes == each], rng) / 2]
+    counts = {label: np.unique(keys[classes == label], return_counts=True)[1] for label in np.unique(classes)}
+    single = {label: np.mean(own == 1) for label, own in counts.items()}
+    suspects = [label for label in counts if single[label] < max(single.values()) / 4 and len(counts[label]) >= 10]
+    return [label for label in suspects if len(counts[label]) < _distinct_by_chance(inputs[classes == label], rng) / 2]
 
 
 def _distinct_by_chance(inputs: pd.DataFrame, rng: np.random.Generator) -> int:

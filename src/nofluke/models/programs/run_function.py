@@ -80,7 +80,11 @@ class RunFunction(Program):
         function = load(self.source)
         if not callable(function):
             raise UserError(f"{self.source} is a {type(function).__name__}, not a function")
-        named = [each for each in parameters_of(function) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        named = [
+            parameter
+            for parameter in parameters_of(function)
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
         seeds = [parameter for parameter in named if parameter.name == "seed"]
         seeds += [parameter for parameter in named[:1] if parameter.default is parameter.empty]
         if not seeds:

@@ -41,7 +41,7 @@ def as_weights(estimator: Any) -> Weights:
     with zipfile.ZipFile(io.BytesIO(_skops.dumps(estimator))) as source, zipfile.ZipFile(saved, "w") as target:
         schema = _ADDRESS.sub(lambda found: renumber(found[0]), source.read("schema.json").decode())
         target.writestr(zipfile.ZipInfo("schema.json"), schema, zipfile.ZIP_DEFLATED)
-        for name in (each for each in source.namelist() if each != "schema.json"):
+        for name in (member for member in source.namelist() if member != "schema.json"):
             address, _, kind = name.partition(".")
             target.writestr(zipfile.ZipInfo(f"{renumber(address)}.{kind}"), source.read(name))
     return {_name(): np.frombuffer(saved.getvalue(), dtype=np.uint8)}

@@ -67,10 +67,10 @@ class KerasTrainable(Trainable):
         if not model.built:
             model(example.inputs, **accepted(model.call, training=False))
         # Numbered, since Keras names layers by how many the process has made.
-        self._variables = {f"trained.{n}": each for n, each in enumerate(model.trainable_variables)}
-        self._variables |= {f"kept.{n}": each for n, each in enumerate(model.non_trainable_variables)}
+        self._variables = {f"trained.{n}": variable for n, variable in enumerate(model.trainable_variables)}
+        self._variables |= {f"kept.{n}": variable for n, variable in enumerate(model.non_trainable_variables)}
         weights = set(map(id, model.weights))
-        self.seed_states = [each.value for each in model.variables if id(each) not in weights]
+        self.seed_states = [variable.value for variable in model.variables if id(variable) not in weights]
         super().__init__(model, setup)
         self._takes_mask = bool(accepted(model.call, mask=None))
         # Layers finish setting themselves up in their first call, which must not count as training.
@@ -115,7 +115,7 @@ class KerasTrainable(Trainable):
         return self.shaped(self._call(batch), batch.targets)
 
     def parameters(self) -> list[Tensor]:
-        return [each.value for each in self.model.trainable_variables]
+        return [variable.value for variable in self.model.trainable_variables]
 
     def weights(self) -> Weights:
         return self._keras_weights() | self._attributes.save()
@@ -125,8 +125,8 @@ class KerasTrainable(Trainable):
         self._attributes.load(weights, self.device)
 
     def _keras_weights(self) -> Weights:
-        buffers = {f"buffer.{n}": each.numpy(force=True).copy() for n, each in enumerate(self.model.buffers())}
-        return {name: each.numpy().copy() for name, each in self._variables.items()} | buffers
+        buffers = {f"buffer.{n}": buffer.numpy(force=True).copy() for n, buffer in enumerate(self.model.buffers())}
+        return {name: variable.numpy().copy() for name, variable in self._variables.items()} | buffers
 
     def _load_keras_weights(self, weights: Weights) -> None:
         with keras.device(self.device):
@@ -185,7 +185,7 @@ class _Loss(keras.Loss):
 def _optimizer(model: Any, training: Training) -> Any:
     if is_code(training.optimizer):
         source, optimizer = load(training.optimizer), None
-        first = next((each.name for each in parameters_of(source)), "")
+        first = next((parameter.name for parameter in parameters_of(source)), "")
         if first not in PARAMETERS:  # as in PyTorch's optimisers
             optimizer = source(*[model] * (first == "model"), **unwrapped(training.optimizer_options))
         if not isinstance(optimizer, keras.optimizers.Optimizer):

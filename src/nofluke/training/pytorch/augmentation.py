@@ -82,7 +82,9 @@ class Augmentation:
 
 def _takes_targets(function: Callable[..., Any], options: dict[str, Any]) -> bool:
     """Whether its second argument is for them, and is no option."""
-    positional = [each for each in parameters_of(function) if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    positional = [
+        parameter for parameter in parameters_of(function) if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
     if len(positional) < 2 or positional[1].name in (*options, *_OFFERED):
         return False
     return positional[1].default is positional[1].empty or positional[1].name in ("targets", "y")

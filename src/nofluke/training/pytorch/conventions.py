@@ -34,31 +34,31 @@ def varied_rows(rows: Rows) -> Rows:
     return rows.take(order[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS), dtype=int)])
 
 
-def conventions_of(spare: Trainable, rows: Batch, sets: Sequence[Rows]) -> Conventions:
+def conventions_of(copy: Trainable, rows: Batch, sets: Sequence[Rows]) -> Conventions:
     """`sets` are all the rows that the loss will see, and `rows` a few of them."""
-    if spare.classes:
-        spare.model.eval()
-        predicting = _squash(spare, rows)
-        spare.model.train()
-        spare.squashes = Squashes(_squash(spare, rows), predicting)
-    if not isinstance(spare.loss, UserLoss):
-        return Conventions(spare.squashes)
-    spare.model.train()
-    spare.loss.flat_targets = _may_leave_targets_out(spare, rows, sets)
-    check_loss(spare, rows)
-    return Conventions(spare.squashes, spare.loss.flat_targets)
+    if copy.classes:
+        copy.model.eval()
+        predicting = _squash(copy, rows)
+        copy.model.train()
+        copy.squashes = Squashes(_squash(copy, rows), predicting)
+    if not isinstance(copy.loss, UserLoss):
+        return Conventions(copy.squashes)
+    copy.model.train()
+    copy.loss.flat_targets = _may_leave_targets_out(copy, rows, sets)
+    check_loss(copy, rows)
+    return Conventions(copy.squashes, copy.loss.flat_targets)
 
 
-def _squash(spare: Trainable, rows: Batch) -> Squash | None:
+def _squash(copy: Trainable, rows: Batch) -> Squash | None:
     """An untrained model's logits may lie between 0 and 1 by chance. Probabilities do whatever the weights."""
-    start, seen = [weight.detach().clone() for weight in spare.parameters()], list[Tensor]()
+    start, seen = [weight.detach().clone() for weight in copy.parameters()], list[Tensor]()
     try:
-        for outputs in _outputs_with_noisy_weights(spare, rows, start):
+        for outputs in _outputs_with_noisy_weights(copy, rows, start):
             if ((outputs < 0) | (outputs > 1 + _ROUNDING)).any():
                 return None
             seen.append(outputs[outputs.isfinite().all(-1)])
     finally:
-        _set_weights(spare, start)
+        _set_weights(copy, start)
     values = torch.cat(seen)
     if not len(values) or values.min() == values.max():
         return None
@@ -66,11 +66,11 @@ def _squash(spare: Trainable, rows: Batch) -> Squash | None:
     return "softmax" if add_up else "sigmoid"
 
 
-def _outputs_with_noisy_weights(spare: Trainable, rows: Batch, start: list[Tensor]) -> Iterator[Tensor]:
+def _outputs_with_noisy_weights(copy: Trainable, rows: Batch, start: list[Tensor]) -> Iterator[Tensor]:
     """[targets, outputs] for each scale of noise."""
 
     def outputs() -> Tensor:
-        values = spare.outputs(rows.take(slice(None))).raw.detach().float()
+        values = copy.outputs(rows.take(slice(None))).raw.detach().float()
         values = values.reshape(rows.targets.numel(), -1)
         return values if rows.scored is None else values[rows.scored.flatten()]
 
@@ -78,22 +78,22 @@ def _outputs_with_noisy_weights(spare: Trainable, rows: Batch, start: list[Tenso
     generator = torch.Generator().manual_seed(0)
     noises = [torch.randn(weight.shape, generator=generator) for weight in start]
     for scale in _NOISE_SCALES:
-        _set_weights(spare, [weight + scale * noise for weight, noise in zip(start, noises, strict=True)])
+        _set_weights(copy, [weight + scale * noise for weight, noise in zip(start, noises, strict=True)])
         with suppress(Exception):  # the model may refuse such weights, as it may a negative variance
             yield outputs()
 
 
 @torch.no_grad()
-def _set_weights(spare: Trainable, values: list[Tensor]) -> None:
-    for weight, value in zip(spare.parameters(), values, strict=True):
+def _set_weights(copy: Trainable, values: list[Tensor]) -> None:
+    for weight, value in zip(copy.parameters(), values, strict=True):
         weight.copy_(value)
 
 
-def _may_leave_targets_out(spare: Trainable, rows: Batch, sets: Sequence[Rows]) -> bool:
+def _may_leave_targets_out(copy: Trainable, rows: Batch, sets: Sequence[Rows]) -> bool:
     if rows.mask is not None and rows.targets.shape[:2] == rows.mask.shape:
         return True
-    if not all(own.scored(bool(spare.classes)).all() for own in sets):
+    if not all(own.scored(bool(copy.classes)).all() for own in sets):
         return True
     with suppress(Exception):  # a real fault shows itself again in training
-        return spare.augmented(rows.take(slice(None)), step=0).scored is not None
+        return copy.augmented(rows.take(slice(None)), step=0).scored is not None
     return False

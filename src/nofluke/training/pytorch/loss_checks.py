@@ -18,20 +18,20 @@ from nofluke.training.pytorch.trainable import Trainable
 _TAKE_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "softmax", "log_softmax", "sigmoid", "log_sigmoid")
 
 
-def check_loss(spare: Trainable, rows: Batch) -> None:
-    outputs = spare.outputs(rows.take(slice(None)))
+def check_loss(copy: Trainable, rows: Batch) -> None:
+    outputs = copy.outputs(rows.take(slice(None)))
     # An untrained model may predict much the same for every row, which would hide how the loss pairs them.
     made_up = torch.rand_like(outputs.raw)
-    if not spare.classes:
+    if not copy.classes:
         made_up = (made_up * rows.targets.abs().max() + rows.targets.reshape(made_up.shape)) / 2
-    varied = spare.shaped(outputs.whole(0 * outputs.raw + made_up), rows.targets)
+    varied = copy.shaped(outputs.whole(0 * outputs.raw + made_up), rows.targets)
     flipped = rows._replace(targets=rows.targets.flip(0), scored=None if rows.scored is None else rows.scored.flip(0))
 
     calls, values = _Calls(), []
     with suppress(Exception), calls:  # a real fault shows itself again in training, at the user's own line
         for batch in (rows, flipped):
             seed_libraries(0)
-            values.append(spare.loss(varied, batch.take(slice(None)), spare.model))
+            values.append(copy.loss(varied, batch.take(slice(None)), copy.model))
 
     if calls.broadcast and len(values) == 2 and torch.isclose(values[0], values[1], atol=0):
         first, second = calls.broadcast
@@ -40,7 +40,7 @@ def check_loss(spare: Trainable, rows: Batch) -> None:
             "other. It is given the output in the shape of the targets, so it need not squeeze or unsqueeze either."
         )
     for function, given in calls.logits:
-        if function is functional.cross_entropy and given.ndim == 1 and spare.classes == 2 and len(given) > 2:
+        if function is functional.cross_entropy and given.ndim == 1 and copy.classes == 2 and len(given) > 2:
             raise UserError(
                 "the loss calls cross_entropy, and the model has one output for two classes. "
                 "Give the model two outputs, or call binary_cross_entropy_with_logits."
@@ -50,10 +50,10 @@ def check_loss(spare: Trainable, rows: Batch) -> None:
                 f"the loss passes an output of shape {list(given.shape)} to cross_entropy, which would take the second "
                 "axis for the classes. They are on the last, so pass `output.flatten(0, -2)` and `target.flatten()`."
             )
-        if spare.squashes.training and torch.isin(given, made_up.to(given.dtype)).all():
+        if copy.squashes.training and torch.isin(given, made_up.to(given.dtype)).all():
             raise UserError(
                 f"the model gives probabilities, and the loss passes them to {function.__name__}, which would squash "
-                f"them a second time. Remove the model's last {spare.squashes.training}, or make logits in the loss."
+                f"them a second time. Remove the model's last {copy.squashes.training}, or make logits in the loss."
             )
 
 

@@ -70,7 +70,7 @@ class UserLoss(Loss):
         if isinstance(source, type):
             option_names(source, options)
             source, options = source(**options), {}
-        if isinstance(source, nn.Module) and any(each.requires_grad for each in source.parameters()):
+        if isinstance(source, nn.Module) and any(weight.requires_grad for weight in source.parameters()):
             raise UserError(
                 "the loss has parameters of its own, and the optimiser is given only the model's. "
                 "Move them into the model, which a loss gets through an argument named `model`, or freeze them."
@@ -82,7 +82,7 @@ class UserLoss(Loss):
         self._classes, self.flat_targets, self.selects_targets = classes, flat_targets, "mask" not in self._asked
         self._one_hot = one_hot
         self.may_differentiate = bool({"model", "inputs"} & set(self._asked))
-        self._targets_first = any(each.name in _TARGETS for each in parameters_of(called)[:1])  # as in Keras
+        self._targets_first = any(parameter.name in _TARGETS for parameter in parameters_of(called)[:1])  # as in Keras
         unbound = called.func if isinstance(called, partial) else getattr(called, "__func__", called)
         self._takes_logits = classes and unbound in _LOSSES_OF_LOGITS
         self._takes_one_logit = classes and not one_hot and unbound in _LOSSES_OF_ONE_LOGIT
@@ -140,7 +140,7 @@ def loss_for(training: Training, classes: bool, flat_targets: bool = False, one_
     name = training.loss_name(classes)
     if is_code(name):
         return UserLoss(load_copy(name), unwrapped(training.loss_options), classes, flat_targets, one_hot)
-    suitable = [each for each in LOSSES if (each == "cross_entropy") == classes]
+    suitable = [known for known in LOSSES if (known == "cross_entropy") == classes]
     if name not in suitable:
         raise unknown(f"loss for {'classes' if classes else 'numbers'}", name, [*suitable, "file.py:function"])
     return Loss(LOSSES[str(name)])

@@ -30,10 +30,10 @@ class FusedOptimizer:
     """
 
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
-        weights = [each for each in parameters if each.requires_grad]
+        weights = [weight for weight in parameters if weight.requires_grad]
         self._training = training
         self.param_groups: list[dict[str, Any]] = [{"params": weights, "lr": training.lr}]
-        self._states = [_first_state(each, training) for each in weights]
+        self._states = [_first_state(weight, training) for weight in weights]
 
     def zero_grad(self) -> None:
         for weight in self.param_groups[0]["params"]:
@@ -45,19 +45,19 @@ class FusedOptimizer:
         every = self.param_groups[0]["params"]
         weights = [weight for weight in every if weight.grad is not None]
         states = [state for weight, state in zip(every, self._states, strict=True) if weight.grad is not None]
-        gradients = [each.grad for each in weights]
+        gradients = [weight.grad for weight in weights]
         if training.weight_decay and training.optimizer == "adamw":
             shrinking = 1 - rate * training.weight_decay
             for weight in weights:
                 weight *= shrinking
         elif training.weight_decay:
-            gradients = [each.grad + training.weight_decay * each for each in weights]
+            gradients = [weight.grad + training.weight_decay * weight for weight in weights]
 
         if training.optimizer == "keras_adam":
-            for each in zip(weights, gradients, states, strict=True):
-                _keras_adam(*each, rate, training)
+            for operands in zip(weights, gradients, states, strict=True):
+                _keras_adam(*operands, rate, training)
         elif training.optimizer == "sgd":
-            fused_sgd(weights, gradients, [each[0] for each in states if each], rate, training.momentum)
+            fused_sgd(weights, gradients, [state[0] for state in states if state], rate, training.momentum)
         else:
             means, squares, steps = map(list, zip(*states, strict=True))
             fused_adam(weights, gradients, means, squares, steps, rate, training.betas, training.eps)
@@ -66,7 +66,7 @@ class FusedOptimizer:
 class _PlainKerasAdam(torch.optim.Optimizer):
     def __init__(self, parameters: list[nn.Parameter], training: Training) -> None:
         super().__init__(parameters, {"lr": training.lr})
-        self._training, self._states = training, [_first_state(each, training) for each in parameters]
+        self._training, self._states = training, [_first_state(weight, training) for weight in parameters]
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]

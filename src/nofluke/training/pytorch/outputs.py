@@ -26,38 +26,38 @@ class Squashes(NamedTuple):
 class Outputs(NamedTuple):
     prediction: Tensor  # shaped like the targets, with a last axis of logits for classes
     returned: Any  # by the model
-    place: Any = None  # of the prediction in that, unless it is all there is
+    position: Any = None  # of the prediction in that, unless it is all there is
 
     @property
     def raw(self) -> Tensor:
         """The prediction as the model returned it."""
-        if self.place is None:
+        if self.position is None:
             return self.returned
-        return _items(self.returned)[self.place]
+        return _items(self.returned)[self.position]
 
     def whole(self, prediction: Tensor, likewise: Callable[[Tensor], Tensor] = lambda item: item) -> Any:
         """What the model returned, with this prediction. Items of its shape, such as a variance, change `likewise`."""
-        if self.place is None:
+        if self.position is None:
             return prediction
         returned, items, shape = self.returned, _items(self.returned), self.raw.shape
-        alike = {key: each for key, each in items.items() if isinstance(each, Tensor) and each.shape == shape}
-        changes = {key: prediction if key == self.place else likewise(each) for key, each in alike.items()}
+        alike = {key: item for key, item in items.items() if isinstance(item, Tensor) and item.shape == shape}
+        changes = {key: prediction if key == self.position else likewise(item) for key, item in alike.items()}
         if isinstance(returned, tuple | list):
             return getattr(returned, "_make", type(returned))((items | changes).values())
         changed = copy.copy(returned)
-        for key, each in changes.items():
+        for key, item in changes.items():
             if isinstance(returned, Mapping):
-                changed[key] = each
+                changed[key] = item
             else:
-                object.__setattr__(changed, key, each)  # it may be frozen
+                object.__setattr__(changed, key, item)  # it may be frozen
         return changed
 
 
 def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtype, squash: Squash | None) -> Outputs:
     """`shape` is that of the targets. A prediction of a wrong shape is refused, since a loss would broadcast it."""
-    place, found = _prediction_in(returned, shape, classes)
+    position, found = _prediction_in(returned, shape, classes)
     if not _fits(found, shape, classes):
-        what = "returns" if place is None else f"returns a {type(returned).__name__} whose item {place!r} is"
+        what = "returns" if position is None else f"returns a {type(returned).__name__} whose item {position!r} is"
         wanted = [*shape, classes] if classes else list(shape)
         raise UserError(f"the model {what} {list(found.shape)}, but the task needs {wanted}")
     found = found.to(dtype)
@@ -68,7 +68,7 @@ def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtyp
         found = found.log() - (1 - found).log()
     if classes == 2 and found.numel() == shape.numel():  # one logit, for the second class
         found = torch.stack([torch.zeros_like(found), found], dim=-1)
-    return Outputs(found.reshape(*shape, classes) if classes else found.reshape(shape), returned, place)
+    return Outputs(found.reshape(*shape, classes) if classes else found.reshape(shape), returned, position)
 
 
 def _items(returned: Any) -> dict[Any, Any]:
@@ -76,7 +76,7 @@ def _items(returned: Any) -> dict[Any, Any]:
         return dict(enumerate(returned))
     if isinstance(returned, Mapping):
         return dict(returned)
-    return {each.name: getattr(returned, each.name) for each in dataclasses.fields(returned)}
+    return {field.name: getattr(returned, field.name) for field in dataclasses.fields(returned)}
 
 
 def _prediction_in(returned: Any, shape: torch.Size, classes: int) -> tuple[Any, Tensor]:
@@ -88,11 +88,11 @@ def _prediction_in(returned: Any, shape: torch.Size, classes: int) -> tuple[Any,
     if not (isinstance(returned, Mapping) or dataclasses.is_dataclass(returned)):
         kind = type(returned).__name__
         raise UserError(f"the model must return a tensor, a tuple that starts with one or a dict, not this {kind}")
-    tensors = {name: each for name, each in _items(returned).items() if isinstance(each, Tensor)}
-    fitting = [name for name, each in tensors.items() if _fits(each, shape, classes)]
+    tensors = {name: item for name, item in _items(returned).items() if isinstance(item, Tensor)}
+    fitting = [name for name, item in tensors.items() if _fits(item, shape, classes)]
     named = [name for name in _NAMES if name in fitting]
     if len(named or fitting) != 1:
-        shapes = ", ".join(f"{name} {list(each.shape)}" for name, each in tensors.items())
+        shapes = ", ".join(f"{name} {list(item.shape)}" for name, item in tensors.items())
         if not fitting:
             raise UserError(f"the model returns {shapes}, and none has the shape of the task's predictions")
         raise UserError(

@@ -172,7 +172,7 @@ class TorchTrainable(Trainable):
     optimizer: Any
 
     def __init__(self, model: nn.Module, setup: Setup) -> None:
-        for module in (each for each in (model, setup.loss.function) if isinstance(each, nn.Module)):
+        for module in (part for part in (model, setup.loss.function) if isinstance(part, nn.Module)):
             (module.double() if setup.training.precision == "float64" else module.float()).to(setup.device)
         self._takes_mask = bool(accepted(model.forward, mask=None))
         super().__init__(model, setup)
@@ -236,7 +236,7 @@ class TorchTrainable(Trainable):
             return self.shaped(self.model(batch.inputs, **mask), batch.targets)
 
     def parameters(self) -> list[Tensor]:
-        return [each for each in self.model.parameters() if each.requires_grad]
+        return [weight for weight in self.model.parameters() if weight.requires_grad]
 
     def weights(self) -> Weights:
         return self._state.save()

@@ -20,8 +20,10 @@ def settings_taken(training: Training) -> dict[str, str]:
     if not callable(source):
         raise UserError("give the optimiser's class or a function that makes it, so that each replicate has its own")
     parameters = parameters_of(source)
-    names = {each.name for each in parameters}
-    takes_any = "learning_rate" not in names and any(each.kind == each.VAR_KEYWORD for each in parameters)
+    names = {parameter.name for parameter in parameters}
+    takes_any = "learning_rate" not in names and any(
+        parameter.kind == parameter.VAR_KEYWORD for parameter in parameters
+    )
     taken = {}
     for key in sorted(OPTIMIZER_SETTINGS):
         if _KERAS_NAMES.get(key) in names and key not in names:
@@ -36,7 +38,7 @@ def with_settings_as_options(training: Training) -> dict[str, Any]:
     """Only the settings that the params give, so that the optimiser's own defaults hold otherwise."""
     source = load(training.optimizer)
     option_names(source, training.optimizer_options)
-    required = {each.name for each in parameters_of(source) if each.default is each.empty}
+    required = {parameter.name for parameter in parameters_of(source) if parameter.default is parameter.empty}
     taken = settings_taken(training).items()
     given = {
         name: getattr(training, key) for key, name in taken if key in training.model_fields_set or name in required
@@ -47,7 +49,7 @@ def with_settings_as_options(training: Training) -> dict[str, Any]:
 def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Optimizer:
     """A class is given the model's parameters, and a function the model, unless its first argument says otherwise."""
     source = load(training.optimizer)
-    first = next((each.name for each in parameters_of(source)), "")
+    first = next((parameter.name for parameter in parameters_of(source)), "")
     wants_model = first == "model" or not (isinstance(source, type) or first in PARAMETERS)
     optimizer = None
     if first != "learning_rate":  # as in Keras's optimisers
@@ -58,4 +60,7 @@ def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Opt
 
 
 def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
-    return any(each.name == "closure" and each.default is each.empty for each in parameters_of(optimizer.step))
+    return any(
+        parameter.name == "closure" and parameter.default is parameter.empty
+        for parameter in parameters_of(optimizer.step)
+    )

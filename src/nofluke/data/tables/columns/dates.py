@@ -49,8 +49,8 @@ def dates(text: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> 
             others = _with_full_years(others, order)
             groups = others.groupby(others.str.match(_DAY_AND_MONTH) & (order == "day_first"))
             rest = [
-                pd.to_datetime(each, format="mixed", dayfirst=first, errors="coerce", utc=True)
-                for first, each in groups
+                pd.to_datetime(alike, format="mixed", dayfirst=first, errors="coerce", utc=True)
+                for first, alike in groups
             ]
         parsed = pd.concat([parsed.dropna(), *rest])[distinct.index]
         parsed = parsed.where(parsed.dt.year > 1)  # Jan 18 has no year

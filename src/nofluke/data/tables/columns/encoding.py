@@ -28,7 +28,7 @@ def fit_encoding(train: DataFrame, columns: dict[str, Column]) -> Encoding:
 
 def encode(rows: DataFrame, columns: dict[str, Column], encoding: Encoding) -> Array:
     """The width depends on `columns` alone, so that all replicates have the same model."""
-    features = [each for name in encoding for each in _features(rows[name], columns[name], encoding[name])]
+    features = [feature for name in encoding for feature in _features(rows[name], columns[name], encoding[name])]
     return np.stack(features, dtype=np.float64).T
 
 
@@ -40,14 +40,14 @@ def caseless(text: Series) -> Series:
 def _features(cells: Series, column: Column, learnt: Any) -> Iterator[Array]:
     if column.role == "category":  # one that training never saw lights no input
         codes, distinct = cells.factorize(use_na_sentinel=False)
-        places = {name: place for place, name in enumerate(learnt)}
-        own = np.array([places.get(each, -1) for each in _symbols(distinct.to_series(), column)])[codes]
-        yield from (own == place for place in range(column.slots))
+        slots = {name: slot for slot, name in enumerate(learnt)}
+        own = np.array([slots.get(category, -1) for category in _symbols(distinct.to_series(), column)])[codes]
+        yield from (own == slot for slot in range(column.slots))
         return
     if column.role == "text":
-        places = _symbols(cells, column).map(dict(zip(learnt, range(len(learnt)), strict=True))).dropna()
+        slots = _symbols(cells, column).map(dict(zip(learnt, range(len(learnt)), strict=True))).dropna()
         present = np.zeros((column.slots, len(cells)))
-        present[places.to_numpy(dtype=int), places.index] = 1
+        present[slots.to_numpy(dtype=int), slots.index] = 1
         yield from present
         return
     values = _numbers(cells)

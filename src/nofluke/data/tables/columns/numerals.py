@@ -86,7 +86,7 @@ def decimal_mark(columns: Iterable[pd.Series], delimiter: str | None, usual: Mar
     `usual` is that of the training rows. It holds unless only the other mark is in evidence.
     """
     columns = [column.dropna() for column in columns if column.notna().mean() > 0.5]
-    marked = {mark: [each[each.str.contains(mark, regex=False)] for each in columns] for mark in ".,"}
+    marked = {mark: [column[column.str.contains(mark, regex=False)] for column in columns] for mark in ".,"}
     unsettled = [column for column in marked[","] + marked["."] if len(column)]
     if not unsettled:
         return None
@@ -114,8 +114,8 @@ def numbers(numerals: pd.Series, decimal: Mark) -> pd.Series:
 def _proof(columns: list[pd.Series], mark: str, other: str) -> int:
     """The cells that make sense only with this decimal mark."""
     return sum(
-        int((each.str.fullmatch(rf"[^{mark}]*[{mark}][^.,]*") & ~each.str.fullmatch(_grouped(mark, other))).sum())
-        for each in columns
+        int((column.str.fullmatch(rf"[^{mark}]*[{mark}][^.,]*") & ~column.str.fullmatch(_grouped(mark, other))).sum())
+        for column in columns
     )
 
 

@@ -123,7 +123,7 @@ def leakage(inputs: pd.DataFrame, targets: np.ndarray, classes: bool) -> list[st
         with warnings.catch_warnings(action="ignore"):  # that there are many classes for so few rows
             predicted, true = tree.fit(ranks[seen], targets[seen]).predict(ranks[unseen]), targets[unseen]
         if classes:  # by each class, or a rare one would make every column look perfect
-            score = np.mean([np.mean(predicted[true == each] == each) for each in np.unique(true)])
+            score = np.mean([np.mean(predicted[true == label] == label) for label in np.unique(true)])
         else:
             score = 1 - np.mean((predicted - true) ** 2) / (true.var() or np.nan)
         if score >= _LEAKS:

@@ -58,13 +58,13 @@ def read_columns(
     readings = {name: settled.get(name, Reading()) for name in table}
     readings |= {name: Reading("date") for name in table if not readings[name].kind and are_months(table[name])}
     columns = {name: _already_typed(table[name], readings[name]) for name in table}
-    usual = next((each.decimal for each in readings.values() if each.decimal), None)
+    usual = next((reading.decimal for reading in readings.values() if reading.decimal), None)
     if "," not in (locale.decimal, usual) and table.attrs.get("delimiter") != ";":
         plain = _plain_numbers(
             {name: table[name] for name in table if columns[name] is None and _may_be_plain(readings[name])}
         )
         columns |= plain
-        readings |= {name: Reading(decimal=".") for name, each in plain.items() if (each % 1).any()}
+        readings |= {name: Reading(decimal=".") for name, numbers in plain.items() if (numbers % 1).any()}
     texts = {name: _text(table[name], readings[name]) for name, column in columns.items() if column is None}
     for name in [name for name in texts if readings[name].kind in (None, "number")]:
         if (seconds := _seconds(texts[name])) is not None:

@@ -55,7 +55,9 @@ def as_cells(table: pd.DataFrame) -> pd.DataFrame:
     names = tidy(pd.Series(list(map(str, table.columns)), dtype="string")).tolist()
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"there are two columns named {twice[0]!r}: rename one")
-    cells = pd.DataFrame({name: _as_cell_column(each) for name, (_, each) in zip(names, table.items(), strict=True)})
+    cells = pd.DataFrame(
+        {name: _as_cell_column(column) for name, (_, column) in zip(names, table.items(), strict=True)}
+    )
     cells = cells.set_axis(cells.index + 1)
     categories = [
         name for name, dtype in zip(names, table.dtypes, strict=True) if isinstance(dtype, pd.CategoricalDtype)
@@ -155,7 +157,7 @@ def _workbook(path: Path) -> tuple[list[Line], set[str]]:
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            check_limit(path, "bytes unpacked", sum(each.file_size for each in archive.infolist()), 2 * MOST_BYTES)
+            check_limit(path, "bytes unpacked", sum(member.file_size for member in archive.infolist()), 2 * MOST_BYTES)
     try:
         book = CalamineWorkbook.from_path(path)
         sheets = {

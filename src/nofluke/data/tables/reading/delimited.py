@@ -32,7 +32,9 @@ def text_of(path: Path) -> str:
         raise UserError(f"{path} cannot be unpacked: {error}") from None
     check_limit(path, "bytes or more unpacked", len(content), MOST_BYTES)
     readings = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-    decoded = min(readings, key=lambda each: each.encoding != "utf_8", default=None)  # it is never valid by chance
+    decoded = min(
+        readings, key=lambda reading: reading.encoding != "utf_8", default=None
+    )  # it is never valid by chance
     text = str(decoded or "")
     if decoded is None or "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, a workbook, or named .parquet")
@@ -64,8 +66,8 @@ def _with_plain_middle(text: str, delimiter: str) -> tuple[list[Line], str, pd.D
         or text[:start].count('"') % 2
     ):
         return None
-    head, tail = (list(_lines(each, delimiter)) for each in (text[:start], text[end:]))
-    names = [str(place) for place in range(len(head[-1][1]))]
+    head, tail = (list(_lines(part, delimiter)) for part in (text[:start], text[end:]))
+    names = [str(index) for index in range(len(head[-1][1]))]
     try:
         rows = pyarrow.csv.read_csv(
             pyarrow.BufferReader(middle.encode()),
@@ -75,7 +77,7 @@ def _with_plain_middle(text: str, delimiter: str) -> tuple[list[Line], str, pd.D
         )
     except pyarrow.ArrowInvalid:
         return None
-    columns = pd.DataFrame({place: pd.array(each, dtype="string") for place, each in enumerate(rows.columns)})
+    columns = pd.DataFrame({index: pd.array(column, dtype="string") for index, column in enumerate(rows.columns)})
     columns.index += head[-1][0] + 1
     unnamed = columns[columns[0].str.strip() == ""]
     blank = any(not "".join(row).strip() for row in unnamed.itertuples(index=False))

@@ -35,7 +35,7 @@ def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = No
         header = ["", *header]
     if not lines:
         raise UserError(f"{path} has a header but no rows")
-    named = max((place + 1 for place, name in enumerate(header) if name), default=width)
+    named = max((index + 1 for index, name in enumerate(header) if name), default=width)
     for number, cells in lines:
         if len(cells) != named and (len(cells) < named or any(map(str.strip, cells[max(named, len(header)) :]))):
             raise UserError(f"{path}, line {number}: {len(cells)} cells, where the table has {named} columns")
@@ -50,9 +50,9 @@ def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = No
         table = pd.concat([table[table.index < middle.index[0]], middle, table[table.index > middle.index[0]]])
     table = table.fillna("").apply(tidy)
     names = dict(enumerate(header))
-    table = table[[place for place in table if names.get(place) or table[place].ne("").any()]]
+    table = table[[index for index in table if names.get(index) or table[index].ne("").any()]]
     has_index = bool(header) and not names.get(table.columns[0])  # pandas and R save theirs with no name
-    table.columns = [names.get(place) or f"column_{n}" for n, place in enumerate(table, 1)]
+    table.columns = [names.get(index) or f"column_{n}" for n, index in enumerate(table, 1)]
     if table.columns.has_duplicates:
         raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}: rename one")
     if header:  # files that were joined end to end repeat it
@@ -79,11 +79,11 @@ def _without_comments(path: object, lines: list[Line], width: int) -> list[Line]
     numbers_first = bool(plain) and bool(_DATUM.fullmatch(plain[-1][0].strip()))
     has_header = bool(plain) and _is_header(plain[:_SAMPLE])
     kept: list[Line] = []
-    for place, (number, cells) in enumerate(lines):
+    for index, (number, cells) in enumerate(lines):
         if cells[0].startswith("#"):
             if cells[0] == "#" and len(cells) == width + 1:  # as numpy.savetxt writes a header
                 cells = cells[1:]
-            heads = not has_header and not kept and lines[place + 1 :][:1] and lines[place + 1][1][0][:1] != "#"
+            heads = not has_header and not kept and lines[index + 1 :][:1] and lines[index + 1][1][0][:1] != "#"
             is_row = re.fullmatch(SPREADSHEET_ERROR, cells[0]) or not (numbers_first or cells[0].startswith("# "))
             if len(cells) != width or _filled(cells) == 1 < width:
                 continue
@@ -110,8 +110,8 @@ def _without_captions(lines: list[Line]) -> list[Line]:
     usual = sorted(_filled(cells) for _, cells in lines[:_SAMPLE])[min(len(lines), _SAMPLE) // 2]
     width = len(lines[len(lines) // 2][1])
 
-    def caption(place: int) -> bool:
-        cells = lines[place][1]
+    def caption(index: int) -> bool:
+        cells = lines[index][1]
         text = not _DATUM.fullmatch(next(cell for cell in cells if cell.strip()).strip())
         return text and (_filled(cells) == 1 < usual or (_filled(cells) <= usual // 2 and len(cells) != width))
 
@@ -170,7 +170,7 @@ def _has_numbered_names(rows: list[list[str]]) -> bool:
     if len(rows) < 5 or not (np.all(steps > 0) or np.all(steps < 0)) or np.isnan(numbers).any():
         return False
     strangers = {name: _is_stranger(name, column) for name, column in columns}
-    even = len(numbers) >= 2 and np.allclose(steps, steps[0]) and all(each % 1 == 0 for each in numbers)
+    even = len(numbers) >= 2 and np.allclose(steps, steps[0]) and all(number % 1 == 0 for number in numbers)
     has_word = any(strange and not _DATUM.fullmatch(name) for name, strange in strangers.items())
     return bool((even and has_word) or (sum(strangers.values()) > max(1, len(strangers) / 2) and len(numbers) >= 2))
 

@@ -60,7 +60,7 @@ def _labels(cells: pd.DataFrame, row: int, end: int, training: pd.DataFrame | No
     text = cells.iloc[row].astype("string").fillna("")
     seen = [cells.iloc[:end]] if training is None else [cells.iloc[:end], training]
     worded = text.index[text.str.fullmatch(pattern, case=False)]
-    return [name for name in worded if not any(name in each and each[name].eq(text[name]).any() for each in seen)]
+    return [name for name in worded if not any(name in table and table[name].eq(text[name]).any() for table in seen)]
 
 
 def _is_summary(cells: pd.DataFrame, row: int, end: int, numbers: Numbers, labels: list[str]) -> bool:
@@ -72,8 +72,8 @@ def _is_summary(cells: pd.DataFrame, row: int, end: int, numbers: Numbers, label
         if among_numbers or (has_gaps and text[name].lower().strip(" :").removesuffix("s") in ("total", "grand total")):
             return True
     filled = [name for name in text.index if any(map(str.isdigit, text[name]))][:_MOST_COLUMNS]
-    columns = [each for each in map(numbers, filled) if each is not None]
-    matches = [_sums_up(each[row], each[:end][~np.isnan(each[:end])], bool(labels)) for each in columns]
+    columns = [values for values in map(numbers, filled) if values is not None]
+    matches = [_sums_up(values[row], values[:end][~np.isnan(values[:end])], bool(labels)) for values in columns]
     return any(matches) and (bool(labels) or (end >= 5 and 2 * sum(matches) >= len(matches)))
 
 
