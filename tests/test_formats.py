@@ -1,5 +1,6 @@
 """What each format version stored still opens. A fixture is never regenerated: a new format adds another."""
 
+import json
 import shutil
 import tarfile
 
@@ -54,8 +55,9 @@ def test_a_later_format_is_refused(stored):
         read_results("line")
 
 
-def test_arrays_are_stored_with_no_pickle(stored):
-    assert {path.suffix for path in stored.path.glob("runs/*/*/*")} == {".json", ".safetensors"}
+def test_arrays_are_stored_with_no_pickle(finished):
+    for file in [*finished.path.glob("runs/*/*/*"), *finished.path.glob("data/generated/*/*")]:
+        assert json.loads(file.read_bytes()) if file.name == "about.json" else safetensors.numpy.load_file(file)
 
 
 EVERY_MODEL = ROOT / "tests/data/format_1_every_model"
@@ -130,8 +132,9 @@ def test_format_2_keeps_its_suite_ablation_and_tuning(every_feature):
     ]
 
 
-def test_a_whole_project_in_format_1_is_a_base_and_keeps_its_mlflow_runs(tmp_path):
-    with tarfile.open(ROOT / "tests/data/format_1_project.tar.xz") as archive:
+@pytest.mark.parametrize("version", range(1, FORMAT))
+def test_a_whole_project_in_an_earlier_format_is_a_base_and_keeps_its_mlflow_runs(tmp_path, version):
+    with tarfile.open(ROOT / f"tests/data/format_{version}_project.tar.xz") as archive:
         archive.extractall(tmp_path)
     project = Project(tmp_path)
     project.call("git", "init")

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from nofluke.data.rows import Array
 
-FORMAT = 2  # of everything stored; docs/architecture.md describes it
+FORMAT = 3  # of everything stored; docs/architecture.md describes it
 _WIDE_TYPES = ("complex128", "float128", "complex256")
 
 
