@@ -55,7 +55,7 @@ class _Translation:
         return found if keys.get("data") is None else found | {"data": self._data(keys["data"])}
 
     def suite_task(self, given: Any) -> dict[str, Any]:
-        """A task may be given by its data alone."""
+        """Translate one task of a suite, which may be given by its data alone."""
         is_study = isinstance(given, Mapping) and "task" not in given and given.keys() & SuiteTask.model_fields
         return self.study(given if is_study else {"data": given})
 
@@ -69,7 +69,10 @@ class _Translation:
         return {"study": STUDY} | self.plain(keys) | options
 
     def plain(self, value: Any, keep_tuples: bool = False) -> Any:
-        """The user's own code gets a tuple as it was given. Our settings take it for a list."""
+        """Convert a value to plain data or a labelled object.
+
+        With `keep_tuples`, as for the user's own code, a tuple stays as it is. Our own settings take it for a list.
+        """
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return {key: self.plain(item, keep_tuples or key.endswith("_options")) for key, item in value.items()}
         if isinstance(value, list) or (not keep_tuples and isinstance(value, tuple | range | np.ndarray)):
@@ -146,7 +149,7 @@ def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:
 
 
 def _as_frame(series: Any, name: Any) -> Any:
-    """From a pandas Series, or an array of one dimension."""
+    """Make a table of one column from a pandas Series, or an array of one dimension."""
     import pandas as pd
 
     series = pd.Series(series)
@@ -154,7 +157,7 @@ def _as_frame(series: Any, name: Any) -> Any:
 
 
 def _with_named_columns(data: dict[str, Any]) -> dict[str, Any]:
-    """A table's `time` or `group` may be given as a value for each row. That becomes a column, and is no input."""
+    """Turn a table's `time` or `group`, if given as a value for each row, into a column that is no input."""
     for key in ("time", "group"):
         if key in data and np.ndim(data[key]) == 1:
             frame, name = data["file"], f"({key})"
@@ -166,7 +169,7 @@ def _with_named_columns(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cloning(estimator: Any) -> Callable[..., Any]:
-    """Each replicate gets an unfitted copy, with the settings that it has now."""
+    """Return a function that gives each replicate an unfitted copy of an estimator, as it is set now."""
     from sklearn.base import clone
 
     estimator = clone(estimator)

@@ -47,7 +47,7 @@ def load(source: Source) -> Any:
 
 
 def _imported(import_path: str) -> Any:
-    """The project's files are found from the working directory."""
+    """Import the object at a path. The project's files are found from the working directory."""
     source, _, name = import_path.rpartition(":")
     if not source or not name:
         raise UserError(f"{import_path!r} is not an import path such as file.py:name or package.module:name")
@@ -75,7 +75,7 @@ def _users_file(source: str) -> Path:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Annotations stay text, since they may name what only a type checker imports."""
+    """List a function's parameters. Annotations stay text, since they may name what only a type checker imports."""
     try:
         return list(inspect.signature(function, annotation_format=Format.STRING).parameters.values())
     except ValueError:  # it is compiled, as a traced module's `forward` is

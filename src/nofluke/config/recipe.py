@@ -74,7 +74,7 @@ PLANNED = {"group", "validation", "refit"}
 
 
 class Prepare(Settings):
-    """Unless told otherwise, tables are standardised and generated rows are left raw."""
+    """A variant's preprocessing. By default, tables are standardised and generated rows are left raw."""
 
     features: Source | None = None  # a function from inputs to inputs
     inputs: Literal["raw", "standard", "whiten"] | None = None

@@ -29,7 +29,7 @@ class _Loaded(NamedTuple):
 
 
 class ArraysTask(Task):
-    """Each setting names an array in the file. With no file, it is the array itself or its import path."""
+    """Rows from arrays. Each setting names one in the file, or with no file is the array or its import path."""
 
     file: str | None = None
     inputs: Source = "x"
@@ -184,7 +184,7 @@ class ArraysTask(Task):
 
     @cached_property
     def _gap(self) -> int:
-        """Enough that no training row shares a step of its inputs, or of its targets, with a test row."""
+        """The gap in times, by default such that no training row shares a step with a test row."""
         if self.gap is not None:
             return self.gap
         rows = np.arange(len(self._targets))
@@ -202,13 +202,13 @@ class ArraysTask(Task):
 
     @cached_property
     def _classes(self) -> Classes:
-        """Of the training rows, where there is a test set of its own."""
+        """The classes and their shares, counted without any test set that was given."""
         targets, mask = self._numbered_targets, self._joined("mask").astype(bool) if self.mask else None
         return Classes.of(self._labels, Rows(targets, targets, mask).take(slice(self._training_rows)), self.positive)
 
     @cached_property
     def _numbered_targets(self) -> Array:
-        """With each class as its index."""
+        """The targets, with each class as its index."""
         targets = self._targets
         if self._labels and (self.classes is None or targets.dtype.kind == "U"):
             targets = np.searchsorted(self._labels, targets)
@@ -216,7 +216,7 @@ class ArraysTask(Task):
 
     @cached_property
     def _labels(self) -> list[Any]:
-        """As for a table's target, unless `classes` says."""
+        """The classes' labels, which are found as for a table's target unless `classes` is given."""
         targets = self._targets
         if self.classes == 0 and targets.dtype.kind == "U":
             raise UserError(f"the targets are text such as {str(targets.flat[0])!r}, so they cannot be quantities")
@@ -249,7 +249,7 @@ class ArraysTask(Task):
         return len(self._array(self.targets))
 
     def _joined(self, key: str) -> Array:
-        """The training rows, and then those of a test set of its own."""
+        """Return one setting's array, with the rows of any given test set after the training rows."""
         names = self._names(key, f"test_{key}")
         columns = [list(getattr(load(name), "columns", ())) for name in names if not self.file]
         if columns and all(columns) and columns[0] != columns[-1]:

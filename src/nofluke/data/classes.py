@@ -45,13 +45,19 @@ class Classes:
         return int(self.shares.argmin()) if self.are_skewed else 1
 
     def strata(self, targets: Array) -> Array:
-        """What a split keeps in proportion. Of two classes a rare one comes last, so that its name changes no split."""
+        """Label the rows by what a split keeps in proportion.
+
+        Of two classes a rare one comes last, so that its name changes no split.
+        """
         if not self.labels or targets.ndim > 1:
             return np.zeros(len(targets))
         return 1 - targets if len(self.labels) == 2 and self.shares[1] >= _DOMINANT else targets
 
     def preferred_metrics(self) -> list[str]:
-        """The precision of a class that nearly every row has is high for any model, so ROC AUC then leads."""
+        """Name the metrics that suit skewed classes, with the main one first.
+
+        The precision of a class that nearly every row has is high for any model, so ROC AUC then leads.
+        """
         if not self.are_skewed:
             return []
         ranking = ["average_precision", "roc_auc"]
@@ -99,7 +105,7 @@ def implied_by_losses(targets: Array, classes: int | None, losses: set[LossKind]
 
 
 def is_one_hot(targets: Array) -> bool:
-    """Along the last axis. In a sequence, padding may have no class."""
+    """Whether the targets are one-hot along their last axis. In a sequence, padding may have no class."""
     if targets.ndim < 2 or targets.shape[-1] < 2 or not np.isin(targets, (0, 1)).all():
         return False
     return bool(np.isin(targets.sum(-1), (1,) if targets.ndim == 2 else (0, 1)).all())
@@ -112,7 +118,10 @@ def from_one_hot(targets: Array) -> Array:
 
 
 def positive_index(named: Label, labels: list[Any]) -> int:
-    """A command line gives every label as text, and YAML reads `true` as a truth value."""
+    """Find the class that `positive` names, however it is spelt.
+
+    A command line gives every label as text, and YAML reads `true` as a truth value.
+    """
     if not labels:
         raise UserError("`positive` names a class, but the targets are quantities")
     if named in labels:

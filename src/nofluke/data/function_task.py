@@ -37,7 +37,7 @@ def takes_rows(block: dict[str, Any]) -> bool:
 
 
 class _UserTask(Task):
-    """Keys of the `data` block that are not fields are the function's options."""
+    """A task given by a user's function, whose options are the keys of the `data` block that are not fields."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -56,7 +56,7 @@ class _UserTask(Task):
         return self
 
     def _options(self) -> dict[str, Any]:
-        """`positive` is one of them only if the function has an argument of that name."""
+        """Return the function's options, with `positive` only if it has an argument of that name."""
         options = dict(self.model_extra or {})
         if "positive" in options and all(
             parameter.name != "positive" for parameter in parameters_of(load(self.function))
@@ -65,7 +65,7 @@ class _UserTask(Task):
         return options
 
     def _positive(self) -> int | None:
-        """The function numbers the classes itself, so of two, 1 is the positive one unless the study says."""
+        """Return the positive class's index: the one that the study names, or else 1 if there are two."""
         named = None if "positive" in self._options() else (self.model_extra or {}).get("positive")
         if named is None:
             return 1 if self.classes == 2 else None
@@ -118,7 +118,7 @@ class _UserTask(Task):
 
     @cached_property
     def _asks_for_split(self) -> bool:
-        """An argument such as `split=0.8` is an option of the function's own."""
+        """Whether the function wants each set's name. An argument such as `split=0.8` is only an option."""
         defaults = [parameter.default for parameter in parameters_of(load(self.function)) if parameter.name == "split"]
         return any(not isinstance(default, int | float) for default in defaults) and "split" not in (
             self.model_extra or {}
@@ -196,7 +196,7 @@ class FiniteTask(_UserTask):
 
     @cached_property
     def _sets(self) -> Splits:
-        """The same for every replicate, even if the function draws random numbers."""
+        """The function's sets of rows, which are the same for every replicate even if it draws random numbers."""
         names, sets = ["train", "test", *self.tests] if self._asks_for_split else ["train", *self.tests], {}
         takes_rng = any(parameter.name == "rng" for parameter in parameters_of(load(self.function)))
         for seed, name in enumerate(names):

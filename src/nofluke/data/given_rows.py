@@ -14,7 +14,7 @@ Symbols = Annotated[Count, Field(ge=2, le=100_000)]
 
 
 def as_array(values: Any) -> Array:
-    """Also from a tensor, a list, a sparse matrix or a pandas object."""
+    """Convert an array, a tensor, a list, a sparse matrix or a pandas object to a NumPy array."""
     if hasattr(values, "toarray"):
         check_size(prod(values.shape))
         return values.toarray()
@@ -32,7 +32,10 @@ def as_array(values: Any) -> Array:
 def checked_rows(
     parts: list[Array], source: str, classes: int | None, vocabulary: int | None, copy: bool = True
 ) -> Rows:
-    """From inputs, targets and perhaps a mask. `source` starts any message, as in "m.py:task returned"."""
+    """Check inputs, targets and perhaps a mask, and return them as rows.
+
+    `source` starts any message, as in "m.py:task returned".
+    """
     inputs, targets, *mask = parts
     rows = Rows(inputs, targets, mask[0].astype(bool) if mask else None)
     if complaint := _complaint(rows, classes, vocabulary):
@@ -46,7 +49,7 @@ def checked_rows(
 
 
 def as_reals(values: Array, copy: bool = True) -> Array:
-    """In float32, unless that would round away how a feature varies, as it would for times in seconds."""
+    """Convert to float32, or to float64 if that would round away how a feature varies, as for times in seconds."""
     if np.can_cast(values.dtype, np.float32):
         return values.astype(np.float32, copy=copy)
     axes = tuple(range(max(1, values.ndim - 1)))

@@ -30,7 +30,7 @@ class Survey:
 
     @property
     def seen_share(self) -> float:
-        """Of the test rows, those whose inputs are also among the training rows."""
+        """The share of test rows whose inputs are also among the training rows."""
         return float(np.mean(self._seen_shares))
 
     @property
@@ -49,7 +49,7 @@ def _among(keys: Array, others: Array) -> Array:
 
 
 def _refuse_copies(train: Array, test: Array) -> None:
-    """A small finite task repeats its training rows by chance, and is let through."""
+    """Raise if the test rows are the training rows, unless the task is so small that they repeat by chance."""
     counts, shared = np.unique(train, return_counts=True)[1], min(len(train), len(test))
     chance_of_a_new_row = (counts == 1).sum() / len(train)  # Good and Turing's estimate
     all_repeat = _among(test, train).all() and (1 - chance_of_a_new_row) ** len(test) < _IMPLAUSIBLE

@@ -63,7 +63,7 @@ class Preprocessing:
         return replace(Rows.of(self.inputs(rows.raw_inputs), targets, rows.mask), blocks=rows.blocks)
 
     def predictions(self, outputs: Array) -> Array:
-        """Back in the target's units."""
+        """Convert a model's outputs back to the target's units."""
         return outputs * self.state["target_scale"] + self.state["target_mean"] if self._scales else outputs
 
     @property
@@ -72,7 +72,7 @@ class Preprocessing:
 
 
 def _moments(values: Array, if_constant: float) -> tuple[Array, Array]:
-    """For each feature on the last axis, or for all values where a row is one number."""
+    """Return the mean and scale of each feature on the last axis, or of all values if a row is one number."""
     axes = tuple(range(max(1, values.ndim - 1)))
     mean, deviation = values.mean(axes, dtype=np.float64), values.std(axes, dtype=np.float64)
     return np.asarray(mean), np.where(np.ptp(values, axes) > 0, deviation, if_constant)

@@ -17,7 +17,7 @@ Parts = Callable[[], Iterator[Array]]  # computes the probabilities, for some ro
 
 @dataclass(frozen=True)
 class Summary:
-    """What accuracy and log loss need. Anything else has the probabilities computed again."""
+    """The part of the class probabilities that accuracy and log loss need. The rest is computed on demand."""
 
     values: Array  # [..., 2]: at each target, the likeliest class and the probability of the true one
     classes: int
@@ -31,7 +31,7 @@ class Summary:
         return len(self.values)
 
     def __getitem__(self, chosen: Array) -> Summary:
-        """By a mask of rows, or of targets."""
+        """Select by a mask of rows, or of targets."""
 
         def parts() -> Iterator[Array]:
             done = 0
@@ -53,12 +53,12 @@ Predictions = Array | Summary
 
 
 def is_summarised(targets: Array, classes: int) -> bool:
-    """One of a table's few classes for each row is always kept whole."""
+    """Whether the probabilities are too many to keep. With one of a few classes for each row, they never are."""
     return classes > (4 if targets.ndim > 1 else 100) and targets.size * classes > _MOST_KEPT
 
 
 def slices(targets: Array, classes: int, unit: int = 1) -> list[slice]:
-    """Of the rows, in multiples of `unit`, each with few enough probabilities to hold."""
+    """Cut the rows into slices, in multiples of `unit`, that each have few enough probabilities to hold."""
     size = max(1, _IN_A_PART // (prod(targets.shape[1:]) * classes * unit)) * unit
     return [slice(start, start + size) for start in range(0, len(targets), size)]
 

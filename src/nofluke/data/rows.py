@@ -44,7 +44,7 @@ class Rows:
 
     @classmethod
     def joined(cls, sets: Sequence[Rows]) -> Rows:
-        """One after another. They have one form."""
+        """Concatenate sets of rows that have the same form."""
         targets = np.concatenate([rows.targets for rows in sets])
         if sets[0].table is not None:
             return cls.of(sys.modules["pandas"].concat([rows.raw_inputs for rows in sets]), targets)  # it is loaded
@@ -129,7 +129,7 @@ def attach(splits: Splits, table: Any) -> Splits:
 
 
 def counts_like_classes(distinct: Array) -> bool:
-    """Any two values, or whole numbers that count up from 0 or 1 to at most 20."""
+    """Whether these are any two values, or whole numbers that count up from 0 or 1 to at most 20."""
     counts_up = 0 < len(distinct) <= 20 and distinct[0] in (0, 1) and all(np.diff(distinct) == 1)
     return len(distinct) == 2 or counts_up
 

@@ -28,7 +28,7 @@ class Seeds(NamedTuple):
 
 
 def seed_libraries(seed: int) -> None:
-    """For code that draws from the global generators."""
+    """Seed the global generators of Python, NumPy and PyTorch."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):

@@ -22,7 +22,10 @@ ColumnNames = Annotated[list[ColumnName], BeforeValidator(lambda given: given if
 
 
 class SeriesTask(Task):
-    """A row's inputs are [history, targets and then inputs], and its targets [horizon] or [horizon, targets]."""
+    """Forecasting from windows of a table's columns.
+
+    A row's inputs are [history, targets and then inputs], and its targets [horizon] or [horizon, targets].
+    """
 
     file: Source  # or a DataFrame
     target: Annotated[ColumnNames, Field(min_length=1)]

@@ -33,11 +33,11 @@ class Selection:
         return np.asarray(self.shared[self.numbers], dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine is sent the values."""
+        """Pickle the values, since another machine lacks the shared array."""
         return np.asarray, (np.asarray(self),)
 
     def reduce_for_this_machine(self) -> tuple[Any, ...]:
-        """Another process here maps the same file, if the array is one."""
+        """Pickle only the row numbers, if the array is a file that another process here can map."""
         shared = self.shared
         if not isinstance(shared, np.memmap):
             return self.__reduce__()

@@ -27,7 +27,7 @@ class Overlap(NamedTuple):
 
 
 def refuse_random_split(inputs: Array, groups: Array | None, advice: str) -> None:
-    """Copies within one group do no harm, since a group stays on one side."""
+    """Raise if rows are windows of one series, unless they are in one group and so stay on one side."""
     groups = np.arange(len(inputs)) if groups is None else groups
     neighbours = inputs[:_MOST_COMPARED]
     are_apart = np.mean(groups[1:] == groups[:-1]) <= 0.5
@@ -39,7 +39,7 @@ def refuse_random_split(inputs: Array, groups: Array | None, advice: str) -> Non
 
 
 def refuse_interleaved_sets(inputs: Array, in_test: Array) -> None:
-    """A test set that follows its training set shares steps with earlier windows alone."""
+    """Raise if test rows share steps with training windows both before and after them."""
     probes = np.flatnonzero(in_test)
     if all(overlap(inputs, in_test, probes, backwards) for backwards in (False, True)):
         raise UserError(
@@ -65,7 +65,10 @@ def overlap(inputs: Array, groups: Array, probes: Array | None = None, backwards
 
 
 def _stride(windows: Array, groups: Array, probes: Array, least_share: float) -> int:
-    """The least shift at which far more probes meet another row's start than do unshifted, which measures chance."""
+    """Find the shift from one window to the next, or 0 if there is none.
+
+    It is the least shift at which far more probes meet another row's start than would by chance.
+    """
     steps = windows.shape[1]
     length = min(_MOST_STEPS, max(2, steps // 2))
     weights = _weights(length, seed=1)
@@ -85,7 +88,7 @@ def _stride(windows: Array, groups: Array, probes: Array, least_share: float) ->
 
 
 def _rises(windows: Array) -> Array:
-    """What is left of a series whose windows were each scaled by themselves."""
+    """Mark each step at which a window rises, which scaling the window does not change."""
     return windows[:, 1:] > windows[:, :-1]
 
 
@@ -114,7 +117,7 @@ def _rises_move_along(inputs: Array) -> bool:
 
 
 def _vary(columns: Array) -> Array:
-    """Columns of a few values, such as a flag for each day of the week, follow each other by design."""
+    """Mark the columns with many values. Those with few, such as a flag for each weekday, lag by design."""
     ordered = np.sort(columns, axis=0)
     return (ordered[1:] > ordered[:-1]).sum(axis=0) > 31
 

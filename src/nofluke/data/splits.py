@@ -65,7 +65,9 @@ def around(in_test: Array, ranks: Array) -> Split:
 
 
 def rolling(times: Array, groups: Array, replicate: int, replicates: int, gap: int = 0) -> Split:
-    """The later half of the times is cut into a window for each replicate, which learns from all before it.
+    """Split for one rolling origin.
+
+    The later half of the times is cut into a window for each replicate, which learns from all before it.
 
     The last `gap` times before the window are on neither side.
     """

@@ -26,11 +26,11 @@ class TableTask(TableSettings, Task):
 
     @cached_property
     def parsed(self) -> ParsedTable:
-        """The file is read, and pandas imported, only by the stages that need rows."""
+        """The parsed table. The file is read, and pandas imported, only by the stages that need rows."""
         return self.parse()
 
     def parse(self, cells: Any = None) -> ParsedTable:
-        """`cells` are the file's, if they have been read already."""
+        """Parse the table, from `cells` if the file has been read already."""
         from nofluke.data.tables.parsed import ParsedTable
         from nofluke.data.tables.reading.cells import as_cells, read_cells
 

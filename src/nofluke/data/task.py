@@ -21,7 +21,10 @@ Baseline = Callable[[Rows, Rows, np.random.Generator], Predictions]
 
 @dataclass(frozen=True)
 class Metric:
-    """`score(predicted, target)` gets numbers, or class probabilities on a last axis and class indices."""
+    """A score, and how to compare two of them.
+
+    `score(predicted, target)` gets numbers, or class probabilities on a last axis and class indices.
+    """
 
     score: Callable[..., Any]
     higher_is_better: bool = False
@@ -70,10 +73,10 @@ class Task(Settings):
 
     @abstractmethod
     def standard_metrics(self) -> list[str]:
-        """Names from `nofluke.stats.metrics`."""
+        """Name its default metrics, from those in `nofluke.stats.metrics`."""
 
     def preferred_metrics(self) -> list[str]:
-        """Where its rows call for another main metric than the first standard one: that, and others to add."""
+        """Name the metrics that its rows call for, with the main one first, if the standard ones will not do."""
         return []
 
     def implied_settings(self, losses: set[LossKind]) -> dict[str, Any]:
@@ -81,7 +84,7 @@ class Task(Settings):
         return {}
 
     def settled(self) -> Self:
-        """With what it would find out from its rows filled in, so that later stages need not read them."""
+        """Return the task with what its rows decide filled in, so that later stages need not read them."""
         return self
 
     def values(self) -> int:
@@ -95,7 +98,7 @@ class Task(Settings):
         return TaskMetadata()
 
     def is_classification(self) -> bool:
-        """Known without reading any file."""
+        """Whether the targets are classes. A settled task knows that without reading any file."""
         return bool(self.metadata().classes)
 
     def test_sets(self) -> dict[str, dict[str, Any]]:
@@ -115,7 +118,7 @@ class Task(Settings):
         return None
 
     def read_inputs(self, cells: Array) -> Array:
-        """[rows, values] numbers from a file to predict for, as this task's rows would hold them."""
+        """Convert the [rows, values] numbers of a file to predict for into this task's inputs."""
         return cells
 
     def describe_predictions(self, predicted: Array) -> dict[str, Array] | None:
@@ -135,7 +138,7 @@ class Task(Settings):
 
 
 def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> Splits:
-    """With one fixed split, every replicate gets the first one's rows."""
+    """Draw one replicate's rows. With one fixed split, every replicate gets the first one's."""
     source = 0 if task.metadata().design == "fixed" else replicate
     seeds = Seeds(seed, source)
     seed_libraries(seeds.integer("data"))  # for a task that draws from the global generators
@@ -143,7 +146,7 @@ def sample_replicate(task: Task, seed: int, replicate: int, replicates: int) -> 
 
 
 def sample_with_rows(task: Task, seed: int, replicate: int, replicates: int) -> Splits:
-    """With its own rows of any shared table in place of their numbers."""
+    """Draw one replicate's rows, with their inputs taken from any table that the replicates share."""
     return attach(sample_replicate(task, seed, replicate, replicates), task.table())
 
 

@@ -108,7 +108,7 @@ class TrainedReplicate:
             return fitted
 
     def predict(self, inputs: Any, mask: Array | None = None) -> Array:
-        """A table's rows have been typed as its training rows were."""
+        """Predict for new inputs. A table's have been typed as its training rows were."""
         train, shape = self._example, self._example.targets.shape[1:]
         inputs = self._as_in_training(inputs)
         if not self.metadata.columns and shape[:1] == train.inputs.shape[1:2]:
@@ -130,13 +130,13 @@ class TrainedReplicate:
         return ModelCopy(deepcopy(fitted.model()), self._model)
 
     def probabilities(self, name: str) -> Iterator[Array]:
-        """For one of its own sets of rows, some rows at a time."""
+        """Yield the class probabilities of one of its own sets, for some rows at a time."""
         with one_thread():
             yield from self._model.probabilities(self.fitted.predict, name)
 
     @cached_property
     def _weights(self) -> Weights:
-        """Those that give this model, or none if it had to be trained again."""
+        """The weights that give this model, or none if it had to be trained again."""
         return self._stored("weights")
 
     def _restored(self) -> Fitted | None:

@@ -65,7 +65,7 @@ def _needs_rows(function: Callable[..., Any], options: dict[str, Any]) -> bool:
 
 
 def _kind_of_model(model: Any) -> str:
-    """Of a class or an instance. Libraries are known by name, so that none has to be imported."""
+    """Name the learner for a class or an instance. Libraries are known by name, so none has to be imported."""
     bases = (model if isinstance(model, type) else type(model)).__mro__
     if {base.__module__.partition(".")[0] for base in bases} & {"torch", "keras"}:
         refuse_own_training_step(model)

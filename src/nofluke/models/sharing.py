@@ -30,7 +30,7 @@ def with_own_copies(model: nn.Module, other: nn.Module) -> nn.Module:
 
 
 def refuse_shared_layers(model: Any, other: Any) -> None:
-    """Of Keras models, whose layers cannot be copied once they are connected."""
+    """Raise if two Keras models share a layer, which cannot be copied once it is connected."""
     others = set(map(id, other._flatten_layers()))
     for layer in (inner for inner in model._flatten_layers() if id(inner) in others):
         if layer.trainable_weights or (layer.trainable and not layer.built):

@@ -71,7 +71,7 @@ def _clipped(x: Tensor) -> Tensor:
 
 
 class TableNetwork(nn.Module):
-    """Each member scales every layer's inputs in its own way.
+    """An ensemble of MLPs that share their layers. Each member scales every layer's inputs in its own way.
 
     In training, each row of a batch goes to one member, so the ensemble costs what one network does.
     A prediction is the mean of all the members' outputs.
@@ -100,7 +100,7 @@ class TableNetwork(nn.Module):
         return x.flatten(0, 1)[: len(inputs)]
 
     def _by_all_members(self, inputs: Tensor) -> Tensor:
-        """A member's scales go into its weights, so that the rows are not copied for each member."""
+        """Average the members. Their scales go into the weights, so that the rows are not copied for each."""
         x = self.embedding.by_feature(inputs)
         for depth, (layer, scale) in enumerate(zip(self.layers, self.scales, strict=True)):
             weights = layer.weight * scale[:, None]  # [members, outputs, inputs]

@@ -23,7 +23,7 @@ _HIDDEN = -1e9  # not minus infinity, so that a row of padding alone has finite 
 
 
 class Transformer(Network):
-    """The defaults are the positional-encoding study's model."""
+    """A Transformer encoder, whose defaults are the positional-encoding study's model."""
 
     width: Width = 4
     heads: Width = 2
@@ -128,7 +128,7 @@ class TransformerNetwork(nn.Module):
         return None if added is None else added.to(x)
 
     def _bias(self, x: Tensor, mask: Tensor | None) -> Tensor | None:
-        """Broadcasts to [rows, heads, queries, keys]."""
+        """Return what is added to the attention scores, which broadcasts to [rows, heads, queries, keys]."""
         length, parts = x.shape[1], []
         if (own := self.positions.bias(length, self.heads)) is not None:
             parts.append(own.to(x).expand(1, self.heads, length, length))

@@ -11,7 +11,7 @@ from nofluke.training.learner import Fitted, Job, Weights
 
 
 class Trees(Estimator):
-    """The defaults are scikit-learn's."""
+    """Gradient-boosted trees, with scikit-learn's defaults."""
 
     max_iter: Count = 100
     learning_rate: Positive = 0.1

@@ -19,13 +19,13 @@ class UserEstimator(UserDefined, Estimator):
         return estimator
 
     def seeding(self, files: list[str]) -> Seeding:
-        """Only inside the user's own classes, since the seeds among an estimator's parameters are varied."""
+        """Find seeding in the user's own classes only, since the seeds among an estimator's parameters are varied."""
         classes = [value for value in reachable(*self.code()) if isinstance(value, type)]
         return seeding_in(lines_of(reachable(*classes)), own_seed=r"\bself\.random_state\b")
 
 
 def _vary_seeds(estimator: Any) -> None:
-    """Add a number from the replicate's generator to each, so that those that differed still do."""
+    """Add the same number, drawn for this replicate, to each of an estimator's fixed seeds."""
     given = {key: value for key, value in estimator.get_params().items() if key.endswith(("random_state", "seed"))}
     fixed = {key: value for key, value in given.items() if isinstance(value, int | np.integer | np.random.RandomState)}
     if fixed:

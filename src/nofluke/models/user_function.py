@@ -43,7 +43,7 @@ class UserFunction(UserDefined):
         return Fitted(predict, lambda: predict_raw)
 
     def _checked(self, returned: Any, metadata: TaskMetadata, rows: Rows) -> Array:
-        """Numbers, or for classes either labels or a probability for each label in sorted order."""
+        """Check and convert what was returned: numbers, labels, or a probability for each label in sorted order."""
         values = np.asarray(returned.detach().cpu() if hasattr(returned, "detach") else returned)
         shape = rows.targets.shape
         if metadata.classes and values.shape == (*shape, metadata.classes):
@@ -70,7 +70,7 @@ class UserFunction(UserDefined):
 
 
 class _Replicate:
-    """Each call trains anew, unless the function has returned a function that predicts."""
+    """One replicate's calls of the function. Each trains anew, unless it has returned a function that predicts."""
 
     def __init__(self, learner: UserFunction, metadata: TaskMetadata, train: Rows, seeds: Seeds) -> None:
         self._learner, self._metadata, self._train, self._seeds = learner, metadata, train, seeds
@@ -103,5 +103,5 @@ class _Replicate:
 
 
 def _inputs(rows: Rows) -> Any:
-    """A copy, which the function may change."""
+    """Copy the inputs, since the function may change them."""
     return rows.inputs.copy() if rows.table is None else rows.table.take(rows.inputs).reset_index(drop=True)

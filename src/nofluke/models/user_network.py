@@ -36,7 +36,7 @@ class UserNetwork(UserDefined, AnyNetwork):
         return with_own_copies(model, untrained)
 
     def _with_weights(self, job: Job) -> Any:
-        """A Keras model may draw its weights only when it first sees rows."""
+        """Build a model that has its weights, which a Keras model may draw only when it first sees rows."""
         model = UserDefined.build(self, job)
         if is_keras(model) and not model.built:
             with suppress(Exception):  # a real fault shows itself again in training

@@ -19,7 +19,7 @@ _MOST_NAMED = 5
 def read_frame(
     frame: Any, known: pd.DataFrame, columns: dict[str, Column], config: DataConfig
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Also undoes what `pandas.read_csv` does to a category such as NA or None."""
+    """Read a DataFrame's rows, and undo what `pandas.read_csv` does to a category such as NA or None."""
     if isinstance(frame, pd.Series):  # one row
         frame = frame.to_frame().T
     if not isinstance(frame, pd.DataFrame):
@@ -63,7 +63,7 @@ def read_new_rows(
 
 
 def _in_training_order(cells: pd.DataFrame, columns: dict[str, Column]) -> pd.DataFrame:
-    """One that no model reads may be left out."""
+    """Select the training columns in their order. One that no model reads may be missing."""
     found = {}
     for name, column in columns.items():
         if column.role in USED or name in cells:
@@ -86,7 +86,10 @@ def _reading(known: pd.Series, column: Column, usual: Locale) -> Reading:
 
 
 def _as_known(values: pd.Series, known: pd.Series, by_number: bool) -> pd.Series:
-    """In the training rows' spelling, or NA. pandas reads the category 01 as the number 1, if no 2B is beside it."""
+    """Respell categories as in the training rows, with NA for new ones.
+
+    pandas reads the category 01 as the number 1, if no 2B is beside it.
+    """
     spellings = known.dropna().drop_duplicates()
 
     def key(text: pd.Series) -> pd.Series:

@@ -27,7 +27,7 @@ MOST_CLASSES = 100
 
 
 class ParsedTable:
-    """It reads the cells at once. The roles, which may raise a question, wait until they are needed."""
+    """A table's typed cells. The columns' roles, which may raise a question, are settled when first needed."""
 
     def __init__(self, settings: TableSettings, cells: pd.DataFrame) -> None:
         locale, self._attrs = Locale(settings.decimal, settings.dates), cells.attrs
@@ -178,7 +178,7 @@ class ParsedTable:
         return "fixed" if self.given and len({frozenset(test_rows) for test_rows in self.given}) == 1 else "resplit"
 
     def _declared_role(self, name: str) -> Role | None:
-        """By the settings or by its type. A number that has a unit, or that is the time, is a quantity."""
+        """Return the role that its settings or type give a column. A number with a unit, or a time, is a quantity."""
         if name in self._given:
             return self._given[name]
         if name in self._attrs.get("categories", []):
@@ -187,7 +187,7 @@ class ParsedTable:
         return "number" if is_quantity and self._table[name].dtype.kind == "f" else None
 
     def _reading(self, cells: pd.Series, is_time: bool) -> Reading:
-        """By the role that it was given, or else by its type in a DataFrame or a Parquet or ARFF file."""
+        """Say how to read a column, by its given role or else its type in a DataFrame, Parquet or ARFF file."""
         role = self._given.get(str(cells.name))
         if role == "number":
             return Reading("number")
@@ -200,13 +200,13 @@ class ParsedTable:
         return Reading("text" if role or cells.name in self._attrs.get("codes", []) else None)
 
     def _target_reading(self, cells: pd.Series) -> Reading:
-        """A few labels such as 2WD and 4WD are classes, and no numbers with a unit."""
+        """Say how to read the target. A few labels such as 2WD and 4WD are classes, not numbers with a unit."""
         unit = None if self.settings.kind == "regression" or cells.nunique() > 20 else ""
         na = self.settings.na or ("class" if cells.name in self._attrs.get("categories", []) else "")
         return Reading(unit=unit, words={"class": _missing_words(cells), "missing": ()}.get(na))
 
     def _check_gaps(self, target: pd.Series, cells: pd.Series) -> None:
-        """R writes NA for a gap, but among regions it is North America. If it is as common as a class, ask."""
+        """Raise if NA is as common as a class. R writes it for a gap, but among regions it is North America."""
         if target.dtype.kind == "O" and not self.settings.na:
             counts = cells[target.isna() & cells.isin(("NA", "null", "NULL", "nan", "-"))].value_counts()
             if len(counts) and counts.iloc[0] >= len(cells) / 10:
@@ -235,7 +235,7 @@ class ParsedTable:
 
 
 def _missing_words(cells: pd.Series) -> tuple[str, ...]:
-    """Those of its cells, such as NA, that would otherwise be taken for gaps."""
+    """List a column's words, such as NA, that would otherwise be taken for gaps."""
     spelt = cells.astype("string").dropna().drop_duplicates()
     return tuple(spelt[spelt.str.lower().isin(MISSING[1:])])
 

@@ -16,7 +16,9 @@ class Copies(NamedTuple):
 
 
 def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
-    """Rows of a few small categories repeat in new data too, so keeping those together would test the wrong thing.
+    """Find the rows that are copies of one record, which a split has to keep together.
+
+    Rows of a few small categories repeat in new data too, so keeping those together would test the wrong thing.
 
     Chance is measured by shuffling each column by itself.
     """
@@ -45,7 +47,10 @@ def copies(inputs: pd.DataFrame, targets: Array) -> Copies:
 
 
 def _oversampled_classes(inputs: pd.DataFrame, keys: Array, classes: Array, rng: np.random.Generator) -> list[int]:
-    """A class that was copied up to size has hardly a row that occurs once, though its columns leave room for many."""
+    """Find the classes whose rows were copied to balance the table.
+
+    A class that was copied up to size has hardly a row that occurs once, though its columns leave room for many.
+    """
     counts = {label: np.unique(keys[classes == label], return_counts=True)[1] for label in np.unique(classes)}
     single = {label: np.mean(own == 1) for label, own in counts.items()}
     suspects = [label for label in counts if single[label] < max(single.values()) / 4 and len(counts[label]) >= 10]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Timeline:
-    """An entry for each step, one series after another."""
+    """The values at every step, with one series after another."""
 
     values: Array  # [steps, columns]
     times: Array

@@ -20,7 +20,10 @@ class _Start(NamedTuple):
 
 
 def refuse_same_start(name: str, build: Callable[[], Any], code: list[Any]) -> None:
-    """Weights that it loads from a file or sets by a formula are meant to be the same."""
+    """Raise if a fixed seed gives every replicate the same initial weights.
+
+    Weights that it loads from a file or sets by a formula are meant to be the same.
+    """
     with preserving_generators():
         first, second = _start(build, 2**30), _start(build, 2**30 + 1)
     same_count = len(first.weights) == len(second.weights)

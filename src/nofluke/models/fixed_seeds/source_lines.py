@@ -38,7 +38,7 @@ class Line(NamedTuple):
 
     @property
     def seeds_a_model(self) -> bool:
-        """As in `RandomForestClassifier(random_state=1)`, as opposed to a line that may only pick the data."""
+        """Whether it seeds a model, as `RandomForestClassifier(random_state=1)` does, and not just the data."""
         return bool(_MODEL_ARGUMENT.search(self.text))
 
 
@@ -48,12 +48,15 @@ class Seeding(NamedTuple):
 
     @property
     def suspects(self) -> list[Line]:
-        """If the replicate's seed is handed over, the fixed ones serve another end, such as picking the data."""
+        """The lines whose fixed seeds may make all replicates alike.
+
+        If the replicate's seed is handed over, the fixed ones serve another end, such as picking the data.
+        """
         return [] if self.hands_over else self.fixed
 
 
 def seeding_in(lines: Iterable[Line], own_seed: str | None = None) -> Seeding:
-    """`own_seed` is a pattern that finds the replicate's seed, if the code is given it."""
+    """Find the seeding calls in some lines. `own_seed` is a pattern that finds the replicate's seed."""
     fixed, hands_over = list[Line](), False
     for line in sorted(set(lines)):
         for match in _SEEDING.finditer(_NO_CALL.sub("", line.text)):
@@ -65,7 +68,10 @@ def seeding_in(lines: Iterable[Line], own_seed: str | None = None) -> Seeding:
 
 
 def _hands_over(match: re.Match[str]) -> bool:
-    """A later line may undo the seeding of a global generator, and `seed = ...` only names the seed."""
+    """Whether a line passes the replicate's seed on.
+
+    A later line may undo the seeding of a global generator, and `seed = ...` only names the seed.
+    """
     if match["how"] == "(":
         return "seed" not in match["name"].lower()
     return bool(re.search(r"[(,{]", match.string[: match.start()]) or match.string[match.end() :].startswith(","))
@@ -88,7 +94,7 @@ def lines_of_files(files: Iterable[str]) -> Iterator[Line]:
 
 
 def lines_of(objects: list[Any]) -> Iterator[Line]:
-    """Of the user's functions among them, and of their files' top level if they use a generator from there."""
+    """Yield the lines of the user's functions, and of their files' top level if they use a generator from there."""
     functions = list(filter(_is_users_function, objects))
     if any(type(value).__name__ in ("Generator", "RandomState", "Random") for value in objects):
         files = {function.__code__.co_filename for function in functions}
@@ -111,7 +117,10 @@ def _outline(code: CodeType, number: int) -> str:
 
 
 def _variables_read(step: dis.Instruction) -> tuple[str, ...]:
-    """One instruction may load two variables, or store one and load another."""
+    """Name the variables that an instruction reads.
+
+    One instruction may load two variables, or store one and load another.
+    """
     if "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
         return ()
     names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
@@ -151,7 +160,7 @@ def _referred_to(value: Any) -> list[Any]:
 
 
 def _is_users_function(value: Any) -> bool:
-    """One that was typed in has no file."""
+    """Whether it is a function of the user's, from a file of theirs or typed in."""
     return inspect.isfunction(value) and (is_users(value.__code__.co_filename) or value.__module__ == "__main__")
 
 

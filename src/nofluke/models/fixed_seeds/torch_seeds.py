@@ -11,7 +11,10 @@ _seeds: ContextVar[set[int] | None] = ContextVar("parameter_seeds", default=None
 
 @contextmanager
 def parameter_seeds() -> Iterator[set[int]]:
-    """Two replicates with the same ones start from the same weights, whatever else their seeds change."""
+    """Collect the seeds under which PyTorch parameters are made.
+
+    Two replicates with the same ones start from the same weights, whatever else their seeds change.
+    """
     if "torch" in sys.modules:
         _install_hook()
     seeds: set[int] = set()

@@ -54,7 +54,7 @@ class Command(Program):
         ]
 
     def files(self) -> list[str]:
-        """Those that its arguments name, also after an equals sign. An interpreter outside the project is none."""
+        """List the files that its arguments name, also after `=`, apart from an interpreter outside the project."""
         program, *arguments = self._arguments(seed=0)
         own_program = [] if Path(program).is_absolute() else [program]
         return named_files([own_program, arguments, [argument.partition("=")[2] for argument in arguments]])
@@ -99,7 +99,7 @@ class Command(Program):
         return list(dict.fromkeys(filter(None, found)))
 
     def _arguments(self, seed: int) -> list[str]:
-        """A list that is a whole argument becomes one argument for each of its values."""
+        """Fill in the placeholders. A list that is a whole argument becomes one argument for each value."""
         values, arguments = unwrapped(self.arguments) | {"seed": seed}, list[str]()
         for argument in self.command:
             whole = _PLACEHOLDER.fullmatch(argument)

@@ -76,7 +76,7 @@ class RunFunction(Program):
         return Reported(scores_in(returned, str(self.source)), as_arrays(points), seeds, count_of(optimised))
 
     def _seed_parameter(self) -> Parameter:
-        """The one named `seed`, or else the first if that has no default."""
+        """Find the parameter for the seed: the one named `seed`, or else the first if that has no default."""
         function = load(self.source)
         if not callable(function):
             raise UserError(f"{self.source} is a {type(function).__name__}, not a function")

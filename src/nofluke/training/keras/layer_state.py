@@ -19,7 +19,7 @@ def layer_state(model: Any) -> ModuleState:
 
 class _LayerPaths(Paths):
     def name_registered(self, module: nn.Module, path: str) -> None:
-        """Keras's own variables are stored by number, since their names depend on what else the process has made."""
+        """Name nothing. Keras's variables are stored by number, since their names depend on the process."""
 
     def attributes_of(self, module: nn.Module) -> dict[str, Any]:
         attributes = super().attributes_of(module)

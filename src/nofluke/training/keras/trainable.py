@@ -47,7 +47,10 @@ class _Serials(defaultdict[str, int]):
 
 @contextmanager
 def _same_names() -> Iterator[None]:
-    """Keras numbers its objects throughout a process, and replicates with other names could not share a recording."""
+    """Make Keras give every replicate's objects the same names.
+
+    Keras numbers its objects throughout a process, and replicates with other names could not share a recording.
+    """
     serials = global_state.get_global_attribute("object_name_uids")
     global_state.set_global_attribute("object_name_uids", _Serials(lambda: 1000))
     try:
@@ -142,7 +145,7 @@ class KerasTrainable(Trainable):
 
     @contextmanager
     def _calling(self, batch: Batch, hide_outputs: bool = False) -> Iterator[None]:
-        """`train_step` has no place for the padding mask, so a hook adds it to the call."""
+        """Set the model up for a call on a batch. `train_step` takes no padding mask, so a hook adds it."""
 
         def add_mask(model: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             return args, kwargs | {"mask": batch.mask}

@@ -17,7 +17,10 @@ _OFFERED = ("mask", "step", "rng", "generator")
 
 
 class Augmentation:
-    """`function(inputs)` or `function(inputs, targets)` returns new inputs, and may add targets and a mask."""
+    """A user's augmentation, for one replicate.
+
+    `function(inputs)` or `function(inputs, targets)` returns new inputs, and may add targets and a mask.
+    """
 
     def __init__(self, source: Source, training: Training, seeds: Seeds) -> None:
         self._source, function, options = source, load_copy(source), unwrapped(training.augment_options)
@@ -34,7 +37,7 @@ class Augmentation:
         self._idle_states: dict[torch.Generator, Tensor] = {}  # of the stream that is not in use
 
     def draw_apart(self, seed: int, device: str) -> None:
-        """From a stream of its own, so that variants see the same batches whatever their dropout draws.
+        """Give it its own random stream, so that variants see the same batches whatever their dropout draws.
 
         A compiled step needs none, since its draws are numbered and the augmentation's come first.
         """
@@ -71,7 +74,10 @@ class Augmentation:
         return Batch(inputs, targets, mask, _scored(batch, targets, mask, classes))
 
     def _for_each_class(self, probabilities: Tensor, shape: torch.Size, classes: int) -> Tensor:
-        """Of two classes, the second's probability alone will do. `shape` is that of a row's classes."""
+        """Return mixed targets as a probability for each class.
+
+        Of two classes, the second's probability alone will do. `shape` is that of a row's classes.
+        """
         if probabilities.shape[1:].numel() != shape.numel():
             return probabilities
         if classes > 2:
@@ -81,7 +87,7 @@ class Augmentation:
 
 
 def _takes_targets(function: Callable[..., Any], options: dict[str, Any]) -> bool:
-    """Whether its second argument is for them, and is no option."""
+    """Whether a function's second argument is for the targets, and is no option."""
     positional = [
         parameter for parameter in parameters_of(function) if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
     ]
@@ -91,7 +97,10 @@ def _takes_targets(function: Callable[..., Any], options: dict[str, Any]) -> boo
 
 
 def _scored(before: Batch, targets: Tensor, mask: Tensor | None, classes: int) -> Tensor | None:
-    """As in a task, padding and negative classes are not scored. Probabilities cannot show that they were negative."""
+    """Mark the augmented targets that count.
+
+    As in a task, padding and negative classes are not scored. Probabilities cannot show that they were negative.
+    """
     if classes and targets.is_floating_point():
         return before.scored
     scored = targets >= 0 if classes else None

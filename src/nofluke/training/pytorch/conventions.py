@@ -35,7 +35,7 @@ def varied_rows(rows: Rows) -> Rows:
 
 
 def conventions_of(copy: Trainable, rows: Batch, sets: Sequence[Rows]) -> Conventions:
-    """`sets` are all the rows that the loss will see, and `rows` a few of them."""
+    """Try a copy of the model on a few `rows`. `sets` are all the rows that the loss will see."""
     if copy.classes:
         copy.model.eval()
         predicting = _squash(copy, rows)
@@ -50,7 +50,10 @@ def conventions_of(copy: Trainable, rows: Batch, sets: Sequence[Rows]) -> Conven
 
 
 def _squash(copy: Trainable, rows: Batch) -> Squash | None:
-    """An untrained model's logits may lie between 0 and 1 by chance. Probabilities do whatever the weights."""
+    """Find out whether the model returns probabilities, and by which function.
+
+    An untrained model's logits may lie between 0 and 1 by chance. Probabilities do so whatever the weights.
+    """
     start, seen = [weight.detach().clone() for weight in copy.parameters()], list[Tensor]()
     try:
         for outputs in _outputs_with_noisy_weights(copy, rows, start):
@@ -67,7 +70,7 @@ def _squash(copy: Trainable, rows: Batch) -> Squash | None:
 
 
 def _outputs_with_noisy_weights(copy: Trainable, rows: Batch, start: list[Tensor]) -> Iterator[Tensor]:
-    """[targets, outputs] for each scale of noise."""
+    """Yield the model's [targets, outputs] for each scale of noise on its weights."""
 
     def outputs() -> Tensor:
         values = copy.outputs(rows.take(slice(None))).raw.detach().float()

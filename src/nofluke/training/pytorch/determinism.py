@@ -8,7 +8,10 @@ import torch
 
 @contextmanager
 def reproducible_kernels(device: str) -> Iterator[None]:
-    """By default, cuDNN rounds to TF32, and some kernels add in whatever order their threads finish."""
+    """Make a GPU's kernels repeatable, and keep them in full precision.
+
+    By default, cuDNN rounds to TF32, and some kernels add in whatever order their threads finish.
+    """
     if device != "cuda":
         yield
         return

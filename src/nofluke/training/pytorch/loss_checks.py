@@ -75,7 +75,10 @@ class _Calls(TorchFunctionMode):
 
 
 def _grow_by_broadcasting(first: Tensor, second: Tensor) -> bool:
-    """With as many axes on both sides, the author has asked for it."""
+    """Whether two shapes broadcast to more than either, by what looks like a mistake.
+
+    With as many axes on both sides, the author has asked for it.
+    """
     with suppress(RuntimeError):
         size = torch.broadcast_shapes(first.shape, second.shape).numel()
         return first.ndim != second.ndim and size > max(first.numel(), second.numel())

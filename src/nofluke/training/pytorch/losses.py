@@ -36,7 +36,7 @@ def relative(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
 
 
 def cross_entropy(outputs: Tensor, targets: Tensor, scored: Tensor | None) -> Tensor:
-    """Targets that an augmentation has mixed are probabilities."""
+    """The cross-entropy of logits, against classes or against probabilities that an augmentation has mixed."""
     logits, classes = outputs.flatten(0, -2), targets.flatten(0, -2 if targets.is_floating_point() else -1)
     if scored is None:
         return functional.cross_entropy(logits, classes)
@@ -51,7 +51,7 @@ LOSSES = {"mse": mse, "mae": mae, "relative": relative, "cross_entropy": cross_e
 
 
 class Loss:
-    """Of a batch, given the model's outputs for it."""
+    """A built-in loss of a batch, given the model's outputs for it."""
 
     selects_targets = False  # whether it picks out the scored targets, whose number varies
     may_differentiate = False  # as a gradient penalty does
@@ -64,7 +64,7 @@ class Loss:
 
 
 class UserLoss(Loss):
-    """`function(output, target)` gets the model's own values in the shape of the targets."""
+    """A user's `function(output, target)`, which gets the model's own values in the shape of the targets."""
 
     def __init__(self, source: Any, options: dict[str, Any], classes: bool, flat_targets: bool, one_hot: bool) -> None:
         if isinstance(source, type):
@@ -125,14 +125,14 @@ class UserLoss(Loss):
 
 
 def _probabilities(batch: Batch, logits: Tensor) -> Tensor:
-    """Of each class at each target: one-hot, unless an augmentation has mixed them."""
+    """Return each class's probability at each target: one-hot, unless an augmentation has mixed them."""
     if batch.targets.is_floating_point():
         return batch.targets
     return (batch.targets[..., None] == torch.arange(logits.shape[-1], device=logits.device)).to(logits.dtype)
 
 
 def _second_class(batch: Batch, logits: Tensor) -> Tensor:
-    """Its probability at each target, which is 0 or 1 unless an augmentation has mixed the two classes."""
+    """Return the second class's probability at each target: 0 or 1, unless an augmentation has mixed them."""
     return batch.targets[..., 1] if batch.targets.is_floating_point() else batch.targets.to(logits.dtype)
 
 

@@ -39,7 +39,10 @@ class ModuleState(Opaque):
         self._watch: Watch | None = None  # which tells whether another walk would find the same
 
     def save(self) -> Weights:
-        """Early stopping saves at most epochs, so from the second time on the walk is skipped where it can be."""
+        """Return a copy of the model's state.
+
+        Early stopping saves at most epochs, so from the second time on the walk is skipped where it can be.
+        """
         self._saves += 1
         if not (self._watch and self._watch.is_unchanged()):
             self._found = self._find()
@@ -110,7 +113,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _fill(parameter: nn.Parameter, stored: Any, device: str) -> None:
-    """A parameter stays the same object, since its optimiser and its other holders refer to it."""
+    """Give a parameter its stored values. It stays the same object, since its optimiser refers to it."""
     dense = torch.tensor(stored).to(device, parameter.dtype)
     parameter.data = dense if parameter.layout == torch.strided else dense.to_sparse(layout=parameter.layout)
 

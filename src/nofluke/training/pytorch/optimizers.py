@@ -11,7 +11,7 @@ from nofluke.config.recipe import Training
 
 
 def make_optimizer(parameters: list[nn.Parameter], training: Training, is_fused: bool) -> Any:
-    """The plain loop has `torch.optim`'s. The fused one, for compiled steps, does the same arithmetic."""
+    """Make a built-in optimiser: `torch.optim`'s, or for compiled steps a fused one with the same arithmetic."""
     if is_fused and not any(map(torch.is_complex, parameters)):
         return FusedOptimizer(parameters, training)
     common: dict[str, Any] = {"lr": training.lr, "weight_decay": training.weight_decay}

@@ -54,7 +54,10 @@ class Outputs(NamedTuple):
 
 
 def outputs_of(returned: Any, shape: torch.Size, classes: int, dtype: torch.dtype, squash: Squash | None) -> Outputs:
-    """`shape` is that of the targets. A prediction of a wrong shape is refused, since a loss would broadcast it."""
+    """Find and shape the prediction in what a model returned. `shape` is that of the targets.
+
+    A prediction of a wrong shape is refused, since a loss would broadcast it.
+    """
     position, found = _prediction_in(returned, shape, classes)
     if not _fits(found, shape, classes):
         what = "returns" if position is None else f"returns a {type(returned).__name__} whose item {position!r} is"
@@ -80,7 +83,10 @@ def _items(returned: Any) -> dict[Any, Any]:
 
 
 def _prediction_in(returned: Any, shape: torch.Size, classes: int) -> tuple[Any, Tensor]:
-    """The first item of a tuple. Among named items, the one with a usual name, or else the only one that fits."""
+    """Find the prediction, and return its position and its value.
+
+    The first item of a tuple. Among named items, the one with a usual name, or else the only one that fits.
+    """
     if isinstance(returned, Tensor):
         return None, returned
     if isinstance(returned, tuple | list) and returned and isinstance(returned[0], Tensor):

@@ -80,7 +80,7 @@ class Trainable(ABC):
 
     @abstractmethod
     def parameters(self) -> list[Tensor]:
-        """Those that are trained."""
+        """List the parameters that are trained."""
 
     @abstractmethod
     def weights(self) -> Weights:
@@ -121,7 +121,7 @@ class Trainable(ABC):
         return self.loss(self.outputs(batch), batch, self.model)
 
     def logits(self, batch: Batch) -> Tensor:
-        """Or for a task without classes, its numbers."""
+        """Return the logits, or for a task without classes the predicted numbers."""
         return self.outputs(batch).prediction
 
     def predictions(self, batch: Batch) -> Tensor:
@@ -147,7 +147,7 @@ class Trainable(ABC):
         return self._parts(rows, size)
 
     def validation_loss(self, rows: Batch) -> float:
-        """Of all the rows at once, or if they are many, the mean over large parts of them."""
+        """Return the loss of all the rows at once, or if they are many, its mean over large parts of them."""
         parts = self._parts(rows, self.rows_at_once(rows))
         counts = [part.rows if part.scored is None else part.scored.sum().item() for part in parts]
         with torch.set_grad_enabled(self.loss.may_differentiate):

@@ -15,7 +15,7 @@ _KERAS_NAMES = {"lr": "learning_rate", "eps": "epsilon"}
 
 
 def settings_taken(training: Training) -> dict[str, str]:
-    """Those of `lr`, `momentum` and the like that it has an argument for, each with that argument's name."""
+    """Map each of `lr`, `momentum` and the like that the optimiser takes to the name of its argument."""
     source = load(training.optimizer)
     if not callable(source):
         raise UserError("give the optimiser's class or a function that makes it, so that each replicate has its own")
@@ -35,7 +35,7 @@ def settings_taken(training: Training) -> dict[str, str]:
 
 
 def with_settings_as_options(training: Training) -> dict[str, Any]:
-    """Only the settings that the params give, so that the optimiser's own defaults hold otherwise."""
+    """Return the optimiser's options, with only those settings that the params give or that it requires."""
     source = load(training.optimizer)
     option_names(source, training.optimizer_options)
     required = {parameter.name for parameter in parameters_of(source) if parameter.default is parameter.empty}
@@ -47,7 +47,10 @@ def with_settings_as_options(training: Training) -> dict[str, Any]:
 
 
 def make_user_optimizer(model: nn.Module, training: Training) -> torch.optim.Optimizer:
-    """A class is given the model's parameters, and a function the model, unless its first argument says otherwise."""
+    """Make the user's optimiser for a PyTorch model.
+
+    A class is given the model's parameters, and a function the model, unless its first argument says otherwise.
+    """
     source = load(training.optimizer)
     first = next((parameter.name for parameter in parameters_of(source)), "")
     wants_model = first == "model" or not (isinstance(source, type) or first in PARAMETERS)

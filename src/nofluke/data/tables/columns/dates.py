@@ -18,7 +18,7 @@ _DATE = (
 
 
 def are_months(column: pd.Series) -> bool:
-    """01.2019 would pass for a number, but no number starts with that zero."""
+    """Whether the cells are months such as 01.2019, which would pass for a number but for its leading zero."""
     if column.dtype.kind != "O" or not column[:20].str.fullmatch(_DOTTED_MONTH).any():
         return False
     cells = column[column.str.contains(r"\d")]
@@ -30,13 +30,13 @@ def look_like_dates(column: pd.Series) -> bool:
 
 
 def may_be_versions(text: pd.Series) -> bool:
-    """A leading zero or a year in full would show that 1.4.13 is a date."""
+    """Whether cells such as 1.4.13 may be versions. A leading zero or a year in full would show a date."""
     cells = text.dropna()
     return bool(len(cells) and cells.str.fullmatch(r"(0|[1-9]\d?)(\.(0|[1-9]\d?))\.\d\d?").all())
 
 
 def dates(text: pd.Series, given: DateOrder | None, usual: DateOrder | None) -> tuple[pd.Series, DateOrder | None]:
-    """And the order that they were read in. `usual` is that of the training rows, and holds if the cells allow it."""
+    """Parse dates, and return them with their order. `usual` is the training rows', and holds if it can."""
     text = text.str.replace(r"^(0[1-9]|1[0-2])[./]((?:19|20)\d\d)$", r"\2-\1", regex=True)
     distinct, order = text.drop_duplicates().dropna(), None
     distinct = distinct[distinct.str.fullmatch(_DATE, case=False)]
@@ -62,7 +62,7 @@ def naive(times: pd.Series) -> pd.Series:
 
 
 def _with_full_years(cells: pd.Series, order: DateOrder | None) -> pd.Series:
-    """Spreadsheets write January 2018 as Jan-18. As in POSIX, two digits from 69 up are in the 1900s."""
+    """Spell out years such as that of Jan-18. As in POSIX, two digits from 69 up are in the 1900s."""
     if order == "year_first":
         cells = cells.str.replace(r"^(69|[7-9]\d)([-/.]\d\d?[-/.]\d\d?)\b", r"19\1\2", regex=True)
         cells = cells.str.replace(r"^(\d\d[-/.]\d\d?[-/.]\d\d?)\b", r"20\1", regex=True)
@@ -71,7 +71,10 @@ def _with_full_years(cells: pd.Series, order: DateOrder | None) -> pd.Series:
 
 
 def _may_start_with_year(first: pd.Series, second: pd.Series, last: pd.Series) -> bool:
-    """As 22-07-25 may, if the last number takes more values than the first and all could be days."""
+    """Whether dates such as 22-07-25 may start with the year.
+
+    They may if the last number takes more values than the first, and all could be days.
+    """
     return bool(second.between(1, 12).all() and last.between(1, 31).all() and last.nunique() > 2 * first.nunique())
 
 

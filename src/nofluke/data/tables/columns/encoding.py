@@ -27,13 +27,13 @@ def fit_encoding(train: DataFrame, columns: dict[str, Column]) -> Encoding:
 
 
 def encode(rows: DataFrame, columns: dict[str, Column], encoding: Encoding) -> Array:
-    """The width depends on `columns` alone, so that all replicates have the same model."""
+    """Encode rows as numbers. The width depends on `columns` alone, so all replicates have the same model."""
     features = [feature for name in encoding for feature in _features(rows[name], columns[name], encoding[name])]
     return np.stack(features, dtype=np.float64).T
 
 
 def caseless(text: Series) -> Series:
-    """In lower case, except for codes such as Aa and AA."""
+    """Put text in lower case, except for codes such as Aa and AA."""
     return text.where(text.str.len() <= 2, text.str.lower())
 
 
@@ -62,7 +62,7 @@ def _features(cells: Series, column: Column, learnt: Any) -> Iterator[Array]:
 
 
 def _numbers(cells: Series) -> Array:
-    """Dates count in days."""
+    """Return a column as floats, with dates in days."""
     if cells.dtype.kind == "M":
         return (cells.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
     return cells.to_numpy(dtype=np.float64, na_value=np.nan)

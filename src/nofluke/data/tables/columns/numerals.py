@@ -47,7 +47,10 @@ def unit_of(text: pd.Series) -> str:
 
 
 def sign_of(text: pd.Series, settled: str | None) -> str:
-    """The % or currency of its numbers. Dollars beside euros, or 0.19 beside 69%, would be read as on one scale."""
+    """Return the % or currency of a column's numbers.
+
+    Dollars beside euros, or 0.19 beside 69%, are refused, since they would be read as on one scale.
+    """
     cells = text.dropna()
     signed = cells[cells.str.contains(_CURRENCY)]
     if len(signed) and numerals(cells).count() < 0.9 * len(cells) and settled is None:
@@ -81,7 +84,7 @@ def numerals(column: pd.Series, unit: str = "") -> pd.Series:
 
 
 def decimal_mark(columns: Iterable[pd.Series], delimiter: str | None, usual: Mark | None) -> Mark | None:
-    """From all columns together, since 1,234 alone could be read either way. None if no cell has a mark.
+    """Find the decimal mark, if any, from all columns together, since 1,234 alone could be read either way.
 
     `usual` is that of the training rows. It holds unless only the other mark is in evidence.
     """
@@ -124,10 +127,10 @@ def _grouped(mark: str, decimal: str) -> str:
 
 
 def _bare_numbers(cells: pd.Series) -> pd.Index:
-    """Zero is the same in any unit."""
+    """Find the cells with a number and no unit, apart from zero, which is the same in any unit."""
     return cells.index[cells.str.fullmatch(_DIGITS) & cells.str.contains("[1-9]")]
 
 
 def _mega_for_milli(unit: str) -> str:
-    """Or milli for mega: MW for mW. In other units, people mix up letter case and mean the same."""
+    """Swap mega and milli, as in MW and mW. In other units, people mix up letter case and mean the same."""
     return unit[0].swapcase() + unit[1:] if re.match("[mM][A-Z]", unit) else ""

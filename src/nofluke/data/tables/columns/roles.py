@@ -20,7 +20,7 @@ _LEAKS = 0.99
 
 
 def role_of(cells: pd.Series, declared: Role | None, targets: Array, is_index: bool = False) -> Column:
-    """What was declared, or else what the values show. Where they leave it open, the user is asked."""
+    """Return a column's role: as declared, or else as its values show. If they leave it open, raise."""
     distinct, gaps = cells.nunique(), bool(cells.isna().any())
     if distinct + gaps <= 1:
         return Column(role="constant")
@@ -40,7 +40,10 @@ def _shown_role(values: pd.Series, targets: Array, is_index: bool) -> Role:
 
 
 def _role_of_whole_numbers(values: pd.Series, targets: Array) -> Role:
-    """They never repeat, so they may number the rows. A measurement such as a dose may count up just as well."""
+    """Decide whether a column of distinct whole numbers is an identifier or a measurement.
+
+    They never repeat, so they may number the rows. A measurement such as a dose may count up just as well.
+    """
     counts = len(values) > 1 and np.mean(np.diff(np.sort(values)) == 1) >= 0.75  # some rows may have gone
     in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
     by_value = targets[values.to_numpy().argsort()]

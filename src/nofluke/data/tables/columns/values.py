@@ -26,7 +26,7 @@ _NO_CODES = ("YES", "NO", "TRUE", "FALSE", "MALE", "LOW", "HIGH", "GOOD", "BAD",
 
 @dataclass(frozen=True)
 class Locale:
-    """What a file's own cells may leave open."""
+    """The decimal mark and the order of dates, which a file's own cells may leave open."""
 
     decimal: Mark | None = None
     dates: DateOrder | None = None
@@ -54,7 +54,7 @@ def typed(table: pd.DataFrame, locale: Locale, settled: Mapping[str, Reading] | 
 def read_columns(
     table: pd.DataFrame, locale: Locale, settled: Mapping[str, Reading]
 ) -> tuple[pd.DataFrame, dict[str, Reading]]:
-    """Each column as floats, times or text, with NA for empty cells."""
+    """Read each column as floats, times or text, with NA for empty cells."""
     readings = {name: settled.get(name, Reading()) for name in table}
     readings |= {name: Reading("date") for name in table if not readings[name].kind and are_months(table[name])}
     columns = {name: _already_typed(table[name], readings[name]) for name in table}
@@ -93,12 +93,12 @@ def read_columns(
 
 
 def time_reading(cells: pd.Series) -> Reading:
-    """For a column that is known to hold times, which may be dates or numbers."""
+    """Say how to read a column that is known to hold times, which may be dates or numbers."""
     return Reading("date" if may_be_versions(cells.astype("string")) else None)
 
 
 def as_times(column: pd.Series) -> Array:
-    """From a column that has been read."""
+    """Convert a column that has been read into times, and refuse any gap."""
     if column.dtype.kind == "O" and column.notna().all() and column.str.fullmatch(r"\d{16,19}").all():
         return np.array(column.tolist(), dtype=np.uint64)  # nanoseconds
     if column.dtype.kind not in "fM":
@@ -109,7 +109,7 @@ def as_times(column: pd.Series) -> Array:
 
 
 def spelling_key(text: pd.Series) -> pd.Series:
-    """Spellings of one value have the same key. Short codes such as Aa and AA differ, but No and no do not."""
+    """Give all spellings of one value the same key. Short codes such as Aa and AA differ, but No and no do not."""
     return caseless(text).mask(text.str.lower().isin(_SHORT_ANSWERS), text.str.lower())
 
 
@@ -118,7 +118,7 @@ def _may_be_plain(reading: Reading) -> bool:
 
 
 def _already_typed(column: pd.Series, reading: Reading) -> pd.Series | None:
-    """As in a Parquet file, a workbook or a DataFrame."""
+    """Take over a column that a Parquet file, a workbook or a DataFrame has typed."""
     if column.dtype.kind == "M" and reading.kind in (None, "date"):
         return naive(column)
     if column.dtype.kind not in "iuf" or not _may_be_plain(reading):
@@ -128,7 +128,7 @@ def _already_typed(column: pd.Series, reading: Reading) -> pd.Series | None:
 
 
 def _plain_numbers(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
-    """A short cut for columns that need no tidying, unless a comma in another puts the decimal mark in doubt."""
+    """Parse the columns that need no tidying, unless a comma in another puts the decimal mark in doubt."""
     found = {}
     for name, column in columns.items():
         with suppress(ValueError):
@@ -155,7 +155,7 @@ def _text(column: pd.Series, reading: Reading) -> pd.Series:
 
 
 def _seconds(text: pd.Series) -> pd.Series | None:
-    """From durations or times of day. 59:30 is hours and minutes, and is refused beside 1:02:03."""
+    """Convert durations or times of day to seconds. 59:30 is hours and minutes, and is refused beside 1:02:03."""
     cells = text.dropna()
     if not len(cells) or not cells[:20].str.fullmatch(_CLOCK).all() or not cells.str.fullmatch(_CLOCK).all():
         return None
@@ -168,7 +168,10 @@ def _seconds(text: pd.Series) -> pd.Series | None:
 
 
 def _words_among(text: pd.Series, missing: pd.Series) -> tuple[str, ...]:
-    """Beside EU and APAC, NA is a place. Beside K, Na is sodium. Beside a plus, a minus is a grade."""
+    """Find the usual signs of a gap that are values in this column.
+
+    Beside EU and APAC, NA is a place. Beside K, Na is sodium. Beside a plus, a minus is a grade.
+    """
     words = []
     for word, peers in (("NA", "[A-Z]{2,5}"), ("Na", "[A-Z][a-z]?"), ("-", "[+]+|[+]/?-")):
         others = text[~missing] if text[missing].eq(word).any() else text[:0]
@@ -184,7 +187,7 @@ def _as_numbers(text: pd.Series, found: pd.Series, reading: Reading) -> pd.Serie
 
 
 def _merges_identifiers(found: pd.Series, cells: pd.Series) -> bool:
-    """A float holds only 15 digits of a long number, and two that differ later would become one."""
+    """Whether two different numbers would become one float, which holds only 15 digits."""
     long = found.abs() > 2**53
     if not long.any() or not cells[long].astype("string").str.fullmatch(r"\d+").all():
         return False
@@ -192,14 +195,14 @@ def _merges_identifiers(found: pd.Series, cells: pd.Series) -> bool:
 
 
 def _one_spelling(text: pd.Series) -> pd.Series:
-    """Male and MALE are one value, in its commonest spelling."""
+    """Give values such as Male and MALE their commonest spelling."""
     spellings = text.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.to_series()
     commonest = spellings.groupby(spelling_key(spellings)).transform("first")
     return text if commonest.eq(spellings).all() else text.map(commonest).astype("string")
 
 
 def _is_all(parsed: pd.Series, text: pd.Series, kind: str, insist: bool) -> bool:
-    """A few cells that do not parse are an error: they would otherwise turn a measurement into categories."""
+    """Whether all the cells parse. If only a few do not, raise, or a measurement would become categories."""
     failed = parsed.isna() & text.notna()
     failed &= ~text.str.lower().isin(("none", "missing", ".")) if failed.any() else True
     if not failed.any():

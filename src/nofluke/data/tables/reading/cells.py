@@ -21,7 +21,7 @@ _FORMATS = "delimited text, JSON Lines or ARFF, any of them gzipped, a workbook,
 
 
 def read_cells(path: Path) -> pd.DataFrame:
-    """Indexed by line number. Columns are text, except those that the file itself has typed."""
+    """Read a table's file, indexed by line number. Columns are text, unless the file itself has typed them."""
     if not path.is_file():
         raise UserError(f"there is no file {path}")
     check_limit(path, "bytes", path.stat().st_size, MOST_BYTES)
@@ -67,7 +67,10 @@ def as_cells(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _are_digits(column: pd.Series) -> bool:
-    """Any reader would have made numbers of these, so they were kept as text on purpose, as postcodes are."""
+    """Whether a column of text holds digits, as postcodes do.
+
+    Any reader would have made numbers of these, so they were kept as text on purpose.
+    """
     cells = column[column != ""] if column.dtype.kind == "O" else column[:0]
     return bool(len(cells) and cells.str.fullmatch(r"[-+]?(\d*\.)?\d+").all())
 
@@ -87,7 +90,7 @@ def _as_cell_column(column: pd.Series) -> pd.Series:
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
-    """By its name, in any letter case, or by its place: 0 is the first and -1 the last."""
+    """Find a column by its name, in any letter case, or by its index: 0 is the first and -1 the last."""
     if name in table.columns:
         return name
     alike = [column for column in table.columns if plain_name(column) == plain_name(name)]
@@ -99,7 +102,7 @@ def find_column(table: pd.DataFrame, name: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """The same whether pandas read the header or we did."""
+    """Normalise a column's name, so that it is the same whether pandas read the header or we did."""
     name = name.strip().casefold().removeprefix("# ")
     return re.sub(r"^unnamed: (\d+)$", lambda found: f"column_{int(found[1]) + 1}", name)
 
@@ -144,7 +147,7 @@ _TYPED_FORMATS = {".parquet": _parquet, ".pq": _parquet, ".jsonl": _json_lines, 
 
 
 def _with_typed_numbers(column: pd.Series, typed_cells: set[str]) -> pd.Series:
-    """A workbook's own numbers are past any doubt about the decimal mark."""
+    """Convert a column that a workbook holds as numbers, whose decimal mark is then not in doubt."""
     typed = column.isin(typed_cells)
     if typed.any() and (typed | column.str.lower().isin(MISSING) | column.str.fullmatch(SPREADSHEET_ERROR)).all():
         return column.where(typed).astype(float)
@@ -152,7 +155,7 @@ def _with_typed_numbers(column: pd.Series, typed_cells: set[str]) -> pd.Series:
 
 
 def _workbook(path: Path) -> tuple[list[Line], set[str]]:
-    """And the spellings of the cells that hold numbers, as opposed to text."""
+    """Read a workbook's lines, and the spellings of the cells that hold numbers as opposed to text."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     if zipfile.is_zipfile(path):

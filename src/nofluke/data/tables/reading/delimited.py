@@ -42,7 +42,7 @@ def text_of(path: Path) -> str:
 
 
 def delimited(path: Path) -> tuple[list[Line], str, pd.DataFrame | None]:
-    """Its lines and their delimiter. The middle of a long file may come apart from them, as columns."""
+    """Return a file's lines and their delimiter, and for a long file perhaps its middle as columns."""
     text = text_of(path)
     head = "".join(line for line in islice(io.StringIO(text[: 2**20], None), _SAMPLE) if not line.startswith("# "))
     dialect = clevercsv.Detector().detect(head, delimiters=_DELIMITERS)
@@ -55,7 +55,10 @@ def delimited(path: Path) -> tuple[list[Line], str, pd.DataFrame | None]:
 
 
 def _with_plain_middle(text: str, delimiter: str) -> tuple[list[Line], str, pd.DataFrame] | None:
-    """Titles and notes lie at the ends. Arrow reads what is between ten times as fast, if that is all plain rows."""
+    """Read a long file's middle with Arrow, which is ten times as fast, if it is all plain rows.
+
+    Titles and notes lie at the ends.
+    """
     start, end = text.find("\n", _AT_EACH_END) + 1, text.rfind("\n", 0, -_AT_EACH_END) + 1
     middle = text[start:end]
     if (

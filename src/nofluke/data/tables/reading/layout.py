@@ -17,7 +17,7 @@ Line = tuple[int, list[str]]  # its number in the file, and its cells
 
 
 def find_table(path: object, lines: list[Line], middle: pd.DataFrame | None = None) -> pd.DataFrame:
-    """`middle` holds rows from between the lines, by their line numbers."""
+    """Find the header and the rows among a file's lines. `middle` holds further rows, by line number."""
     lines = [line for line in lines if any(map(str.strip, line[1]))]
     data = [line for line in lines if not line[1][0].startswith("#")] or lines
     if not data:
@@ -67,14 +67,14 @@ def cell_error(column: pd.Series, line: int, problem: str) -> UserError:
 
 
 def tidy(column: pd.Series) -> pd.Series:
-    """One spelling for text that looks the same."""
+    """Give one spelling to text that looks the same."""
     if not column.str.isascii().all():
         column = column.str.normalize("NFC").str.replace("\u00a0", " ")
     return column.str.strip()
 
 
 def _without_comments(path: object, lines: list[Line], width: int) -> list[Line]:
-    """A `#` line that has the table's shape may be its header, or a row that begins with `#ff0000`."""
+    """Drop `#` lines, except one with the table's shape, which may be its header or begin with `#ff0000`."""
     plain = [cells for _, cells in lines if not cells[0].startswith("#")]
     numbers_first = bool(plain) and bool(_DATUM.fullmatch(plain[-1][0].strip()))
     has_header = bool(plain) and _is_header(plain[:_SAMPLE])
@@ -98,7 +98,7 @@ def _without_comments(path: object, lines: list[Line], width: int) -> list[Line]
 
 
 def _starts_with_row_names(header: list[str], lines: list[Line]) -> bool:
-    """R's `write.table` numbers the rows, and has no cell above those numbers."""
+    """Whether the rows are numbered with no cell above the numbers, as R's `write.table` does."""
     rows = [cells for _, cells in lines[:_SAMPLE]]
     if not header or any(len(cells) != len(header) + 1 or not cells[0].isdecimal() for cells in rows):
         return False
@@ -106,7 +106,7 @@ def _starts_with_row_names(header: list[str], lines: list[Line]) -> bool:
 
 
 def _without_captions(lines: list[Line]) -> list[Line]:
-    """A title above the table, or a note below it, is text that fills far less than a row."""
+    """Drop a title above the table and notes below it, which are text that fills far less than a row."""
     usual = sorted(_filled(cells) for _, cells in lines[:_SAMPLE])[min(len(lines), _SAMPLE) // 2]
     width = len(lines[len(lines) // 2][1])
 
@@ -142,7 +142,7 @@ def _is_header(rows: list[list[str]]) -> bool:
 
 
 def _numbers_columns(first: list[str], rows: list[list[str]]) -> bool:
-    """As pandas does by default, or as seeds do above their scores, after a word such as `model`."""
+    """Whether a row numbers the columns, as pandas does, or as seeds do after a word such as `model`."""
     if len(first) > 2 and first == [str(n) for n in range(len(first))]:
         return first not in rows
     seeds, below = list(filter(None, first[1:])), [cell for row in rows for cell in row[1:] if cell.strip()]

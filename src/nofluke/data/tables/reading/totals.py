@@ -24,7 +24,7 @@ Numbers = Callable[[str], Array | None]  # a column's, if it holds numbers
 def without_totals(
     cells: pd.DataFrame, locale: Locale, training: pd.DataFrame | None = None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """And a sentence for each row that is left out.
+    """Drop rows of totals from the table's end, and return a note on each.
 
     A few rows to predict for may add up by chance. So given the `training` rows, a row also needs a word such as Total
     that is none of their values.
@@ -39,7 +39,7 @@ def without_totals(
 
 
 def _are_summaries(cells: pd.DataFrame, end: int, numbers: Numbers, training: pd.DataFrame | None) -> bool:
-    """Whether all the rows from `end` on are. If one plainly is, a word such as Max is enough for the others.
+    """Whether all rows from `end` on are summaries. If one plainly is, a word such as Max marks the others.
 
     Below a total, so is any word that no row above has.
     """
@@ -78,7 +78,10 @@ def _is_summary(cells: pd.DataFrame, row: int, end: int, numbers: Numbers, label
 
 
 def _sums_up(value: float, values: Array, or_averages: bool) -> bool:
-    """Up to rounding. Any year is within a thousandth or so of the mean year, so the spread counts too."""
+    """Whether a number is a summary of the others, up to rounding.
+
+    Any year is within a thousandth or so of the mean year, so the spread counts too.
+    """
     if np.count_nonzero(values) < 3 or not value:
         return False
     if not or_averages:
