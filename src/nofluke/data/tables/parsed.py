@@ -178,7 +178,7 @@ class ParsedTable:
         return "fixed" if self.given and len({frozenset(test_rows) for test_rows in self.given}) == 1 else "resplit"
 
     def _declared_role(self, name: str) -> Role | None:
-        """Return the role that its settings or type give a column. A number with a unit, or a time, is a quantity."""
+        """Return the role that settings or type give a column. A number with a unit, or the time, is a quantity."""
         if name in self._given:
             return self._given[name]
         if name in self._attrs.get("categories", []):
