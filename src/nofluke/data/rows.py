@@ -59,7 +59,7 @@ class Rows:
         """The inputs as users' own code takes them."""
         return np.asarray(self.inputs) if self.table is None else self.table.take(self.inputs)
 
-    def arrays(self) -> dict[str, Array]:
+    def arrays(self) -> dict[str, Any]:
         return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray | Selection)}
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nofluke.compiler.group import Group
-from nofluke.config.imports import INSTALLED, user_code
+from nofluke.config.imports import user_code
 from nofluke.data.probabilities import Summary, of_target, slices
 from nofluke.data.rows import Array, Rows, attach
 from nofluke.data.task import sample_with_rows
@@ -92,8 +92,7 @@ class TrainedReplicate:
                     return restored
                 warnings.warn(
                     f"The stored weights of {self._label} do not give its scored predictions, so it is trained again.",
-                    stacklevel=2,
-                    skip_file_prefixes=tuple(map(str, INSTALLED)),
+                    stacklevel=1,
                 )
                 # The group puts back any global that training changes, since other replicates would share it.
                 (fitted,) = Group(self._model.learner.code()).run([self._model.fit])

@@ -6,6 +6,7 @@ and the learnt scale of each input are from Holzmüller and others' RealMLP (202
 
 from itertools import pairwise
 from math import pi, prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,7 +84,7 @@ class TableNetwork(nn.Module):
         widths = [inputs * (1 + _EMBEDDING), *options.hidden, prod(output_shape)]
         check_parameters(sum((before + 1) * after for before, after in pairwise(widths)))
         self.embedding = PeriodicEmbedding(inputs, options.frequencies, options.frequency_scale)
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.layers: Any = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         signs = torch.randint(2, (self.members, widths[0])) * 2.0 - 1
         self.scales = nn.ParameterList([signs, *(torch.ones(self.members, width) for width in options.hidden)])
         self.dropout = nn.Dropout(options.dropout)
