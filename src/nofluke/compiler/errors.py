@@ -16,6 +16,10 @@ class ChangesArguments(CannotCompile):
         return "it changes one of its arguments"
 
 
+class TooLong(CannotCompile):
+    """The step has more operators than are worth recording."""
+
+
 class SharedState(ValueError):
     """Replicates would disturb each other, even one after another."""
 

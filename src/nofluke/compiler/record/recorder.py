@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nofluke.compiler.calls import results_of
 from nofluke.compiler.composites import Composite, composite, plain_tensors
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, TooLong
 from nofluke.compiler.internals import DispatchMode, Operator, is_composite, unwatched, written_by
 from nofluke.compiler.lower.instructions import COMPUTED, NARROW
 from nofluke.compiler.record.decompositions import definition_of, reaches_beyond
@@ -145,7 +145,7 @@ class Recorder(DispatchMode):
         if any(target.layout != torch.strided for target in written):
             raise CannotCompile("it changes a sparse tensor in place")
         if self.most_operators is not None and len(self.operations) >= self.most_operators:
-            raise CannotCompile("it has too many operators and too few steps to gain from compiling")
+            raise TooLong("it has too many operators and too few steps to gain from compiling")
         arguments, keywords = self._described(args), self._described(tuple(kwargs.items())) if kwargs else ()
         returned = func(*args, **kwargs)
         results, changed = results_of(returned, written), plain_tensors(written)

@@ -68,7 +68,7 @@ class _Attempt:
                 if not self._recorder.refusal:
                     raise
         if self._recorder.refusal:
-            outcome = CannotCompile(str(self._recorder.refusal))
+            outcome = type(self._recorder.refusal)(*self._recorder.refusal.args)
         if self._sandbox.focus != self._call.snapshot.focus:
             outcome = self._sandbox.focus
         # A program checks its guards itself, so what a recording assumes only saves trying it in vain.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from nofluke.compiler.errors import CannotCompile
+from nofluke.compiler.errors import CannotCompile, TooLong
 from nofluke.compiler.record.call import Call
 from nofluke.compiler.record.recording import record
 from nofluke.compiler.record.verdicts import Recording, Verdict
@@ -26,7 +26,7 @@ def outcomes(key: Any, call: Call) -> Iterator[Recording | Focus | CannotCompile
     verdicts = verdicts_for((key, call.form, len(call.options.seed_states)))
     yield from [verdict.outcome for verdict in verdicts if verdict.applies_to(call)]
     verdict = record(call := call.refreshed())
-    if not isinstance(verdict.outcome, Recording):  # the first call in a process may fill a cache
+    if not isinstance(verdict.outcome, Recording | TooLong):  # the first call in a process may fill a cache
         verdict = record(call)
     if verdict.assumed is not None:
         verdicts[:] = [verdict, *verdicts[: _MOST_KEPT - 1]]
