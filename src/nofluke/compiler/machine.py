@@ -63,7 +63,7 @@ def outcomes_of(logs: Sequence[Array], overflowed: Array) -> list[Outcome]:
     """Judge replicates that ran together. Each log is [replicates, steps, ...], and the first is of faults."""
     faults, *outputs = logs
     taken = [Outcome([log[replicate] for log in outputs]) for replicate in range(len(overflowed))]
-    if not faults.any() and not overflowed.any():
+    if not np.count_nonzero(faults) and not np.count_nonzero(overflowed):
         return taken
     faults = faults[: len(overflowed)]
     if faults.shape[1] > 1:

@@ -50,6 +50,7 @@ class NativeMachine(Machine):
         lowered = programs[0].lowered
         state = self._buffers = lowered.state
         self._changed = [number for number, home in enumerate(state) if home in lowered.changed]
+        self._changed_numbers = np.array(self._changed, dtype=np.intp)
         in_place = lowered.tables if lanes > 1 else set(state) - lowered.changed
         # What changes comes first, type by type, so that it is quick to see whether all of it is finite.
         copied = sorted(
@@ -79,17 +80,17 @@ class NativeMachine(Machine):
 
     def run(self, stretches: Sequence[Stretch], replicates: Sequence[Operands]) -> list[Outcome]:
         blocks = (replicates[first : first + self.lanes] for first in range(0, len(replicates), self.lanes))
-        return [outcome for block in blocks for outcome in self._run_block(stretches, block)]
+        steps = sum([stretch.steps for stretch in stretches])
+        return [outcome for block in blocks for outcome in self._run_block(stretches, steps, block)]
 
-    def _run_block(self, stretches: Sequence[Stretch], block: Sequence[Operands]) -> list[Outcome]:
+    def _run_block(self, stretches: Sequence[Stretch], steps: int, block: Sequence[Operands]) -> list[Outcome]:
         members = _members(len(block), self.lanes)
-        addresses = np.array([operands.state.addresses for operands in block])
-        inputs = np.array([[tensor.data_ptr() for tensor in operands.inputs] for operands in block], dtype=np.int64)
-        self._sources[...], self._inputs[...] = addresses[members].T, inputs[members].T
-        steps = sum(stretch.steps for stretch in stretches)
+        addresses = np.array([block[member].state.addresses for member in members])
+        self._sources[...] = addresses.T
+        self._inputs.T.flat = [tensor.data_ptr() for member in members for tensor in block[member].inputs]
         logs = [np.empty((len(block), steps, *shape), dtype) for shape, dtype in self._logs]
-        for cursors, log in zip(self._outputs, logs, strict=True):
-            cursors[...] = log.ctypes.data + members * log.strides[0]
+        starts = [(log.ctypes.data, log.strides[0]) for log in logs]
+        self._outputs.flat = [start + member * stride for start, stride in starts for member in members]
         if self.lanes == 1:
             for table, in_place in zip(self._steps, self._in_place, strict=True):
                 table.arguments[in_place.positions] = addresses[0, in_place.numbers] + in_place.offsets
@@ -106,7 +107,7 @@ class NativeMachine(Machine):
 
         outcomes = outcomes_of(logs, self._overflowed(block))
         if kept := [lane for lane, outcome in enumerate(outcomes) if outcome.outputs is not None]:
-            self._targets[...] = addresses[members].T[self._changed]
+            self._targets[...] = addresses.take(self._changed_numbers, axis=1).T
             if len(kept) < len(block):
                 sink = np.empty(len(self._memory) // self.lanes, np.uint8)
                 self._targets[:, ~np.isin(members, kept)] = sink.ctypes.data
@@ -114,11 +115,11 @@ class NativeMachine(Machine):
         return outcomes
 
     def _overflowed(self, block: Sequence[Operands]) -> Array:
-        watched = np.array([operands.stays_finite for operands in block])
-        if not watched.any() or all(np.isfinite(span).all() for span in self._real_spans):
+        watched = [operands.stays_finite for operands in block]
+        if not any(watched) or all(np.isfinite(span).all() for span in self._real_spans):
             return np.zeros(len(block), dtype=bool)
         finite = [np.isfinite(self._span([number])).reshape(-1, self.lanes).all(axis=0) for number in self._reals]
-        return watched & ~np.all(finite, axis=0)[: len(block)]
+        return np.array(watched) & ~np.all(finite, axis=0)[: len(block)]
 
     def _step(self, program: Program) -> tuple[Calls, _InPlace]:
         lowered, plan = program.lowered, program.schedule(self.lanes, self.target)
@@ -220,8 +221,8 @@ class _TorchCalls:
 
 
 @cache
-def _members(replicates: int, lanes: int) -> Array:
-    return np.minimum(np.arange(lanes), replicates - 1)
+def _members(replicates: int, lanes: int) -> list[int]:
+    return [min(lane, replicates - 1) for lane in range(lanes)]
 
 
 def _is_real(buffer: Buffer) -> bool:

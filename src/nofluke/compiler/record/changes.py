@@ -48,7 +48,7 @@ class Changes(NamedTuple):
 def undone_flags(checkpoint: Checkpoint) -> list[Flag]:
     flags = []
     for number, (holder, saved) in enumerate(checkpoint.holders):
-        for key, value in contents(holder).items() if isinstance(holder, dict) else ():
+        for key, value in contents(holder).items() if saved and isinstance(holder, dict) else ():
             if type(value) in _FLAGS and type(was := saved.get(key, value)) in _FLAGS and was is not value:
                 flags.append(Flag(number, key, value))
                 Slot(holder, key).set(was)

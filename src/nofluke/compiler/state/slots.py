@@ -115,7 +115,7 @@ def differs(holder: Any, saved: dict[Any, Any]) -> bool:
 
 
 def put_back(holder: Any, saved: dict[Any, Any]) -> None:
-    if not differs(holder, saved):
+    if (type(holder) is OrderedDict and not holder and not saved) or not differs(holder, saved):  # most are of hooks
         return
     if isinstance(holder, dict):
         kind = OrderedDict if isinstance(holder, OrderedDict) else dict  # a subclass may do more than store
