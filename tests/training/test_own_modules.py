@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from awkward_modules import (
     COMPILED,
     PLAIN,
@@ -31,6 +32,7 @@ from torch.utils.checkpoint import checkpoint
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.errors import TrainApart, UserError
 from nofluke.studies.positional.task import Teacher
+from nofluke.training.pytorch.module_state import ModuleState
 
 TEACHER = Teacher(train_rows=25, test_rows=30)
 
@@ -197,3 +199,16 @@ def too_wide():
 def test_a_wrong_output_shape_is_not_broadcast():
     with pytest.raises(UserError, match=r"returns \[25, 3\], but the task needs \[25\]"):
         own(too_wide).fit(job_for(TEACHER, [0]))
+
+
+def test_each_save_follows_what_has_changed_since_the_last():
+    model = torch.nn.Linear(1, 1)
+    model.seen = [torch.zeros(1)]
+    state, saved = ModuleState(model), []
+    for number in range(5):
+        model.bias.data.fill_(number)
+        if number == 3:
+            model.seen[0] = torch.ones(1)
+        saved.append(state.save())
+    assert [each["bias"].item() for each in saved] == [0, 1, 2, 3, 4]
+    assert [each["seen[0]"].item() for each in saved] == [0, 0, 0, 1, 1]

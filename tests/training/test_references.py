@@ -71,6 +71,15 @@ def test_a_rollout_lines_up_with_its_targets():
     assert scores.loc["line", "rollout_30_rmse"] < 1e-3 < 0.1 < scores.loc["last_value", "rollout_30_rmse"]
 
 
+def test_a_rollout_is_the_same_beside_a_longer_one():
+    def score(rollouts):
+        data = {"task": "waves", "points": 50, "test_curves": 2, "rollouts": rollouts}
+        found = nofluke.compare({"net": "mlp"}, data, training={"epochs": 1}, replicates=1, workers=1).scores
+        return found.set_index("variant").loc["net", "rollout_10_rmse"]
+
+    assert score([10, 20]) == score([10])
+
+
 def test_the_table_network_predicts_the_mean_of_the_members_that_it_trains():
     network, row = TableNetwork(TableMLP(members=4, dropout=0.0), 3, (2,)), torch.randn(1, 3)
     members = network.train()(row.expand(6, 3))
