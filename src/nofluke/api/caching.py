@@ -22,7 +22,10 @@ _files_read: dict[str, str] = {}  # by a worker so far, with their hashes, since
 
 
 class StudyCache(ReplicateCache):
-    """A replicate's key covers its objects, and its entry names the files and libraries that its worker loaded."""
+    """The cache of a study from Python.
+
+    A replicate's key covers its objects, and its entry names the files and libraries that its worker loaded.
+    """
 
     def __init__(self, folder: Path, untracked: Untracked) -> None:
         super().__init__(folder)

@@ -237,7 +237,7 @@ def _run(plan: StudyPlan, memory: Memory, workers: int) -> Result:
 
 
 def _try_out(plan: StudyPlan) -> None:
-    """A lone variant shows its own mistakes just as soon."""
+    """Try the user's networks and metrics in another process. A lone variant shows its own mistakes just as soon."""
     tasks = [
         task for task in plan.tasks if has_users_metrics(task) or (task.train[1:] and worth_trying(task, task.train))
     ]

@@ -149,7 +149,7 @@ def _with_target(inputs: Any, targets: Any) -> tuple[Any, Any]:
 
 
 def _as_frame(series: Any, name: Any) -> Any:
-    """Make a table of one column from a pandas Series, or an array of one dimension."""
+    """Make a table of one column from a pandas Series or an array of one dimension."""
     import pandas as pd
 
     series = pd.Series(series)
@@ -157,7 +157,7 @@ def _as_frame(series: Any, name: Any) -> Any:
 
 
 def _with_named_columns(data: dict[str, Any]) -> dict[str, Any]:
-    """Turn a table's `time` or `group`, if given as a value for each row, into a column that is no input."""
+    """Turn a `time` or `group` that is given as a value for each row into a column that is no input."""
     for key in ("time", "group"):
         if key in data and np.ndim(data[key]) == 1:
             frame, name = data["file"], f"({key})"
@@ -169,7 +169,7 @@ def _with_named_columns(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cloning(estimator: Any) -> Callable[..., Any]:
-    """Return a function that gives each replicate an unfitted copy of an estimator, as it is set now."""
+    """Return a function that makes an unfitted copy of the estimator, with the settings that it has now."""
     from sklearn.base import clone
 
     estimator = clone(estimator)

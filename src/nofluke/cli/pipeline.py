@@ -68,7 +68,10 @@ def stage(kind: str, name: str) -> None:
 
 
 def _enter_with_own_source() -> None:
-    """A copy of nofluke's own repository, as DVC makes for an experiment, must run that copy's source."""
+    """Enter the project, and start again with its own nofluke if it has one.
+
+    A copy of nofluke's own repository, as DVC makes for an experiment, must run that copy's source.
+    """
     enter_project()
     source = Path("src").resolve()
     if (source / "nofluke/cli/__init__.py").is_file() and not Path(nofluke.__file__).resolve().is_relative_to(source):

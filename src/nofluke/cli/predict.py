@@ -114,5 +114,5 @@ def _columns(trained: TrainedVariant, predicted: Array) -> dict[str, Any]:
 
 
 def _as_text(cell: Any) -> Any:
-    """Quote a label that starts like a formula, which a spreadsheet would run."""
+    """Escape a label that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) else cell

@@ -44,7 +44,10 @@ def _step(context: click.Context, option: click.Parameter, given: str | None) ->
 
 
 def _names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
-    """A name that has a comma of its own needs a flag of its own."""
+    """Split the names that were given with commas.
+
+    A name that has a comma of its own needs a flag of its own.
+    """
     return [name.strip() for name in (given[0].split(",") if len(given) == 1 else given)]
 
 

@@ -22,7 +22,10 @@ class ModelCopy(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """Both are functions, since few metrics ask and a model may have to be restored. A baseline has no model."""
+    """The rows and the model behind some predictions.
+
+    Both are functions, since few metrics ask and a model may have to be restored. A baseline has no model.
+    """
 
     rows: Callable[[], Rows]
     model: Callable[[], ModelCopy] | None = None

@@ -31,7 +31,7 @@ Pictures = dict[str, dict[str, bytes]]  # by the figure's name, and then its for
 def draw(
     figures: Callable[[Results, LoadStudy], Named], results: Results, load_study: LoadStudy, formats: Sequence[str]
 ) -> Pictures:
-    """Those of a suite's task have its name and a dot before their own."""
+    """Draw figures in each format. Those of a suite's task have its name and a dot before their own."""
     parts = {"": results} | {f"{task}.": own for task, own in results.tasks.items()}
     pictures: Pictures = {}
     with (

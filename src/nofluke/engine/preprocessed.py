@@ -21,7 +21,10 @@ _EXAMPLES = 1000  # of the training rows, which are enough to restore a model wi
 
 
 class PreprocessedModel:
-    """For some replicates of one trial. `held` is the share of their training rows that is set aside."""
+    """A learner and its preprocessing, for some replicates of one trial.
+
+    `held` is the share of rows that is set aside.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class PreprocessedModel:
         self.job = Job(metadata, trial.training, seeds, train)
 
     def fit(self, **hooks: Any) -> Fitted:
-        """`hooks` are further fields of the job."""
+        """Train the replicates. `hooks` are further fields of the job."""
         validation = self._prepared(VALIDATION) if VALIDATION in self.splits[0] else []
         return self.learner.fit(replace(self.job, train=self._prepared("train"), validation=validation, **hooks))
 
@@ -65,7 +68,10 @@ class PreprocessedModel:
         return self.learner.restore(self.job, weights)
 
     def predict_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
-        """For every replicate. A `fit_predict` function is given all the sets that have one shape of row at once."""
+        """Predict the named sets for every replicate.
+
+        A `fit_predict` function is given all the sets that have one shape of row at once.
+        """
         if not self.learner.takes_raw_rows:
             rolled_out = self._roll_out_sets(predict, [name for name in names if name in self.job.metadata.rollouts])
             places = range(len(self.splits))
@@ -85,7 +91,7 @@ class PreprocessedModel:
         return found
 
     def predict_set(self, predict: Predict, name: str, places: Sequence[int]) -> list[Predictions]:
-        """For the replicates at those places, which `predict` is for."""
+        """Predict one set for the chosen replicates, which are those that `predict` is for."""
         classes, first = self.job.metadata.classes, self.splits[0][name]
         if name in self.job.metadata.rollouts:
             return self._roll_out_sets(predict, [name])[name]

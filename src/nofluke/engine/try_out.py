@@ -42,7 +42,7 @@ def worth_trying(task: TaskPlan, untrained: Sequence[TrainSpec]) -> list[TrainSp
 
 
 def suspects(task: TaskPlan, variants: Sequence[TrainSpec]) -> list[TrainSpec | None]:
-    """Those that fail on a few rows, and None if the metrics do. Too few rows may be the only cause."""
+    """List the variants that fail on a few rows, with None for the metrics. Too few rows may be the only cause."""
     if not variants and not has_users_metrics(task):
         return []
     try:

@@ -111,7 +111,10 @@ def _in_run_cache(stage: Any) -> Iterator[None]:
 
 
 def _clear_damaged_locks(repo: Any) -> None:
-    """A kill can leave DVC's list of locked paths half written. We hold the repository's lock, so it is unused."""
+    """Remove DVC's list of locked paths if a kill left it half written.
+
+    We hold the repository's lock, so it is unused.
+    """
     listing = Path(repo.tmp_dir, "rwlock")
     try:
         json.loads(listing.read_bytes())

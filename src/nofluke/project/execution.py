@@ -24,14 +24,14 @@ from nofluke.project.storage.outputs import outputs_of
 from nofluke.project.summary import show_outputs, show_study
 
 
-def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> None:
+def execute(params: Params, study: str | None, tracker: BackgroundProcess) -> None:
     plan, chosen = plan_stage.write_plan(params, study), params.studies_named(study)
     with open_pipeline() as pipeline:
         # A comment in `src` changes the plan's dependencies and not the plan, and is no reason to change dvc.lock.
         if not pipeline.has_current_outputs("plan"):
             pipeline.commit("plan")
         plan_stage.verify(params, plan)
-        execution = _Execution(pipeline, [plan[name] for name in chosen], assistant)
+        execution = _Execution(pipeline, [plan[name] for name in chosen], tracker)
         execution.run()
         stamps = execution.stamps | _stamps_of_inputs(plan)
         plan_stage.verify(params, plan)
@@ -47,7 +47,7 @@ def execute(params: Params, study: str | None, assistant: BackgroundProcess) -> 
 
 
 def _stamps_of_inputs(plan: Plan) -> Stamps:
-    """With the folders in which a new file could change what an import finds."""
+    """Stamp the plan's inputs, and the folders in which a new file could change what an import finds."""
     files = {Path(name) for spec in stages_of(plan) for name in spec.code.project}
     folders = {folder for file in files for folder in file.parents if not folder.is_absolute() or folder == file.parent}
     listed = [each for each in files if each.is_dir()]
@@ -62,8 +62,8 @@ def _start_tracking(name: str) -> None:
 
 
 class _Execution:
-    def __init__(self, pipeline: Pipeline, studies: list[StudyStages], assistant: BackgroundProcess) -> None:
-        self._pipeline, self._studies, self._assistant = pipeline, studies, assistant
+    def __init__(self, pipeline: Pipeline, studies: list[StudyStages], tracker: BackgroundProcess) -> None:
+        self._pipeline, self._studies, self._tracker = pipeline, studies, tracker
         self._unfinished: deque[StudyStages] = deque()  # whose variants have all been handed out
         self._training: dict[str, int] = {}  # for each stage's address, its parts that are not done
         self.tracking_error: TrackingError | None = None
@@ -104,8 +104,8 @@ class _Execution:
             show_outputs(study.data.name)
             try:
                 # Even a current stage syncs, since DVC cannot see what was deleted within MLflow.
-                if not self._reproduce(study.track, self._by_assistant):
-                    self._by_assistant(study.track)
+                if not self._reproduce(study.track, self._in_tracker):
+                    self._in_tracker(study.track)
             except TrackingError as error:
                 self.tracking_error = error
             self._pipeline.record()
@@ -113,12 +113,12 @@ class _Execution:
             self.stamps |= stamps_of(outputs, recursive=True)
 
     def _report_and_start_tracking(self, spec: Stage) -> None:
-        started = self._assistant.submit(_start_tracking, spec.name)
+        started = self._tracker.submit(_start_tracking, spec.name)
         run_stage(spec)
         started.result()
 
-    def _by_assistant(self, spec: Stage) -> None:
-        self._assistant.submit(run_stage, spec).result()
+    def _in_tracker(self, spec: Stage) -> None:
+        self._tracker.submit(run_stage, spec).result()
 
     def _reproduce(self, spec: Stage, run: Callable[[Stage], None]) -> bool:
         if must_run := self._must_run(spec):

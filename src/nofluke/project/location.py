@@ -40,7 +40,7 @@ _imported: dict[Path, _Imported] = defaultdict(_Imported)
 
 
 def forget_edited_modules(project: Path) -> None:
-    """In a notebook, a model that was edited and trained again must not be built from its old class."""
+    """Unload a project's modules if one was edited, so that a notebook does not build a model from its old class."""
     own, now = _imported[project], time.time()
     files = {name: file for name, file in user_modules().items() if file.is_relative_to(project)}
     files |= {name: Path(file) for name, each in own.modules.items() if (file := getattr(each, "__file__", None))}

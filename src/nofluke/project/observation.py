@@ -44,7 +44,9 @@ _log = _Log()
 def observed(
     code: Code, who: str, where: str, inputs: Sequence[Path] = (), made: Callable[[], set[str]] = set
 ) -> Iterator[None]:
-    """`where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it.
+    """Stop if the code reads a file that is not tracked.
+
+    `where` is the place in the params to list a file under. `inputs` are the folders that DVC tracks for it.
 
     `made` gives the files that this run's other replicates have written, which are no inputs.
     """
@@ -63,7 +65,7 @@ def observed(
 
 @contextmanager
 def files_read() -> Iterator[set[Path]]:
-    """A set that afterwards holds the files that were read, apart from those of Python, libraries and the system."""
+    """Collect the files that are read meanwhile, apart from those of Python, libraries and the system."""
     _install_hook()
     inputs: set[Path] = set()
     _log.read, _log.started, _log.active = set(), time.time(), True
@@ -95,7 +97,7 @@ def _source_of(name: str) -> str:
 
 
 def _is_input(path: Path) -> bool:
-    """As opposed to a part of Python, the system or a library's cache."""
+    """Whether a file is the user's input, and no part of Python, the system or a library's cache."""
     if any(part.endswith((".dist-info", ".egg-info", "site-packages", "dist-packages")) for part in path.parts):
         return False
     folders = _ignored_folders(Path.cwd())

@@ -18,7 +18,10 @@ from nofluke.project.fingerprints.sources import Sources
 
 
 class Stage(Spec):
-    """It has a part for each of its study's tasks. Its code is theirs, and the code that stores their outputs."""
+    """A stage of `dvc.yaml`, with a part for each task.
+
+    Its code is the parts', and the code that stores their outputs.
+    """
 
     kind: ClassVar[str]
     parts: Sequence[Spec] = []

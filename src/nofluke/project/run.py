@@ -20,10 +20,10 @@ def run(study: str | None = None) -> None:
             return
         forget_stamps()
         # It talks to MLflow, which takes a second to load, and does that on another core while we plan.
-        with BackgroundProcess(_load_mlflow) as assistant:
+        with BackgroundProcess(_load_mlflow) as tracker:
             from nofluke.project.execution import execute
 
-            execute(params, study, assistant)
+            execute(params, study, tracker)
 
 
 def _load_mlflow() -> None:

@@ -6,7 +6,7 @@ from nofluke.project.plan import DataStage, EvaluateStage, ReportStage, Stage, T
 
 
 def run_stage(spec: Stage) -> None:
-    """Each stage is imported when it runs, so that none pays for another's libraries."""
+    """Run a stage. Its module is imported only now, so that no stage pays for another's libraries."""
     match spec:
         case DataStage():
             from nofluke.project.stages import data

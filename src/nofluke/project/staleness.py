@@ -55,7 +55,10 @@ def why_run_is_stale(run: StoredRun, fingerprint: str | None, dataset: Dataset) 
 def why_weights_are_stale(
     run: StoredRun, planned: TrainSpec, data_config: DataConfig, dataset: StoredDataset, scored: str | None
 ) -> str | None:
-    """A newer nofluke or library is no reason here, since stored weights open in every later release."""
+    """Say what has changed since a model was trained, if anything has.
+
+    A newer nofluke or library is no reason here, since stored weights open in every later release.
+    """
     trained = run.about.spec
     if edited := changed_code(Code(package={}, project=trained.code.project, versions={})):
         return ", ".join(edited)
@@ -69,7 +72,10 @@ def why_weights_are_stale(
 
 
 def why_results_are_stale(specs: Iterable[Stage], locked: dict[str, Any]) -> str | None:
-    """From what is in git alone: dvc.lock holds the hash of each spec that ran, and of all that it wrote."""
+    """Say why a study's results are stale, if they are.
+
+    dvc.lock holds the hash of each spec that ran, and of all that it wrote.
+    """
     for spec in specs:
         if spec.address not in locked:
             return f"{spec.address} has never run"
@@ -102,7 +108,7 @@ def _has_syntax(path: Path, was: str) -> bool:
 
 
 def _has_content(path: Path, was: str) -> bool:
-    """Format 1 hashed most kinds of text file with their line endings."""
+    """Whether a file still has this hash. Format 1 hashed most kinds of text file with their line endings."""
     return path.exists() and (content_hash(path) == was or (path.is_file() and short_hash(path.read_bytes()) == was))
 
 

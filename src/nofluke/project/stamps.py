@@ -19,7 +19,7 @@ Stamps = dict[str, list[int] | None]
 
 
 def stamps_of(paths: Iterable[Path], recursive: bool = False) -> Stamps:
-    """A folder's own stamp changes when a file appears in it or leaves it."""
+    """Take the size and times of each path. A folder's change when a file appears in it or leaves it."""
     names = [str(path) for path in paths]
     for top in list(names) if recursive else ():
         for folder, folders, files in os.walk(top):
@@ -29,7 +29,7 @@ def stamps_of(paths: Iterable[Path], recursive: bool = False) -> Stamps:
 
 
 def is_untouched(params: Params, study: str | None) -> bool:
-    """For one study, or for the whole pipeline."""
+    """Whether nothing has been touched since the last run of this study, or of the whole pipeline."""
     with suppress(OSError, ValueError, LookupError):
         last = json.loads(_FILE.read_bytes())
         covered = study in last["studies"] if study else last["whole_pipeline"]
@@ -43,7 +43,7 @@ def forget_stamps() -> None:
 
 
 def record_stamps(params: Params, studies: list[str], whole_pipeline: bool, stamps: Stamps) -> None:
-    """A store of the user's own may change unseen, so it is always asked."""
+    """Note what a finished run depended on, unless MLflow's store is the user's own, which may change unseen."""
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         covered = {"studies": studies, "whole_pipeline": whole_pipeline}
         _FILE.write_text(json.dumps({"environment": _environment(params), **covered, "stamps": stamps}))

@@ -16,7 +16,10 @@ from nofluke.project.storage.runs import StoredRun, run_folder
 
 
 class TrainedVariant:
-    """It refuses weights that are older than the params or the code. A suite's variant is `<task>/<variant>`."""
+    """A project's trained variant.
+
+    It refuses weights that are older than the params or the code. A suite's variant is `<task>/<variant>`.
+    """
 
     def __init__(self, full_name: str) -> None:
         params = read_params()
@@ -59,7 +62,10 @@ def _settled(dataset: StoredDataset) -> dict[str, Any]:
 
 
 def _run_name(name: str, params: Params) -> str:
-    """In a study that has only sweeps, each trial is a variant, with a number after its sweep's name."""
+    """Find the run that holds a variant.
+
+    In a study that has only sweeps, each trial is a variant, with a number after its sweep's name.
+    """
     plain = [key for key, variant in params.variants.items() if not variant.sweep]
     sweep = name.rpartition("_")[0]
     if name in plain:

@@ -30,7 +30,10 @@ class Goals:
         )
 
     def steps(self, goal: str, variant: str, trial: int, on_validation: bool = False) -> list[float]:
-        """For each replicate. A baseline never gets there, and a variant that records no curves has no such score."""
+        """Count the steps that each replicate took to reach a goal.
+
+        A baseline never gets there, and a variant that records no curves has no such score.
+        """
         run = self._runs.get(variant)
         if run is None:
             return [self.horizon] * self._replicates

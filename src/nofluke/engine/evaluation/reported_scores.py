@@ -13,7 +13,10 @@ from nofluke.stats.tuning import Scores
 
 
 def reported_scores(spec: EvaluateSpec, scorer: Scorer, runs: Mapping[str, Run]) -> dict[str, dict[int, Scores]]:
-    """Of each reported trial. A score that is not finite is infinite here, and one that is not given is NaN."""
+    """Collect the scores of each reported trial.
+
+    A score that is not finite is infinite here, and one that is not given is NaN.
+    """
     reported = {
         name: {
             trial: [run.arrays(trial, k, "scores") for k in range(run.about.spec.replicates)] for trial in run.reported

@@ -47,7 +47,10 @@ class PredictedSet(NamedTuple):
 
 
 class ReplicateRows:
-    """With `scores_unseen`, the test rows that are not among the training rows are also a set of their own."""
+    """One replicate's rows, and what each variant or baseline predicts for them.
+
+    With `scores_unseen`, the test rows that are not among the training rows are also a set of their own.
+    """
 
     def __init__(self, data: Dataset, scores_unseen: bool, replicate: int) -> None:
         self._data, self._seeds = data, Seeds(data.about.data_config.seed, replicate)
@@ -97,7 +100,7 @@ class ReplicateRows:
 
 
 class Evaluator:
-    """`main` is the column that tuning goes by."""
+    """Scores variants and baselines on a study's rows. `main` is the column that tuning goes by."""
 
     def __init__(self, scorer: Scorer, main: str, data: Dataset, scores_unseen: bool) -> None:
         self.scorer, self.main, self.data = scorer, main, data

@@ -68,7 +68,10 @@ class Untracked:
 
 
 def installed_version(distribution: str) -> str:
-    """Without a build suffix such as `+cpu`. It is looked up again only if something has been installed."""
+    """Look up a library's version, without a build suffix such as `+cpu`.
+
+    It is looked up again only if something has been installed.
+    """
     libraries = [each for each in sys.path if each.endswith("-packages") and Path(each).is_dir()]
     return _version(distribution, *sys.path, *(Path(each).stat().st_mtime_ns for each in libraries))
 

@@ -39,7 +39,7 @@ class TaskPlan:
 
 @dataclass(frozen=True)
 class StudyPlan:
-    """An ordinary study is a suite of one task, with nothing to conclude across tasks."""
+    """The plan of a study, task by task. An ordinary study is a suite of one, with nothing to conclude across tasks."""
 
     name: str
     tasks: list[TaskPlan]
@@ -159,7 +159,7 @@ def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: F
 
 
 def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) -> Study:
-    """A study without data has the metrics that it names anywhere."""
+    """Give a study without data the metrics that it names anywhere."""
     if not variants or any(variant.model for variant in variants.values()):
         raise UserError(f"{where}: the key `data` is required, unless every variant is a `run` function or a `command`")
     named = [study.compare.metric, study.compare.tune_metric, *(claim.metric for claim in study.claims.values())]
@@ -173,7 +173,7 @@ def _with_named_metrics(where: str, study: Study, variants: dict[str, Variant]) 
 
 
 def _with_preferred_metrics(study: Study, task: Task) -> Study:
-    """Unless the study names its main metric, the rows may choose it, as rare classes do."""
+    """Let the rows choose the main metric, as rare classes do, unless the study names one."""
     if study.compare.metric or not (preferred := task.preferred_metrics()):
         return study
     metrics: dict[str, Any] = {name: {} for name in preferred} | study.metrics
@@ -202,7 +202,10 @@ def _baselines(where: str, study: Study, entries: dict[str, Entry], task: Task) 
 
 
 def _tune_metric(where: str, study: Study, is_tuned: bool, scorer: Scorer, metric: str) -> str:
-    """With data it is scored on validation rows. Without, the variants have to report such a score."""
+    """Settle the metric that a search chooses by.
+
+    With data it is scored on validation rows. Without, the variants have to report such a score.
+    """
     given = study.compare.tune_metric
     if is_tuned and not study.data and given in (None, metric):
         raise UserError(

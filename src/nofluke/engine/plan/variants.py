@@ -106,7 +106,10 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
 
 
 def _with_training_as_options(variant: Variant, study: Study, learner: Learner) -> Variant:
-    """Only those that the params give, so that the function's own defaults hold otherwise."""
+    """Pass training settings on to a user's function that has arguments for them.
+
+    Only those that the params give are passed, so that its own defaults hold otherwise.
+    """
     given = merge_training(study.training, variant.training)
     passed = {key: value for key, value in given.items() if key in passed_on(learner) and value is not None}
     return variant.model_copy(update={"options": passed | variant.options})
@@ -198,7 +201,10 @@ def _learner(catalog_name: str, variant: Variant, options: Block, where: str) ->
 
 
 def _check_storable(options: Block | list[Block]) -> None:
-    """A stage reads its spec from JSON, which would turn a key 0 into "0" and infinity into null."""
+    """Refuse options that JSON cannot hold.
+
+    A stage reads its spec from JSON, which would turn a key 0 into "0" and infinity into null.
+    """
     stored = labelled(options)
     if json.loads(json.dumps(stored, default=repr), parse_constant=repr) != stored:
         raise UserError(

@@ -89,7 +89,7 @@ def changed_at(path: str | Path) -> int:
 
 
 def watch_files(note: Callable[[str, Any], None]) -> None:
-    """From now on, call it with each audit event about a file, and with one for each read by a compiled reader."""
+    """From now on, call `note` with each audit event about a file, and for each read by a compiled reader."""
     sys.addaudithook(lambda event, arguments: note(event, arguments) if event in EVENTS else None)
     readers = _CompiledReaders(note)
     sys.meta_path.insert(0, readers)

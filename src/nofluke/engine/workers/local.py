@@ -139,7 +139,7 @@ def _report_share(report: Report, done: int, replicates: int, share: float) -> N
 
 @dataclass
 class _ProgressSender:
-    """From a worker, at most ten times a second."""
+    """Sends a worker's progress, at most ten times a second."""
 
     ticket: int
     last_sent: float = 0.0

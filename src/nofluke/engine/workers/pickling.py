@@ -17,7 +17,7 @@ loky.backend.reduction.register(Selection, Selection.reduce_for_this_machine)
 
 @dataclass
 class Parcel:
-    """A forked worker inherits the objects, so they are pickled only if it is sent to another kind."""
+    """Objects for a new process. A forked one inherits them, and any other gets them by cloudpickle."""
 
     objects: Any
 

@@ -27,7 +27,7 @@ _NEED_THEIR_THREADS = {"jaxlib", "tensorflow", "polars", "duckdb", "numba", "ray
 
 
 def process_context() -> Any:
-    """A fork starts at once, with all that has been imported. Where that is not safe, each worker starts afresh."""
+    """Choose how to start processes: by a fork, which keeps all imports, or afresh where that is not safe."""
     torch = sys.modules.get("torch")
     unsafe = (
         sys.platform != "linux"

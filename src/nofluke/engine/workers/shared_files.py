@@ -71,7 +71,7 @@ class Watch:
 
     @contextmanager
     def replicate(self, seed: int) -> Iterator[None]:
-        """Around one of several replicates that take turns in this process."""
+        """Keep a log of its own for one of several replicates that take turns in this process."""
         token = _replicates_log.set(self._begin(seed) if len(self._seeds) > 1 else self.item)
         try:
             yield
@@ -157,7 +157,10 @@ def with_own_files[Result](new_watch: Callable[[], Watch], train: Callable[[Watc
 
 
 def _loaded_files(log: FileLog) -> tuple[set[str], dict[str, int]]:
-    """Those that it read after they were written in its time, and those that it found there, with their times."""
+    """List the files that a replicate loaded.
+
+    First come those that were written while it ran, and then those that it found there, with their times.
+    """
     written, loaded, inherited = set(), set(), dict[str, int]()
     for access in _accesses(log.path):
         if "__pycache__" in access.path or access.path.endswith(".py"):
@@ -178,7 +181,7 @@ def _accesses(log: Path) -> list[Access]:
 
 
 def _report_reads(accesses: list[Access]) -> None:
-    """So that the check for untracked inputs also sees what a command's Python has read."""
+    """Tell the check for untracked inputs what a command's Python has read."""
     for path in {access.path for access in accesses if access.kind == READ}:
         sys.audit("open", path, "r", os.O_RDONLY)
 

@@ -49,7 +49,7 @@ class WorkItem:
 
     @property
     def seeds(self) -> list[int]:
-        """Those that a user's function is given."""
+        """The seeds that a user's function is given."""
         return [Seeds(self.spec.seed, replicate, self.spec.init_seed).integer("weights") for replicate in self.splits]
 
     def require_one_replicate(self) -> None:
@@ -89,7 +89,7 @@ def train_item(item: WorkItem, progress: Callable[[float], None]) -> list[Outcom
 
 
 def _fit_alone(item: WorkItem, learner: UserDefined, progress: Callable[[float], None]) -> list[Outcome]:
-    """In a group of one, so that the next replicate finds the user's globals and options as this one did."""
+    """Train one replicate, and leave the user's globals and options as it found them."""
 
     def fit() -> list[Outcome]:
         with parameter_seeds() as seeds, optimised_parameters() as optimised:
@@ -119,7 +119,7 @@ def _run_program(item: WorkItem, program: Program, watch: Watch) -> list[Outcome
 
 
 def _fit_and_predict(item: WorkItem, progress: Callable[[float], None], seeds: Collection[int] = ()) -> list[Outcome]:
-    """`seeds` fills up with those under which the user's own code makes its parameters."""
+    """Train and predict. `seeds` fills up with those under which the user's own code makes its parameters."""
     trial, passes = item.trial, 1 + item.trial.refit
     predictions: dict[str, list[Predictions]] = {}
     curves = Curves(item)
@@ -209,7 +209,10 @@ class Curves:
             self._latest[place, name] = step
 
     def arrays(self, place: int) -> dict[str, Array]:
-        """With `refit`, the validation rows' scores come from the first training, which has fewer steps."""
+        """Return one replicate's curves.
+
+        With `refit`, the validation rows' scores come from the first training, which has fewer steps.
+        """
         points = {step: point for step, point in sorted(self._points[place].items()) if point}
         names = {name for each in points.values() for name in each}
         found = {name: np.array([each.get(name, np.nan) for each in points.values()]) for name in names}

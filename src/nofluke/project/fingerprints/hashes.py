@@ -13,7 +13,7 @@ _hashes: dict[tuple[object, ...], str] = {}
 
 
 def content_hash(path: Path) -> str:
-    """Of a folder, its files' names. Of a text file, the same whatever its line endings."""
+    """Hash a file, whatever its line endings if it is text, or the names of a folder's files."""
     if path.is_dir():
         return short_hash("\n".join(each.relative_to(path).as_posix() for each in contents_of(path)).encode())
     return _of_file(_content_hash, path)
@@ -24,7 +24,7 @@ def syntax_hash(path: Path) -> str:
 
 
 def _of_file(hashing: Callable[[Path], str], path: Path) -> str:
-    """A file is read again only if it has been touched, or so lately that its times might not show another edit."""
+    """Hash a file again only if it has been touched, or so lately that its times might not show another edit."""
     found = path.stat()
     if time.time() - found.st_ctime < _SETTLED:
         return hashing(path)
@@ -46,7 +46,7 @@ def _syntax_hash(path: Path) -> str:
 
 
 def contents_of(folder: Path) -> Iterator[Path]:
-    """Its files, and the folders that are linked into it, in a fixed order."""
+    """List a folder's files, and the folders that are linked into it, in a fixed order."""
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))

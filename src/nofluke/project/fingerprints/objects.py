@@ -86,7 +86,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
-    """A library's decorator may hold a user's function in its closure, so that is followed wherever it was written."""
+    """List what decides a function's behaviour. A library's decorator may hold a user's function in its closure."""
     code, names = function.__code__, sorted(_names_in(function.__code__))
     name = [function.__module__, function.__qualname__]
     if not _is_users(function.__globals__.get("__name__")):

@@ -51,7 +51,7 @@ def _method() -> bytes:
 
 
 def _has_no_effect(node: object) -> bool:
-    """A docstring, or a block that only a type checker runs."""
+    """Whether a node is a docstring, or a block that only a type checker runs."""
     match node:
         case ast.Expr(value=ast.Constant(value=str())):
             return True

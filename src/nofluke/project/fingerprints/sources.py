@@ -54,7 +54,7 @@ class Sources:
         self._modules: dict[str, Path] = {}
 
     def fingerprint(self, import_paths: Iterable[Source], files: Iterable[str | Path] = ()) -> Code:
-        """`import_paths` may also be the names of modules."""
+        """Find and hash the code behind these import paths or modules, and these files."""
         return self._fingerprint(frozenset(path for path in import_paths if isinstance(path, str)), frozenset(files))
 
     def _fingerprint_of(self, import_paths: frozenset[str], files: frozenset[str | Path]) -> Code:
@@ -117,7 +117,7 @@ def _own_files(module: str) -> set[Path]:
 
 
 def _roots(imported: Import) -> list[Path]:
-    """A file may import from its own folder, those above it in the project, `src`, and wherever Python looks."""
+    """List the folders to import from: the file's own, those above it in the project, `src`, and Python's."""
     top_level = imported.module.partition(".")[0]
     if imported.relative:
         return [imported.folder]
@@ -152,7 +152,7 @@ def _key_in_package(path: Path) -> str | None:
 
 
 def _key(file: Path, given: str | Path = "") -> str:
-    """From the project's folder, so that a clone agrees, unless the params give an absolute path."""
+    """Name a file from the project's folder, so that a clone agrees, unless the params give an absolute path."""
     name = file if Path(given).is_absolute() else Path(os.path.relpath(file))
     return name.as_posix() + "/" * file.is_dir()
 

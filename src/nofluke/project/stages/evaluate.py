@@ -27,7 +27,7 @@ def run(spec: EvaluateStage) -> None:
 
 
 def _evaluate_apart(spec: EvaluateSpec) -> Results:
-    """A metric may ask for a model, and so for any variant's code."""
+    """Evaluate one task away from this process, since a metric may ask for a model and so for any variant's code."""
     code = Code.of_all([spec.code, *(run.about.spec.code for run in _runs(spec).values())])
     results, libraries = apart(code.model_copy(update={"versions": spec.code.versions}), _evaluate_task, spec)
     record_loaded(spec.fingerprint, libraries)

@@ -23,7 +23,7 @@ def run(spec: TrackStage) -> None:
 
 
 def start(name: str) -> None:
-    """Any failure is left for the stage itself to report."""
+    """Create the study's runs in MLflow early. Any failure is left for the stage itself to report."""
     with suppress(TrackingError), connect() as client:
         create_runs(client, read_results(name), _origin())
 

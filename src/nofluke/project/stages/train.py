@@ -41,7 +41,7 @@ def run(stage: TrainStage) -> None:
 
 
 def parts_to_train(stage: TrainStage) -> list[TrainSpec]:
-    """A variant keeps its runs on the tasks that have not changed."""
+    """List the tasks on which a variant's run is missing or stale, and remove those of tasks that have gone."""
     keep_only(run_folder(stage.study, stage.name), [run_folder(part.study, part.name) for part in stage.parts])
     return [part for part in stage.parts if not _is_trained(part)]
 
@@ -84,7 +84,7 @@ def _workers() -> Workers:
 
 
 class _StoredVariant(VariantInTraining):
-    """Its arrays wait in the cache, and its folder appears only when the last of them is there."""
+    """A variant whose arrays wait in the cache. Its folder appears only when the last of them is there."""
 
     def __init__(self, spec: TrainSpec, dataset: StoredDataset, shared: ReplicateCache, reuse: bool) -> None:
         dataset.verify()
@@ -99,7 +99,10 @@ class _StoredVariant(VariantInTraining):
         return [replicate for replicate in replicates if (trial, replicate) not in self.outcomes]
 
     def store(self, trial: int, turn: Turn) -> None:
-        """A cluster's libraries are noted with the versions that they have here, where they are checked."""
+        """Store a turn.
+
+        A cluster's libraries are noted with the versions that they have here, where they are checked.
+        """
         super().store(trial, replace(turn, loaded=as_installed(turn.loaded.versions)))
 
     def keep(self, trial: int, replicate: int, arrays: bytes) -> None:

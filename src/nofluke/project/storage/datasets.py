@@ -117,7 +117,7 @@ def _read_inputs(file: Path) -> Array:
 
 
 def _digests(folder: Path, replicates: int, stored_format: int = FORMAT) -> list[str]:
-    """Of each replicate's values, since a file's bytes also depend on the libraries that wrote it."""
+    """Hash each replicate's values, since a file's bytes also depend on the libraries that wrote it."""
     if stored_format == 1:
         table_file = [file for file in [folder / "table.parquet"] if file.is_file()]
         return [digest([_file(folder, replicate), *table_file]) for replicate in range(replicates)]

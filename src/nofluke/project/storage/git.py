@@ -4,7 +4,7 @@ import subprocess
 
 
 def git(*arguments: str) -> str | None:
-    """Its output, or None if it fails."""
+    """Run git, and return its output, or None if it fails."""
     try:
         done = subprocess.run(["git", *arguments], capture_output=True, encoding="utf-8", errors="replace", check=False)
     except FileNotFoundError:

@@ -59,7 +59,7 @@ def upgraded_study(study: Record) -> Record:
 
 
 def upgraded_weights(weights: dict[str, Array], stored_format: int, spec: TrainSpec, trial: int) -> dict[str, Array]:
-    """Format 1 kept the Transformer's tokens as [width, tokens]."""
+    """Bring weights into today's layout. Format 1 kept the Transformer's tokens as [width, tokens]."""
     if stored_format > 1 or spec.learner != "transformer":
         return weights
     width = spec.trials[trial].options["width"]

@@ -35,7 +35,7 @@ def refuse_foreign(outputs: Iterable[Path]) -> None:
 
 
 def remove_own(*outputs: Path) -> None:
-    """And the folders that this leaves empty."""
+    """Remove the files that nofluke wrote among these outputs, and the folders that this leaves empty."""
     ledger = _read_ledger()
     ours = [file for output in outputs for file in _files_in(output) if _is_ours(file, ledger)]
     for file in ours:

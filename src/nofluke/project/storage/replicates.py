@@ -42,7 +42,7 @@ class ReplicateCache:
         self._loaded = cache(_unless_changed)
 
     def read(self, key: str) -> Outcome | None:
-        """None if it is not there, is damaged, or was trained with a library or file that has changed since."""
+        """Return an entry, unless it is missing, is damaged, or was trained with a library or file that has changed."""
         path = self._path(key)
         try:
             checksum, _, content = path.read_bytes().partition(b"\n")

@@ -43,7 +43,7 @@ def read_results(name: str, project: Path = Path()) -> Results:
 
 
 def committed_results(name: str, revision: str) -> Results | None:
-    """None if there is no such revision, or it has no results for that study."""
+    """Read a study's results at a git revision, or None if it has none there."""
     folder = f"{commit_of(revision)}:./{RESULTS.as_posix()}/{name}"
     if '"format"' not in (git("show", f"{folder}/study.json") or ""):
         return None
@@ -85,7 +85,7 @@ def _results(study: StudyResult, scores: dict[str, Columns], curves: dict[str, C
 
 
 def _curves(columns: Columns) -> dict[str, Curve]:
-    """Format 1 has a point for each epoch, and no column of steps."""
+    """Read a variant's curves. Format 1 has a point for each epoch, and no column of steps."""
     found = {}
     for name in ["loss", *(each.removesuffix("_low") for each in columns if each.endswith("_low"))]:
         points = np.array(

@@ -22,7 +22,7 @@ _FILE_BYTES = 2**26  # after which a trial's replicates go on in another file
 
 
 def run_folder(study: str, variant: str) -> Path:
-    """A suite's variant has a folder for each task."""
+    """Where a variant's run is stored. In a suite it has a folder for each task."""
     study, task = suite_and_task(study)
     return RUNS / study / variant / task
 

@@ -11,6 +11,6 @@ def record_seconds(fingerprint: str, seconds: float) -> None:
 
 
 def recorded_seconds(fingerprint: str) -> float | None:
-    """None unless that variant was trained in this folder."""
+    """How long a variant took to train, or None unless it was trained in this folder."""
     path = _FOLDER / fingerprint
     return float(path.read_text()) if path.is_file() else None
