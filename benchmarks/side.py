@@ -54,7 +54,7 @@ def main(side: str, order: Path) -> None:
             with new_ledger() as ledger:
                 for group in batched(replicates.items(), trial.group, strict=False):
                     stored |= outcomes(WorkItem(spec, 0, metadata, dict(group), ledger))
-            return [decode_by_kind(stored[k].arrays)["predictions"]["test"] for k in replicates]
+            return [decode_by_kind(stored[0, k].arrays)["predictions"]["test"] for k in replicates]
     else:
         train = getattr(import_module("benchmarks.in_jax" if side == "jax" else "benchmarks.plain"), kind)
         train = partial(train, metadata=metadata) if kind.startswith("own") else train

@@ -121,7 +121,7 @@ def test_a_how_to_can_be_followed(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/how-to/{name}.md" for name in ("python", "arrays", "training"))]
+    "page", ["README.md", *(f"docs/how-to/{name}.md" for name in ("python", "arrays", "training", "search"))]
 )
 def test_an_example_in_python_runs(page, capsys):
     exec(doc_examples.python_in(ROOT / page), {"__name__": "__main__"})

@@ -5,11 +5,15 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import Ridge
 from torch import nn
 
 import nofluke
 from nofluke import UserError
+from nofluke.compiler.replicates.machines import Machines
+from nofluke.data.seeds import Seeds
+from nofluke.engine.plan.specs import FIRST_RACED
 
 RATES = {"lr": {"log_uniform": [1e-4, 0.3]}}
 REPORTED = {"metrics": {"loss": {"higher_is_better": False}}, "compare": {"metric": "loss", "tune_metric": "val_loss"}}
@@ -116,3 +120,107 @@ def test_where_splits_overlap_each_replicate_chooses_on_its_own_training_rows():
 def test_a_mistake_in_a_search_is_named(study, variant, message):
     with pytest.raises(UserError, match=re.escape(message)):
         compare({"net": {"model": net, **variant}}, task, **study)
+
+
+def lucky(seed, idle=0.0):
+    """Every setting is equally good, and a run that is lucky on its validation rows is as lucky on its test rows."""
+    loss = np.random.default_rng([seed, int(idle * 1e6)]).lognormal(0, 0.1)
+    return {"loss": loss, "val_loss": loss}
+
+
+def test_a_race_gives_poor_trials_few_replicates_and_the_reported_ones_do_not_share_its_luck(capsys):
+    variants = {"plain": {"run": lucky}, "searched": {"run": lucky, "tune": {"idle": {"uniform": [0, 1]}}}}
+    result = compare(variants, replicates=64, **REPORTED)
+    assert result.trials.replicates.value_counts().to_dict() == {2: 48, 8: 12, 32: 4}
+    assert "64 trials raced in 320 runs, then 64 replicates" in capsys.readouterr().out
+    seeds = [Seeds(0, replicate).integer("weights") for replicate in range(64)]
+    expected = [lucky(seed, **result.chosen["searched"])["loss"] for seed in seeds]
+    assert scores(result, "searched", "loss") == pytest.approx(expected, rel=1e-6)
+    (winner,) = result.trials.query("chosen > 0").itertuples()
+    raced = [Seeds(0, FIRST_RACED + replicate).integer("weights") for replicate in range(32)]
+    assert not set(raced) & set(seeds)
+    assert winner.score == pytest.approx(np.mean([lucky(seed, **result.chosen["searched"])["loss"] for seed in raced]))
+
+
+def test_test_rows_never_choose():
+    x, y = task(np.random.default_rng(0), 150)
+    data = {"task": "arrays", "inputs": x[:100], "targets": y[:100], "test_inputs": x[100:]}
+    tune = {"factor": {"uniform": [-3, 3]}}
+    true, opposite = (
+        compare({"own": shrunk}, data | {"test_targets": sign * y[100:]}, tune=tune, trials=8) for sign in (1, -1)
+    )
+    assert true.trials.equals(opposite.trials)
+    assert true.chosen["own"]["factor"] > 0
+    assert scores(true, "own") != scores(opposite, "own")
+
+
+def test_a_race_goes_by_a_goal_and_by_a_metric_that_asks_for_the_model():
+    def size(predicted, target, model):
+        return sum(weight.square().sum().item() for weight in model.parameters())
+
+    study = {"training": {"steps": 200, "eval_every": 20, "optimizer": "adamw", "lr": 0.02}, "replicates": 2}
+    metrics = {
+        "size": {"function": size, "higher_is_better": False},
+        "soon": {"steps_until": {"mse": 1.0, "train_mse": 0.5}},
+    }
+    by_size = compare(
+        {"net": net},
+        task,
+        metrics=metrics,
+        compare={"tune_metric": "size"},
+        tune={"weight_decay": [0.01, 5.0]},
+        **study,
+    )
+    assert by_size.chosen["net"] == {"weight_decay": 5.0}
+    study["replicates"] = 4
+    by_goal = compare(
+        {"net": net}, task, metrics=metrics, compare={"metric": "soon"}, tune={"lr": [1e-5, 0.03]}, **study
+    )
+    assert by_goal.chosen["net"] == {"lr": 0.03}
+    assert by_goal.trials.score[0] == 220
+
+
+def marked(seed, rate=0.1, decay=0.0):
+    weight, target = torch.zeros(3, requires_grad=True), torch.randn(3)
+    optimizer = torch.optim.Adam([weight], rate, weight_decay=decay)
+
+    @nofluke.step
+    def step():
+        optimizer.zero_grad()
+        (loss := (weight - target).square().mean()).backward()
+        optimizer.step()
+        return loss.detach()
+
+    loss = [step() for _ in range(30)][-1].item()
+    return {"loss": loss, "val_loss": loss}
+
+
+@pytest.mark.parametrize("kind", ["model", "run"])
+def test_trials_that_share_lanes_score_as_they_do_alone(kind, monkeypatch, tmp_path):
+    def noting(machines, programs, stretches, replicates):
+        (tmp_path / str(len(replicates))).touch()
+        return run(machines, programs, stretches, replicates)
+
+    run = Machines.run
+    monkeypatch.setattr(Machines, "run", noting)
+    shares = {"uniform": [0.1, 0.5]}
+    if kind == "model":
+        variant, study = {"model": net}, {"data": task, "training": {"steps": 50, "optimizer": "adamw"}}
+        tune = RATES | dict.fromkeys(["beta1", "dropout", "weight_decay", "clip", "warmup"], shares)
+    else:
+        variant, study, tune = {"run": marked}, REPORTED, {"rate": shares, "decay": shares}
+    study = study | {"tune": tune, "trials": 8, "replicates": 2}
+    together = compare({"own": variant}, **study)
+    assert (tmp_path / "16").exists()
+    assert together.trials.equals(compare({"own": variant | {"training": {"group": 1}}}, **study).trials)
+
+
+def test_trials_in_one_group_may_not_load_each_others_files(tmp_path):
+    def resuming(seed, rate=0.1):
+        checkpoint = tmp_path / f"{seed}.txt"
+        if not checkpoint.exists():
+            checkpoint.write_text(str(marked(seed, rate)["loss"]))
+        return dict.fromkeys(["loss", "val_loss"], float(checkpoint.read_text()))
+
+    with pytest.raises(UserError, match="which other replicates save too"):
+        compare({"own": {"run": resuming}}, tune={"rate": [0.1, 0.2, 0.3]}, workers=1, **REPORTED)

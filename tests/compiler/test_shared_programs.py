@@ -11,6 +11,7 @@ from torch.nn import functional
 import nofluke
 from nofluke.compiler.group import Group
 from nofluke.compiler.replicates.machines import Machines
+from nofluke.compiler.stepping import pool
 from nofluke.config.recipe import Training
 from nofluke.training.pytorch.optimizers import FusedOptimizer
 
@@ -74,7 +75,9 @@ def company(monkeypatch):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_an_optimizers_numbers_and_a_losss_weight_are_each_replicates_own(optimizer, company):
+def test_an_optimizers_numbers_and_a_losss_weight_are_each_replicates_own(optimizer, company, monkeypatch):
+    together([0.2], optimizer, "none")
+    monkeypatch.setattr(pool, "record", lambda call: pytest.fail("the step was recorded again"))
     shares = [0.1, 0.3, 0.5, 0.9]
     results = together(shares, optimizer, "none")
     assert max(company) == 4

@@ -59,10 +59,13 @@ class PreprocessedModel:
             train = self._prepared("train")
         self.job = Job(metadata, trial.training, seeds, train)
 
-    def fit(self, **hooks: Any) -> Fitted:
-        """Train the replicates. `hooks` are further fields of the job."""
+    def fit(self) -> Fitted:
+        return self.learner.fit(self.training_job())
+
+    def training_job(self, **hooks: Any) -> Job:
+        """Return the job that trains the replicates. `hooks` are further fields of it."""
         validation = self._prepared(VALIDATION) if VALIDATION in self.splits[0] else []
-        return self.learner.fit(replace(self.job, train=self._prepared("train"), validation=validation, **hooks))
+        return replace(self.job, train=self._prepared("train"), validation=validation, **hooks)
 
     def restore(self, weights: list[Weights]) -> Fitted:
         return self.learner.restore(self.job, weights)

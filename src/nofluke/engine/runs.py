@@ -64,7 +64,7 @@ class Run(ABC):
     def arrays(self, trial: int, replicate: int, kind: str) -> dict[str, Array]: ...
 
     def has(self, trial: int, replicate: int) -> bool:
-        return any(self.arrays(trial, replicate, kind) for kind in ("scores", "predictions", "summaries"))
+        return any(self.arrays(trial, replicate, kind) for kind in ("scores", "history", "predictions", "summaries"))
 
     @cached_property
     def reported(self) -> list[int]:

@@ -13,18 +13,19 @@ from nofluke.models.kinds import refuse_own_training_step
 from nofluke.models.sharing import refuse_shared_layers, with_own_copies
 from nofluke.models.user_defined import UserDefined
 from nofluke.training.batches import Batch
+from nofluke.training.group import Networks
 from nofluke.training.keras.network import AnyNetwork, is_keras
-from nofluke.training.learner import Fitted, Job
+from nofluke.training.learner import Job
 
 
 class UserNetwork(UserDefined, AnyNetwork):
     _untrained: Any = None  # one more model, which shows what all of them share
 
-    def fit(self, job: Job) -> Fitted:
+    def training_group(self, job: Job) -> Networks:
         refuse_own_training_step(self._untrained_model(job))  # a sweep's later options may build another class
         if not self.same_start and job.seeds[0].replicate == 0:
             refuse_same_start(str(self.source), partial(self._with_weights, job), self.code())
-        return super().fit(job)
+        return super().training_group(job)
 
     def build(self, job: Job) -> Any:
         untrained, model = self._untrained_model(job), super().build(job)

@@ -28,17 +28,26 @@ class Networks:
         self._reasons: dict[int, str | None] = {}  # for the plain loop
         self._shares: dict[int, float] = {}  # of the training that is done
         self._prediction_seeds = [seeds.integer("prediction") for seeds in job.seeds]
+        self._has_company = False
         self._schedules = Schedules(job.training)
 
-    def fit(self) -> History:
-        training = self._job.training
-        group = Group(self._code, training.compile, training.device, self._spread_over_cores)
+    @staticmethod
+    def fit(jobs: Sequence[Networks]) -> list[History]:
+        """Train the replicates of all these in one group. Those that differ only in numbers share a program."""
+        training = jobs[0]._job.training
+        fits = [partial(job._fit, place) for job in jobs for place in range(len(job._job.seeds))]
+        for job in jobs:
+            job._has_company = len(fits) > 1
+        group = Group([job._code for job in jobs], training.compile, training.device, jobs[0]._spread_over_cores)
         with reproducible_kernels(training.device):
-            losses = group.run([partial(self._fit, place) for place in range(len(self._job.seeds))], restore=False)
+            losses = iter(group.run(fits, restore=False))
+        return [History([next(losses) for _ in job._job.seeds], job._methods(group)) for job in jobs]
+
+    def _methods(self, group: Group) -> frozenset[str]:
         methods = set(map(plain_loop, filter(None, self._reasons.values())))
         if None in self._reasons.values():
             methods |= set(map(plain_loop, group.reasons)) or {COMPILED}
-        return History(losses, frozenset(methods))
+        return frozenset(methods)
 
     def predict(self, rows: Sequence[Rows]) -> list[Array]:
         with reproducible_kernels(self._job.training.device):
@@ -100,7 +109,7 @@ class Networks:
         return trainable.predict(self._batch(rows, trainable.device)).numpy()
 
     def _spread_over_cores(self) -> None:
-        if self._job.may_split and len(self._job.seeds) > 1:
+        if self._job.may_split and self._has_company:
             raise TrainApart
 
     def _epoch(self, rows: int) -> Epoch:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from nofluke.config.objects import Source
 from nofluke.config.recipe import PLANNED, Training
@@ -105,6 +105,11 @@ class Learner(Settings):
         Returns:
             A function that predicts for all of them, and the weights to store.
         """
+
+    @classmethod
+    def fit_together(cls, learners: Sequence[Self], jobs: Sequence[Job]) -> list[Fitted]:
+        """Fit the jobs of several trials that differ only in real numbers, such as rates."""
+        return [learner.fit(job) for learner, job in zip(learners, jobs, strict=True)]
 
     def model_inputs(self, job: Job, rows: Rows, model: Any) -> Any:
         """A copy of the preprocessed rows' inputs, in the form that this model from `Fitted.model` takes."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nofluke.compiler.internals import DispatchMode, Operator
+from nofluke.compiler.internals import DispatchMode, Operator, unwatched
 from nofluke.compiler.record.numbers import is_symbolic, pinned, tensor_of
 
 _aten = torch.ops.aten
@@ -47,10 +47,9 @@ def _fused(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _by_pytorch(name: str, *args: Any, **kwargs: Any) -> None:
-    numbers = {
-        key: value if isinstance(value, bool) else float(0 if value is None else value) for key, value in kwargs.items()
-    }
-    getattr(torch, name)(*args, **numbers)
+    with unwatched():  # as a kernel's own reading of a number is
+        numbers = {key: torch._C.TensorBase.item(own) for key, own in kwargs.items() if isinstance(own, Tensor)}
+    getattr(torch, name)(*args, **kwargs | {key: 0.0 for key in kwargs if kwargs[key] is None} | numbers)
 
 
 _library = torch.library.Library("nofluke", "FRAGMENT")

@@ -162,6 +162,7 @@ _METHODS.update(__bool__=_truth, __deepcopy__=_deepcopy)
 _METHODS.update(dict.fromkeys(("__float__", "__int__", "__index__", "__dlpack__", "data_ptr"), _read))
 PATCHES: list[Any] = [(Tensor, name, _while_recording(getattr(Tensor, name), own)) for name, own in _METHODS.items()]
 PATCHES += [(Tensor, "tensor_split", _while_recording(Tensor.tensor_split, _split))]
+PATCHES += [(torch.nn.utils.clip_grad, "float", REPLACEMENTS[float])]  # which it applies to its bound
 PATCHES += [
     (module, name, REPLACEMENTS[value])
     for module in (math, torch, torch.nn.functional)

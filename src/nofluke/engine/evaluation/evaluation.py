@@ -81,10 +81,7 @@ class _Evaluation:
             self._add_steps(goal, goals)
         scale = self.scales.get(spec.tune_metric, STEPS)
         self.points = {
-            name: [
-                Point(run, point, self.trial_scores[name], scale, about.metadata.overlapping)
-                for point in range(len(run.about.spec.points))
-            ]
+            name: [Point(run, point, self.trial_scores[name], scale) for point in range(len(run.about.spec.points))]
             for name, run in runs.items()
         }
         self.left_out: LeftOut = {}

@@ -1,5 +1,6 @@
 """Specs: everything that a task's rows, a variant's training or an evaluation depends on, resolved."""
 
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
@@ -46,6 +47,11 @@ class Trial(Settings):
     point: int = 0  # the combination of a sweep's settings that it belongs to
     tuned: list[str] = []  # the keys of `setting` that a search chooses. The others are a sweep's
 
+    @cached_property
+    def form(self) -> str:
+        """Its settings without their real numbers. Trials of one form can usually share a compiled program."""
+        return repr(_without_reals(self.model_dump(include={"options", "training", "prepare", "group", "data_config"})))
+
     @property
     def swept(self) -> dict[str, Any]:
         return {key: value for key, value in self.setting.items() if key not in self.tuned}
@@ -57,6 +63,14 @@ class Trial(Settings):
     @property
     def final_hold_out(self) -> float:
         return 0.0 if self.refit else self.hold_out
+
+
+def _without_reals(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {key: _without_reals(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return list(map(_without_reals, settings))
+    return float if isinstance(settings, float) else settings
 
 
 class Scoring(Settings):

@@ -26,6 +26,7 @@ from nofluke.engine.plan.choices import (
     used_by_any_trial,
 )
 from nofluke.engine.plan.code import Fingerprinter
+from nofluke.engine.plan.races import race_of
 from nofluke.engine.plan.specs import Scoring, TrainSpec, Trial
 from nofluke.errors import UserError, unknown
 from nofluke.models.kinds import example_job, kind_of
@@ -83,7 +84,10 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
     if any(trial.training.eval_every for trial in trials):
         metrics = {key: each for key, each in study.metrics.items() if "steps_until" not in each}
         scoring = Scoring(data_config=resolve_task(study.data, study)[1], metrics=metrics)
-    for scored in filter(None, [scoring]):
+    race = race_of(trials, study, task, lambda: resolve_task(study.data, study)[1])
+    if race:
+        imports.append("nofluke.engine.racing")
+    for scored in filter(None, [scoring, race.scoring if race else None]):
         imports += [Scorer.__module__, type(task).__module__, *task.imports(), *Scorer(task, scored.metrics).imports]
         files += [*named_files(scored.metrics), *task.files(), *study.files]
     if isinstance(task, TableTask):
@@ -101,6 +105,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         trials=trials,
         scoring=scoring,
         ranges={key: values for choice in choices for key, values in choice.ranges.items()},
+        race=race,
         code=sources.fingerprint(imports, files),
     )
 

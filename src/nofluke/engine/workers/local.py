@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from multiprocessing.queues import SimpleQueue
+from operator import attrgetter
 from typing import Any
 
 import loky
@@ -21,7 +23,7 @@ from nofluke.engine.plan.specs import TrainSpec
 from nofluke.engine.runs import Outcome
 from nofluke.engine.workers.pickling import Parcel
 from nofluke.engine.workers.processes import process_context, start_pool
-from nofluke.engine.workers.work_items import WorkItem, train_item
+from nofluke.engine.workers.work_items import WorkItem, train_group
 from nofluke.environment import keep_freed_memory, one_thread
 from nofluke.errors import TrainApart, UserError
 
@@ -35,9 +37,9 @@ _specs: Sequence[TrainSpec] = ()  # in a worker, those that it was started with
 
 @dataclass(frozen=True)
 class Turn:
-    """What a worker made of some items of one trial. The replicates that it leaves out are handed out again."""
+    """What a worker made of some items. The replicates that it leaves out are handed out again."""
 
-    outcomes: dict[int, Outcome]  # by replicate
+    outcomes: dict[tuple[int, int], Outcome]  # by trial and replicate
     seconds: float
     apart: bool = False  # whether those are to be trained one by one
     loaded: Code = NO_CODE
@@ -49,7 +51,7 @@ class Workers(ABC):
 
     @abstractmethod
     def submit(self, ticket: int, items: list[WorkItem]) -> Future[Turn]:
-        """The items are of one trial, so that they share its compiled program."""
+        """The items are of trials that differ only in real numbers, so that they share a compiled program."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -69,19 +71,21 @@ def cores() -> int:
 
 
 def train_items(items: list[WorkItem], report: Report) -> Turn:
-    spec, outcomes, started = items[0].spec, dict[int, Outcome](), time.monotonic()
+    spec, outcomes, started = items[0].spec, dict[tuple[int, int], Outcome](), time.monotonic()
     spec.code.import_torch()
     build_learner(spec.learner, items[0].trial.options)  # imports what is to be limited
     with one_thread():
-        for item in items:
-            progress = partial(_report_share, report, len(outcomes), len(item.splits))
+        for _, grouped in groupby(items, attrgetter("group")):
+            group = list(grouped)
+            runs = [(item.index, replicate) for item in group for replicate in item.splits]
+            progress = partial(_report_share, report, len(outcomes), len(runs))
             try:
-                outcomes |= dict(zip(item.splits, train_item(item.with_rows(), progress), strict=True))
+                outcomes |= dict(zip(runs, train_group([item.with_rows() for item in group], progress), strict=True))
             except TrainApart:
                 return Turn(outcomes, time.monotonic() - started, apart=True)
             except UserError:
                 if outcomes:
-                    break  # what is done is handed in first, and the item fails again in its next turn
+                    break  # what is done is handed in first, and the group fails again in its next turn
                 raise
             if time.monotonic() > started + _LONGEST_TURN:
                 break

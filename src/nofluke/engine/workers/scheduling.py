@@ -1,33 +1,47 @@
 """Hand out variants' replicates to the workers, and collect what comes back."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
-from itertools import chain, count
+from itertools import batched, chain, count, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from nofluke.engine.plan.code import Code
 from nofluke.engine.workers.local import Turn, Workers
 from nofluke.engine.workers.progress import Progress
-from nofluke.engine.workers.shared_files import new_ledger
+from nofluke.engine.workers.shared_files import Ledger, new_ledger
 from nofluke.engine.workers.variant import Round, VariantInTraining
+from nofluke.engine.workers.work_items import WorkItem
 from nofluke.errors import UserError
 
 _MOST_VALUES = 2**22  # in the items that one worker is given at a time
 
 
 class Request(NamedTuple):
-    """Replicates of one trial that are still to be trained."""
+    """Replicates that are still to be trained, of trials that differ only in real numbers."""
 
     variant: VariantInTraining
-    trial: int
-    replicates: list[int]
+    runs: list[tuple[int, int]]  # each one's trial and replicate
+
+    @property
+    def trial(self) -> int:
+        """The first, which stands for all of them in what they have in common."""
+        return self.runs[0][0]
 
     def split(self, size: int) -> tuple[Request, Request]:
-        return self._replace(replicates=self.replicates[:size]), self._replace(replicates=self.replicates[size:])
+        return self._replace(runs=self.runs[:size]), self._replace(runs=self.runs[size:])
+
+    def items(self, size: int, ledger: Ledger) -> list[WorkItem]:
+        """In groups of that many replicates."""
+        return [
+            self.variant.item(trial, [replicate for _, replicate in runs], ledger, number)
+            for number, group in enumerate(batched(self.runs, size, strict=False))
+            for trial, runs in groupby(group, itemgetter(0))
+        ]
 
 
 def train_all(
@@ -86,16 +100,16 @@ class _Scheduler:
                 first, requests[0] = requests[0].split(variant.group_size(requests[0].trial))
                 firsts.append(first)
             others += requests
-        self._queue += [request for request in chain(firsts, others) if request.replicates]
+        self._queue += [request for request in chain(firsts, others) if request.runs]
 
     def _next_round(self, variant: VariantInTraining) -> list[Request]:
         """What the variant needs next and the cache lacks. If there is nothing, the variant has ended."""
         for wanted in self._rounds[variant]:
-            requests = [Request(variant, trial, variant.missing(trial, wanted[trial])) for trial in wanted]
-            if awaited := sum(len(request.replicates) for request in requests):
+            requests = _requests(variant, wanted)
+            if awaited := sum(len(request.runs) for request in requests):
                 self._awaited[variant] = awaited
                 self._progress.expect(variant.spec.label, awaited)
-                return [request for request in requests if request.replicates]
+                return requests
         del self._rounds[variant]
         self._ended.append(variant)
         return []
@@ -103,14 +117,14 @@ class _Scheduler:
     def _submit(self) -> None:
         """While trials are plenty, each goes to one worker, which compiles it once. The last ones are shared out."""
         is_plenty = len(self._queue) >= 2 * self._workers.count
-        variant, trial, _ = waiting = self._queue.popleft()
+        waiting = self._queue.popleft()
+        variant, trial = waiting.variant, waiting.trial
         with _charged_to(variant):
             size = variant.group_size(trial)
             groups = 1 + _MOST_VALUES // (size * variant.values(trial)) if is_plenty else 1
             request, rest = waiting.split(size * groups)
-            starts = range(0, len(request.replicates), size)
-            items = [variant.item(trial, request.replicates[start : start + size], self._ledger) for start in starts]
-        if rest.replicates:
+            items = request.items(size, self._ledger)
+        if rest.runs:
             self._queue.appendleft(rest)
         ticket = next(self._tickets)
         self._in_flight[self._workers.submit(ticket, items)] = (ticket, request)
@@ -132,12 +146,12 @@ class _Scheduler:
             self._store(*self._in_flight.pop(future), future.result())
 
     def _store(self, ticket: int, request: Request, turn: Turn) -> None:
-        variant, trial, replicates = request
+        variant, runs = request
         with _charged_to(variant):
-            variant.store(trial, turn)
+            variant.store(request.trial, turn)
         self._progress.update(variant.spec.label, ticket, len(turn.outcomes))
-        if left := [replicate for replicate in replicates if replicate not in turn.outcomes]:
-            self._queue.appendleft(Request(variant, trial, left))
+        if left := [run for run in runs if run not in turn.outcomes]:
+            self._queue.appendleft(Request(variant, left))
         self._awaited[variant] -= len(turn.outcomes)
         if not self._awaited[variant]:
             self._queue.extendleft(reversed(self._next_round(variant)))
@@ -147,6 +161,16 @@ class _Scheduler:
             variant.finish()
         self._progress.finish(variant.spec.label, variant.summary())
         return variant
+
+
+def _requests(variant: VariantInTraining, wanted: Round) -> list[Request]:
+    """One for each trial, except that those of one form that cannot fill a group alone are put together."""
+    runs: dict[int | str, list[tuple[int, int]]] = defaultdict(list)
+    for trial in wanted:
+        if missing := variant.missing(trial, wanted[trial]):
+            owner = variant.spec.trials[trial].form if len(missing) < variant.group_size(trial) else trial
+            runs[owner] += [(trial, replicate) for replicate in missing]
+    return [Request(variant, own) for own in runs.values()]
 
 
 @contextmanager

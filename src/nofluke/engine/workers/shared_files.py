@@ -61,18 +61,18 @@ def new_ledger() -> Iterator[Ledger]:
 
 
 class Watch:
-    """One attempt at a work item. `owner` tells its variant and trial from all others."""
+    """One attempt at some replicates. Each one's owner tells its variant and trial from all others."""
 
-    def __init__(self, ledger: Ledger, owner: str, seeds: list[int]) -> None:
+    def __init__(self, ledger: Ledger, owners: list[str], seeds: list[int]) -> None:
         _install_hook()
-        self._folder, self._owner, self._seeds = ledger.folder, owner, seeds
-        self._logs: dict[int | None, tuple[FileLog, int]] = {}  # by seed, each with the time that it began
+        self._folder, self._owners, self._seeds = ledger.folder, owners, seeds
+        self._logs: dict[int | None, tuple[FileLog, int]] = {}  # by place, each with the time that it began
         self.item = self._begin(None)
 
     @contextmanager
-    def replicate(self, seed: int) -> Iterator[None]:
+    def replicate(self, place: int) -> Iterator[None]:
         """Keep a log of its own for one of several replicates that take turns in this process."""
-        token = _replicates_log.set(self._begin(seed) if len(self._seeds) > 1 else self.item)
+        token = _replicates_log.set(self._begin(place) if len(self._seeds) > 1 else self.item)
         try:
             yield
         finally:
@@ -93,13 +93,13 @@ class Watch:
         """The files that a replicate may have loaded from another, and whether only this item's were involved."""
         found: dict[str, bool] = {}
         own_logs = {log.path for log, _ in self._logs.values()}
-        for log, began in self._logs.values():
+        for place, (log, began) in self._logs.items():
             loaded, inherited = _loaded_files(log)
             # It went on from what an earlier one left, as from a checkpoint to resume.
             found |= {path: False for path, changed in inherited.items() if changed_at(path) not in (changed, 0)}
             by_seed = {path for path in inherited if any(str(seed) in path for seed in self._seeds)}
             for other in self._folder.glob("*.log") if loaded or by_seed else ():
-                is_own_trial = other.name.startswith(self._owner)
+                is_own_trial = other.name.startswith(self._owners[place or 0])
                 if other == log.path or (changed_at(other) < log.started and (is_own_trial or not by_seed)):
                     continue
                 for access in (access for access in _accesses(other) if access.kind != READ):
@@ -114,11 +114,11 @@ class Watch:
             if all(access.kind == READ for access in _accesses(log.path)):
                 log.path.unlink(missing_ok=True)
 
-    def _begin(self, seed: int | None) -> FileLog:
-        path, began = self._folder / f"{self._owner}-{uuid.uuid4().hex}.log", time_ns()
+    def _begin(self, place: int | None) -> FileLog:
+        path, began = self._folder / f"{self._owners[place or 0]}-{uuid.uuid4().hex}.log", time_ns()
         path.touch()
-        self._logs[seed] = FileLog(path, changed_at(path)), began
-        return self._logs[seed][0]
+        self._logs[place] = FileLog(path, changed_at(path)), began
+        return self._logs[place][0]
 
 
 def with_own_files[Result](new_watch: Callable[[], Watch], train: Callable[[Watch], Result], label: str) -> Result:

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Protocol
 
 from nofluke.data.rows import Splits, attach
+from nofluke.engine import racing
 from nofluke.engine.datasets import Dataset
-from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.plan.specs import FIRST_RACED, TrainSpec
 from nofluke.engine.runs import Cost, Outcome, Run, RunRecord
 from nofluke.engine.workers.local import Turn
 from nofluke.engine.workers.shared_files import Ledger
@@ -34,7 +35,7 @@ class VariantInTraining(Run):
         self.must_report: str | None = None  # a score, whose absence is then an error at once
         self.reused = 0
         self.worked = 0.0  # the seconds that this run has spent on it, in any process
-        self._apart: set[int] = set()  # the trials whose replicates gain nothing from a group
+        self._apart: set[str] = set()  # the forms of the trials whose replicates gain nothing from a group
 
     @abstractmethod
     def keep(self, trial: int, replicate: int, arrays: bytes) -> None:
@@ -42,7 +43,10 @@ class VariantInTraining(Run):
 
     def rounds(self) -> Iterator[Round]:
         """Ask for work, a round at a time. It goes on only once a round's outcomes can be read."""
-        yield dict.fromkeys(range(len(self.spec.trials)), range(self.spec.replicates))
+        if self.spec.race:
+            yield from racing.rounds(self.spec, self)
+        else:
+            yield dict.fromkeys(range(len(self.spec.trials)), range(self.spec.replicates))
 
     def finish(self) -> None:
         """Complete the record, after the last round."""
@@ -68,28 +72,28 @@ class VariantInTraining(Run):
         """How many replicates make an item. They are fewer where each has many rows, to bound a worker's memory."""
         settings = self.spec.trials[trial]
         most_values = 2**28 if settings.training.device == "cuda" else 2**24
-        return 1 if trial in self._apart else max(1, min(settings.group, most_values // self.values(trial)))
+        return 1 if settings.form in self._apart else max(1, min(settings.group, most_values // self.values(trial)))
 
     def values(self, trial: int) -> int:
         """About how many numbers one replicate's rows hold."""
         return max(1, self.spec.trials[trial].values or self._values_in_dataset)
 
-    def item(self, trial: int, replicates: Sequence[int], ledger: Ledger) -> WorkItem:
+    def item(self, trial: int, replicates: Sequence[int], ledger: Ledger, group: int = 0) -> WorkItem:
         has_own_rows = self.spec.trials[trial].data_config
         splits = {replicate: {} if has_own_rows else self._rows(replicate) for replicate in replicates}
-        return WorkItem(self.spec, trial, self.data.metadata, splits, ledger)
+        return WorkItem(self.spec, trial, self.data.metadata, splits, ledger, group)
 
     def store(self, trial: int, turn: Turn) -> None:
         self.worked += turn.seconds
         if turn.apart:
-            self._apart.add(trial)
-        for replicate, trained in turn.outcomes.items():
+            self._apart.add(self.spec.trials[trial].form)
+        for (index, replicate), trained in turn.outcomes.items():
             outcome = replace(trained, seconds=turn.seconds / len(turn.outcomes), loaded=turn.loaded)
             if self._cache:
-                self._cache.put(trial, replicate, outcome)
-            self._add(trial, replicate, outcome)
+                self._cache.put(index, replicate, outcome)
+            self._add(index, replicate, outcome)
             if self.must_report:
-                require_scores(self.spec.name, self.arrays(trial, replicate, "scores"), {self.must_report})
+                require_scores(self.spec.name, self.arrays(index, replicate, "scores"), {self.must_report})
 
     def seconds(self) -> float:
         """What all its replicates took to train, whenever that was."""
@@ -98,6 +102,9 @@ class VariantInTraining(Run):
     def summary(self) -> str:
         trials = f"{len(self.spec.trials)} settings of " if len(self.spec.trials) > 1 else ""
         size = f"{trials}{self.spec.replicates} replicates"
+        if self.spec.race:
+            raced = sum(replicate >= FIRST_RACED for _, replicate in self.outcomes)
+            size = f"{len(self.spec.trials)} trials raced in {raced} runs, then {self.spec.replicates} replicates"
         if self.reused == len(self.outcomes):
             return f"{size}, all trained before"
         reused = f" ({self.reused} trained before)" if self.reused else ""
@@ -108,7 +115,10 @@ class VariantInTraining(Run):
         self.outcomes[trial, replicate] = replace(outcome, arrays=b"")
 
     def _rows(self, replicate: int) -> Splits:
-        return attach(self.data.splits(replicate), self.data.table)
+        """A race's replicates have the one fixed split, or else draw their own rows."""
+        if replicate >= FIRST_RACED and self.data.metadata.design != "fixed":
+            return {}
+        return attach(self.data.splits(replicate if replicate < FIRST_RACED else 0), self.data.table)
 
     @cached_property
     def _values_in_dataset(self) -> int:

@@ -37,9 +37,10 @@ class Reported:
 @dataclass(frozen=True)
 class ProgramJob:
     seeds: list[int]  # one for each replicate
+    arguments: list[dict[str, Any]]  # likewise. Those of different trials differ only in real numbers
     training: Training
     on_alone: Callable[[], None]  # for when the replicates gain nothing from running together
-    watching: Callable[[int], AbstractContextManager[None]]  # the files that the replicate with that seed opens
+    watching: Callable[[int], AbstractContextManager[None]]  # the files that the replicate at that place opens
     environment: Callable[[], dict[str, str]]  # the variables that do the same for another process
 
 

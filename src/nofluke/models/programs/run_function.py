@@ -54,10 +54,10 @@ class RunFunction(Program):
         return seeding_in(lines, own_seed=rf"\b(seed|{self._seed_parameter().name})\b")
 
     def run(self, job: ProgramJob) -> tuple[list[Reported], str]:
-        shared = (load(self.source), unwrapped(self.arguments))
+        shared = (load(self.source), unwrapped(job.arguments))
         group = Group(shared, compile=job.training.compile, device=job.training.device, on_alone=job.on_alone)
         had_torch = "torch" in sys.modules
-        reported = group.run([partial(self._replicate, job, seed) for seed in job.seeds])
+        reported = group.run([partial(self._replicate, job, place) for place in range(len(job.seeds))])
         if "torch" in sys.modules and not had_torch:  # the function imported it, too late for it to be seeded
             with one_thread():
                 return self.run(job)
@@ -65,10 +65,16 @@ class RunFunction(Program):
             return reported, COMPILED
         return reported, plain_loop("; ".join(sorted(group.reasons)) or "it marks no step")
 
-    def _replicate(self, job: ProgramJob, seed: int) -> Reported:
-        function, parameter, options = load(self.source), self._seed_parameter(), unwrapped(self.arguments)
+    def _replicate(self, job: ProgramJob, place: int) -> Reported:
+        function, parameter, options = load(self.source), self._seed_parameter(), unwrapped(job.arguments[place])
+        seed = job.seeds[place]
         seed_libraries(seed)  # code that forgets to use its seed is still repeatable
-        with job.watching(seed), recording() as points, parameter_seeds() as seeds, optimised_parameters() as optimised:
+        with (
+            job.watching(place),
+            recording() as points,
+            parameter_seeds() as seeds,
+            optimised_parameters() as optimised,
+        ):
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 returned = function(seed, **options)
             else:

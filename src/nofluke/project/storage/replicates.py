@@ -13,7 +13,7 @@ from typing import Any
 from nofluke.engine.datasets import Dataset
 from nofluke.engine.encoding import FORMAT
 from nofluke.engine.plan.code import Code
-from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.plan.specs import FIRST_RACED, TrainSpec
 from nofluke.engine.runs import Outcome
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
@@ -29,7 +29,7 @@ _NO_PART_OF_A_REPLICATE: Any = {
     "replicates": True,
     "trials": True,
     "ranges": True,
-    "race": True,
+    "race": {"replicates": True, "scoring": {"data_config": {"replicates"}}},
     "scoring": {"data_config": {"replicates"}},
 }
 
@@ -97,7 +97,8 @@ class VariantCache:
         self._shared.write(self._key(trial, replicate), outcome)
 
     def _key(self, trial: int, replicate: int) -> str:
-        return self._trials[trial] + short_hash(f"{replicate} {self._rows(replicate)}".encode())
+        rows = self._rows(replicate if replicate < FIRST_RACED else 0)  # a race's are those, or drawn by the same task
+        return self._trials[trial] + short_hash(f"{replicate} {rows}".encode())
 
 
 def _settings(spec: TrainSpec, index: int, data: Dataset) -> dict[str, Any]:

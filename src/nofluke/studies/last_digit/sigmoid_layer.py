@@ -10,7 +10,8 @@ from nofluke.config.recipe import Training
 from nofluke.errors import UserError
 from nofluke.studies.last_digit.task import DIGITS, encode
 from nofluke.training.batches import Batch
-from nofluke.training.learner import Fitted, Job
+from nofluke.training.group import Networks
+from nofluke.training.learner import Job
 from nofluke.training.pytorch.conventions import USUAL, Conventions
 from nofluke.training.pytorch.network import Network
 from nofluke.training.pytorch.trainable import Setup, TorchTrainable, Trainable
@@ -42,9 +43,9 @@ class SigmoidLayer(Network):
     def conventions(self, job: Job) -> Conventions:
         return USUAL  # it has its own loss and predictions
 
-    def fit(self, job: Job) -> Fitted:
+    def training_group(self, job: Job) -> Networks:
         one_at_a_time = job.training.model_copy(update={"optimizer": "sgd", "batch_size": 1})
-        return super().fit(replace(job, training=one_at_a_time))
+        return super().training_group(replace(job, training=one_at_a_time))
 
 
 class SigmoidNetwork(nn.Linear):

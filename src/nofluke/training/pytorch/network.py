@@ -1,9 +1,10 @@
 """The learner behind every model that is trained by its gradient."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -76,13 +77,24 @@ class Network(Learner):
         return conventions_of(self.trainable(job, 0), rows, [*job.train, *job.validation])
 
     def fit(self, job: Job) -> Fitted:
-        if job.training.device == "cuda" and not torch.cuda.is_available():
-            raise UserError(f"`device: cuda` needs a GPU, and PyTorch {torch.__version__} finds none here")
-        group = self._group(job)
         if job.training.optimizer != LEAST_SQUARES:
-            return _fitted(group, group.fit())
+            return self.fit_together([self], [job])[0]
+        group = self.training_group(job)
         group.trainables = {place: group.build(place, "cpu") for place in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
+
+    @classmethod
+    def fit_together(cls, learners: Sequence[Self], jobs: Sequence[Job]) -> list[Fitted]:
+        if jobs[0].training.optimizer == LEAST_SQUARES:
+            return super().fit_together(learners, jobs)
+        groups = [learner.training_group(job) for learner, job in zip(learners, jobs, strict=True)]
+        return list(map(_fitted, groups, Networks.fit(groups), strict=True))
+
+    def training_group(self, job: Job) -> Networks:
+        """The job's replicates, checked and ready to be trained."""
+        if job.training.device == "cuda" and not torch.cuda.is_available():
+            raise UserError(f"`device: cuda` needs a GPU, and PyTorch {torch.__version__} finds none here")
+        return self._group(job)
 
     def model_inputs(self, job: Job, rows: Rows, model: Any) -> Any:
         return Batch.of(rows, job.metadata, job.training).inputs.to(next(model.parameters()).device, copy=True)
