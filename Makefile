@@ -43,10 +43,11 @@ check: setup ## The CI gate; BASE=REV also compares with that revision, and REQU
 ui: setup ## Serve MLflow's UI on a free loopback port
 	@$(BIN)/nofluke ui
 
-bench: setup ## Time the recipes and marked steps against plain and JAX peers; CASES="transformer lstm" for some
+bench: setup ## Time the recipes, marked steps and a search against their peers; CASES="transformer lstm" for some
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(CASES)
 	$(if $(CASES),,$(BIN)/python -m benchmarks.own_loops)
+	$(if $(CASES),,$(BIN)/python -m benchmarks.search)
 
 docs: setup ## Rewrite the tables in the docs from the results
 	$(BIN)/python -m scripts.doc_tables
