@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from nofluke.config.objects import PREFIX
+from nofluke.config.ranges import RANGES
 from nofluke.stats.results import StudyResult
 
 _BASELINES = {
@@ -20,7 +21,9 @@ def setting(values: dict[str, Any]) -> str:
 
 
 def plain(value: Any) -> str:
-    """An object from Python goes by its own name."""
+    """An object from Python goes by its own name, and a search's range by its ends."""
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= set(RANGES):
+        return " to ".join(map(str, *value.values()))
     return str(value).replace(PREFIX, "")
 
 

@@ -12,6 +12,7 @@ from nofluke.report.searches import label
 from nofluke.stats.results import Search, StudyResult, TrialResult
 
 _MOST_SEARCHES = 14  # in one figure
+_MOST_RATIO = 1000  # to the median, at which a loss that exploded is drawn, or it would flatten all the others
 
 
 def search_figures(study: StudyResult) -> Named:
@@ -34,6 +35,8 @@ def _against_setting(name: str, tried: list[tuple[int, Search, str]], metric: st
     title = "Validation score of each trial. Larger marks had more replicates"
     axes = drawing.chart_with_legend(title, name, metric, [*labels, "chosen"])
     places = drawing.places([trial.setting[key] for _, search, key in tried for trial in search.tuning.trials])
+    scores = [score for _, search, _ in tried for trial in search.tuning.trials if (score := _score(trial))]
+    ceiling = _MOST_RATIO * np.median(scores) if ratio and scores else np.inf
     rings = []
     for (index, search, key), text in zip(tried, labels, strict=True):
         trials = [trial for trial in search.tuning.trials if _score(trial) is not None]
@@ -41,7 +44,7 @@ def _against_setting(name: str, tried: list[tuple[int, Search, str]], metric: st
         most = max((trial.replicates or 1 for trial in trials), default=1)
         sizes = [6 + 24 * (trial.replicates or 1) / most for trial in trials]
         x, y = np.array(points, dtype=float).reshape(-1, 2).T
-        axes.scatter(x, y, sizes, label=text, alpha=0.7, linewidths=0, **drawing.series(index))
+        axes.scatter(x, y.clip(max=ceiling), sizes, label=text, alpha=0.7, linewidths=0, **drawing.series(index))
         rings += [point for point, trial in zip(points, trials, strict=True) if trial is search.tuning.best]
     if rings:
         axes.plot(*zip(*rings, strict=True), "o", color="black", fillstyle="none", markersize=10, label="chosen")
