@@ -40,7 +40,7 @@ def _skip_last_collection() -> None:
 def configure_keras() -> None:
     """Call it before Keras is imported. Its own folder could name another backend or precision."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_FLOATX="float32", KERAS_HOME=str(CACHE / "keras"))
-    os.environ["KERAS_TORCH_DEVICE"] = "cpu"  # or it would take any GPU, whatever the recipe says
+    os.environ["KERAS_TORCH_DEVICE"] = "cpu"  # or it would take any GPU, whatever the settings say
 
 
 @contextmanager

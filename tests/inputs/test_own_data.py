@@ -5,7 +5,7 @@ import pytest
 from projects import Project
 
 import nofluke
-from nofluke.config.objects import using
+from nofluke.config.objects import PythonObject
 from nofluke.config.params import Study
 from nofluke.data.rows import attach
 from nofluke.data.task import sample_replicates
@@ -18,9 +18,8 @@ LABELS = np.arange(100) % 4
 
 def drawn(function=None, **data):
     """The task, and two replicates' rows."""
-    with using({"python:task": function}):
-        task, _ = resolve_task({"task": "python:task" if function else "arrays"} | data, Study(data={}))
-        return task, [attach(each, task.table()) for each in sample_replicates(task, 0, 2)]
+    task, _ = resolve_task({"task": PythonObject(function, "task") if function else "arrays"} | data, Study(data={}))
+    return task, [attach(splits, task.table()) for splits in sample_replicates(task, 0, 2)]
 
 
 def saved(folder, **arrays):

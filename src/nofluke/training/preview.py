@@ -18,7 +18,7 @@ from nofluke.training.pytorch.trainable import Trainable
 
 
 class Preview:
-    """A compiled step that changes nothing reads the model itself. All else gets a spare one with its weights."""
+    """A compiled step that changes nothing reads the model itself. All else gets a copy with its weights."""
 
     def __init__(
         self, trainable: Trainable, build: Callable[[], Trainable], batch_of: Callable[[Rows], Batch], seed: int
@@ -27,14 +27,14 @@ class Preview:
             with trainable.evaluating():
                 return trainable.predictions(rows.copy())
 
-        self._trainable, self._seed, self._spare = trainable, seed, _Spare(trainable, build)
-        self._predictions = trainable.marked(predictions, Options(evaluates=True, instead=self._spare.predictions))
+        self._trainable, self._seed, self._copy = trainable, seed, _Copy(trainable, build)
+        self._predictions = trainable.marked(predictions, Options(evaluates=True, instead=self._copy.predictions))
         self._batch_of = batch_of
 
     @contextmanager
     def as_it_is_now(self) -> Iterator[None]:
         """The other methods are for use within it."""
-        generators, self._spare.is_current = Ambient(), False
+        generators, self._copy.is_current = Ambient(), False
         try:
             yield
         finally:
@@ -47,10 +47,10 @@ class Preview:
             return np.concatenate([self._predictions(part.gathered()).numpy(force=True) for part in parts])
 
     def model(self) -> Any:
-        return self._spare.current().model
+        return self._copy.current().model
 
 
-class _Spare:
+class _Copy:
     def __init__(self, original: Trainable, build: Callable[[], Trainable]) -> None:
         self._original, self._built = original, cache(build)
         self.is_current = False

@@ -17,8 +17,8 @@ _WINDOWS_A_ROUND = 1000  # rollouts are fewer as they are longer, so that each h
 def fit_least_squares(trainables: list[Trainable], job: Job) -> History:
     """Take the budget's iterations at each of the horizons in turn. Each replicate has its own damping."""
     training = job.training
-    rows = [Batch.of(each, job.metadata, training) for each in job.train]
-    flat = torch.stack([nn.utils.parameters_to_vector(each.parameters()).detach() for each in trainables])
+    rows = [Batch.of(train, job.metadata, training) for train in job.train]
+    flat = torch.stack([nn.utils.parameters_to_vector(trainable.parameters()).detach() for trainable in trainables])
     if rows[0].targets.numel() * flat.shape[1] > _MOST_ENTRIES or flat.shape[1] ** 2 > _MOST_ENTRIES:
         raise UserError("this job is too large for levenberg_marquardt: use adam")
     functions, iterations = RowFunctions(trainables, rows[0]), training.steps or training.epochs
@@ -46,13 +46,13 @@ def fit_least_squares(trainables: list[Trainable], job: Job) -> History:
         nn.utils.vector_to_parameters(own, trainable.parameters())
     losses = torch.stack(curve, dim=1).float().cpu().numpy()
     steps = np.arange(1, len(curve) + 1)
-    return History([Losses(each, steps, steps) for each in losses], frozenset([functions.method]))
+    return History([Losses(curve, steps, steps) for curve in losses], frozenset([functions.method]))
 
 
 def rollouts(job: Job, rows: list[Batch], horizon: int) -> list[Batch]:
     """The [replicates, rows, ...] rows of each step. Rollouts start where that many rows continue one another."""
     if horizon == 1:
-        every = torch.arange(max(each.rows for each in rows))
+        every = torch.arange(max(batch.rows for batch in rows))
         return [_stacked(rows, [every] * len(rows), job.training.device)]
     if len(job.input_shape) != 2 or job.output_shape != (1, job.input_shape[1]):
         raise UserError("`horizons` above 1 need a task in which each target is the next input")
@@ -64,7 +64,7 @@ def rollouts(job: Job, rows: list[Batch], horizon: int) -> list[Batch]:
         if not len(possible):
             raise UserError(f"no {horizon} training rows continue one another, so that horizon cannot be used")
         starts.append(torch.from_numpy(seeds.rng("batches").choice(possible, max(8, _WINDOWS_A_ROUND // horizon))))
-    return [_stacked(rows, [each + step for each in starts], job.training.device) for step in range(horizon)]
+    return [_stacked(rows, [start + step for start in starts], job.training.device) for step in range(horizon)]
 
 
 def _stacked(rows: list[Batch], indices: list[Tensor], device: str) -> Batch:
@@ -76,7 +76,7 @@ def _stacked(rows: list[Batch], indices: list[Tensor], device: str) -> Batch:
         scored[chosen >= own.rows] = False
         taken.append(batch._replace(scored=scored).tensors())
     return batch._replace(scored=scored).with_tensors(
-        [torch.stack(each).to(device) for each in zip(*taken, strict=True)]
+        [torch.stack(tensors).to(device) for tensors in zip(*taken, strict=True)]
     )
 
 
@@ -86,7 +86,7 @@ class Errors:
     def __init__(self, functions: RowFunctions, steps: list[Batch]) -> None:
         self._functions, self._horizon, self._clean = functions, len(steps), steps[0]
         self._first = steps[0]
-        joined = [torch.cat(parts, dim=1) for parts in zip(*(each.tensors() for each in steps), strict=True)]
+        joined = [torch.cat(parts, dim=1) for parts in zip(*(batch.tensors() for batch in steps), strict=True)]
         self._all = steps[0].with_tensors(joined)
         weights = joined[-1].flatten(1).to(self._all.targets)
         self._scale = weights / weights.sum(1, keepdim=True).sqrt()

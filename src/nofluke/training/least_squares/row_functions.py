@@ -22,8 +22,8 @@ class RowFunctions:
 
     def __init__(self, trainables: list[Trainable], example: Batch) -> None:
         self._trainables, self._example = trainables, example.take(slice(1))._replace(scored=None)
-        for each in trainables:
-            each.model.eval()
+        for trainable in trainables:
+            trainable.model.eval()
         self._flat = [nn.utils.parameters_to_vector(own.parameters()).detach() for own in trainables]
         self._compiled: dict[RowFunction, Mapped] = {}
         try:
@@ -59,21 +59,21 @@ class RowFunctions:
                 home.copy_(weights)
             if results := self._compiled[function](*tensors):
                 return results
-        each = [self._plain(function, *own) for own in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
-        return [torch.stack(parts).to(flat.device) for parts in zip(*each, strict=True)]
+        results = [self._plain(function, *own) for own in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
+        return [torch.stack(parts).to(flat.device) for parts in zip(*results, strict=True)]
 
     def _plain(self, function: RowFunction, trainable: Trainable, flat: Tensor, *tensors: Tensor) -> list[Tensor]:
         def one_row(*row: Tensor) -> list[Tensor]:
-            return function(trainable, flat, self._example.with_tensors([each[None] for each in row]))
+            return function(trainable, flat, self._example.with_tensors([tensor[None] for tensor in row]))
 
         with sdpa_kernel(SDPBackend.MATH):  # the fused attention kernels cannot be mapped
-            return vmap(one_row)(*(each.cpu() for each in tensors))
+            return vmap(one_row)(*(tensor.cpu() for tensor in tensors))
 
 
 def _output(trainable: Trainable, flat: Tensor, row: Batch) -> list[Tensor]:
-    trained = {name: each for name, each in trainable.model.named_parameters() if each.requires_grad}
-    parts = flat.split([each.numel() for each in trained.values()])
-    weights = {name: part.view_as(each) for (name, each), part in zip(trained.items(), parts, strict=True)}
+    trained = {name: weight for name, weight in trainable.model.named_parameters() if weight.requires_grad}
+    parts = flat.split([weight.numel() for weight in trained.values()])
+    weights = {name: part.view_as(weight) for (name, weight), part in zip(trained.items(), parts, strict=True)}
     outputs = functional_call(trainable.model, weights, (row.inputs,), {} if row.mask is None else {"mask": row.mask})
     return [trainable.shaped(outputs, row.targets).prediction[0]]
 

@@ -1,4 +1,4 @@
-"""Find out from a spare model's values whether it gives probabilities, and check that a user's loss suits it."""
+"""Find out from a copy of a model whether it gives probabilities, and check that a user's loss suits it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
