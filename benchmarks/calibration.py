@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy import signal, stats
 
+from benchmarks.doubling import peeking, until_settled
 from benchmarks.one_table import equal_forecasters, random_walk, rare_class
 from benchmarks.one_test_set import accuracies, areas_under_roc, heavy_tails, squared_errors
 from nofluke.stats.comparisons import Comparisons
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Scale, compare
+from nofluke.stats.jackknife import REPLICATES_USED
 from nofluke.stats.sampling import INDEPENDENT, Dependence
 
 HIGHER = Scale(higher_is_better=True, ratio=False)
@@ -62,13 +64,15 @@ def _line_scores(columns, target, train, test):
     return -((slopes[..., None] * columns[:, test] - target[test]) ** 2).mean(-1)
 
 
+def _on_random_splits(replicates, rng, rows, tested):
+    columns = rng.normal(size=(FAMILY + 1, rows))
+    test, train = np.split(rng.random((replicates, rows)).argsort(), [tested], axis=1)
+    return _line_scores(columns, columns.sum(0) + rng.normal(size=rows), train, test)
+
+
 def overlapping(replicates, trials, rng, corrected=True, rows=200, tested=40):
     """Random splits of one table."""
-    studies = []
-    for _ in range(trials):
-        columns = rng.normal(size=(FAMILY + 1, rows))
-        test, train = np.split(rng.random((replicates, rows)).argsort(), [tested], axis=1)
-        studies.append(_line_scores(columns, columns.sum(0) + rng.normal(size=rows), train, test))
+    studies = [_on_random_splits(replicates, rng, rows, tested) for _ in range(trials)]
     return rates(studies, np.sqrt(36 / tested), Dependence.of_splits(tested / rows if corrected else 0))
 
 
@@ -183,6 +187,67 @@ def on_one_table(trials):
     return [{"scores": name, "replicates": count} | simulate(count, trials, rng) for name, simulate, count in cases]
 
 
+def doubled(draw, first, most, trials, rng, effect=None, run=until_settled):
+    """`draw` gives equal variants' scores, and what else their study knows. Power is for the first two alone."""
+    among_equals, with_effect = [], []
+    for _ in range(trials):
+        scores, known = draw(most, rng)
+        among_equals.append(run(scores, first, **known))
+        if effect:
+            with_effect.append(run([scores[0], scores[1] + effect], first, **known))
+    row = {"replicates": first, "max_replicates": most}
+    row["false_findings"] = np.mean([outcome.has_finding for outcome in among_equals])
+    row["used"] = np.mean([outcome.replicates[1] for outcome in among_equals])
+    if effect:
+        row["power"] = np.mean([outcome.comparisons[0].verdict == "better" for outcome in with_effect])
+        row["used_for_effect"] = np.mean([outcome.replicates[1] for outcome in with_effect])
+    return row
+
+
+def of_shape(shape, variants=FAMILY + 1):
+    return lambda count, rng: (SHAPES[shape](rng, (variants, count)), {})
+
+
+def with_rare_failures(count, rng):
+    scores = rng.normal(0, 0.01, (2, count))
+    scores[1] += 0.025 - 0.5 * (rng.random(count) < 0.05)
+    return scores, {}
+
+
+def with_looks(trials):
+    """The effect is one that a single look finds about half of the time."""
+
+    def on_fixed_rows(draw):
+        def drawn(count, rng):
+            scores, left_out = draw(count, rng)
+            return scores, {"left_out": left_out[:, :REPLICATES_USED]}
+
+        return drawn
+
+    def on_splits(count, rng):
+        return _on_random_splits(count, rng, 200, 40), {"dependence": Dependence.of_splits(0.2)}
+
+    def on_a_rare_class(count, rng):
+        scores, dependence = rare_class(count, rng)
+        return scores, {"dependence": dependence}
+
+    cases = [
+        ("normal, one comparison", of_shape("normal", 2), 64, 1024, {"effect": 2 * np.sqrt(2 / 64)}),
+        ("the same, by plain peeking", of_shape("normal", 2), 64, 1024, {"run": peeking}),
+        ("normal", of_shape("normal"), 10, 160, {"effect": 2.2 * np.sqrt(2 / 10)}),
+        *((shape, of_shape(shape), 64, 1024, {"effect": 2 * np.sqrt(2 / 64)}) for shape in list(SHAPES)[1:]),
+        ("rare failures in one arm", with_rare_failures, 64, 1024, {}),
+        ("overlapping splits", on_splits, 10, 160, {}),
+        ("one test set, squared errors", on_fixed_rows(squared_errors), 10, 160, {}),
+        ("the same, with heavy tails in one arm", on_fixed_rows(heavy_tails), 10, 160, {}),
+        ("one test set, accuracy", on_fixed_rows(accuracies), 10, 160, {}),
+        ("the same, with seeds alone", on_fixed_rows(partial(accuracies, own=0)), 10, 160, {}),
+        ("1% positives, average precision", on_a_rare_class, 10, 80, {}),
+    ]
+    for place, (name, draw, first, most, options) in enumerate(cases):
+        yield {"scores": name} | doubled(draw, first, most, trials, np.random.default_rng([3, place]), **options)
+
+
 def main(trials=10_000):
     rng, rows = np.random.default_rng(0), []
 
@@ -200,7 +265,7 @@ def main(trials=10_000):
     add("the best of eight", best_set, 10, 64)
     rows.append({"scores": "advised, for a difference"} | advised(0.4, 0, trials, rng))
     rows.append({"scores": "advised, for equivalence"} | advised(0, 0.4, trials, rng))
-    rows += on_one_test_set(trials) + on_one_table(trials)
+    rows += [*on_one_test_set(trials), *on_one_table(trials), *with_looks(trials // 4)]
     Path(__file__).with_name("calibration.json").write_text(json.dumps(rows, indent=1) + "\n")
 
 

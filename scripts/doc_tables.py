@@ -155,8 +155,20 @@ def calibration() -> Table:
         [row["scores"], str(row["replicates"])]
         + [f"{row[key]:.1%}" if key in row else "" for key in ("false_findings", "coverage", "power", "t_power")]
         for row in _json("benchmarks/calibration.json")
+        if "max_replicates" not in row
     ]
     return Table(["Scores", "Replicates", "False findings", "Coverage", "Power", "Power of a t test"], rows)
+
+
+def looks() -> Table:
+    spelt = {"false_findings": ".1%", "used": ",.0f", "power": ".1%", "used_for_effect": ",.0f"}
+    rows = [
+        [row["scores"], f"{row['replicates']} to {row['max_replicates']:,}"]
+        + [format(row[key], spelling) if key in row else "" for key, spelling in spelt.items()]
+        for row in _json("benchmarks/calibration.json")
+        if "max_replicates" in row
+    ]
+    return Table(["Scores", "Replicates", "False findings", "Used, if equal", "Power", "Used, with the effect"], rows)
 
 
 def speed() -> Table:
@@ -267,7 +279,7 @@ def breadth() -> Table:
 
 _OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
 _OF_BENCHMARKS = (calibration, headline, speed, ordinary, peers, seconds, against_plain, features, releases, breadth)
-_OF_BENCHMARKS += (own_loops,)
+_OF_BENCHMARKS += (looks, own_loops,)
 TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 

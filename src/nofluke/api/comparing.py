@@ -193,7 +193,8 @@ def compare(
         cache: A folder in which to keep each trained replicate, so that no later call trains it again.
             Without one, no file is written.
         **study: The data's `target`, `time`, `group`, `columns` or `positive`, and any key of a study: `training`,
-            `replicates`, `seed`, `tune`, `trials`, `metrics`, `compare`, `claims`, `suite` or `question`.
+            `replicates`, `max_replicates`, `seed`, `tune`, `trials`, `metrics`, `compare`, `claims`, `suite`
+            or `question`.
 
     Raises:
         UserError: For bad settings, or an error in the user's code. If some variants had finished, the error's

@@ -57,7 +57,7 @@ def ui(port: int) -> None:
 
 
 @click.command(hidden=True)
-@click.argument("kind", type=click.Choice(["setup", "plan", "data", "train", "evaluate", "report", "track"]))
+@click.argument("kind", type=click.Choice(["setup", "plan", "data", "train", "settle", "evaluate", "report", "track"]))
 @click.argument("name", default="")
 def stage(kind: str, name: str) -> None:
     """Run one stage, for DVC."""

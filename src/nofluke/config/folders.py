@@ -5,6 +5,7 @@ from pathlib import Path
 PLAN = Path("plan")
 DATA = Path("data/generated")
 RUNS = Path("runs")
+LOOKS = RUNS / "_looks"  # no study's name starts so
 METRICS = Path("metrics")
 RESULTS = Path("results")
 REPORTS = Path("reports")

@@ -94,6 +94,7 @@ class Study(Settings):
     data: Block = {}
     suite: dict[Name, SuiteTask] = {}
     replicates: Annotated[Count, Field(le=MOST_REPLICATES)] = 64
+    max_replicates: Annotated[Count, Field(le=MOST_REPLICATES)] | None = None
     seed: Seed = 0
     training: Block = {}
     tune: Space = {}
@@ -108,6 +109,15 @@ class Study(Settings):
         for name, task in self.suite.items():
             if task.compare.model_fields_set & {"reference", "rivals", "baselines"}:
                 raise UserError(f"suite.{name}.compare: every task has the suite's reference, rivals and baselines")
+        return self
+
+    @model_validator(mode="after")
+    def _looks_start_at_replicates(self) -> Self:
+        if self.max_replicates and not 2 <= self.replicates <= self.max_replicates:
+            raise UserError(
+                f"max_replicates: the study starts with `replicates` and doubles them, so that has to lie "
+                f"between 2 and {self.max_replicates}, and it is {self.replicates}"
+            )
         return self
 
     def on_task(self, name: str) -> Study:

@@ -13,8 +13,9 @@ from nofluke.data.task import sample_replicates
 from nofluke.engine.datasets import DataRecord, Dataset
 from nofluke.engine.encoding import decode_by_kind
 from nofluke.engine.evaluation.evaluation import evaluate_task, joined
+from nofluke.engine.looks import settle
 from nofluke.engine.plan.catalog import build_task
-from nofluke.engine.plan.planner import StudyPlan
+from nofluke.engine.plan.planner import StudyPlan, TaskPlan
 from nofluke.engine.plan.specs import DataSpec, TrainSpec
 from nofluke.engine.workers.local import LocalWorkers, Work, train_items
 from nofluke.engine.workers.scheduling import train_all
@@ -43,6 +44,11 @@ class InMemoryRun(VariantInTraining):
         super().__init__(spec, data, cache)
         self._arrays: dict[tuple[int, int], dict[str, dict[str, Array]]] = {}
 
+    def take_over(self, earlier: InMemoryRun) -> None:
+        """Start with the replicates of an earlier look."""
+        self._arrays, self.outcomes = dict(earlier._arrays), dict(earlier.outcomes)
+        self.reused = len(self.outcomes)
+
     def keep(self, trial: int, replicate: int, arrays: bytes) -> None:
         self._arrays[trial, replicate] = decode_by_kind(arrays)
 
@@ -56,19 +62,16 @@ class Memory:
 
     cache_for: Callable[[TrainSpec, Dataset], Cache | None] = lambda spec, data: None
     work: Work = train_items
-    studies: dict[str, tuple[Dataset, dict[str, VariantInTraining]]] = field(default_factory=dict)
+    studies: dict[str, tuple[Dataset, dict[str, InMemoryRun]]] = field(default_factory=dict)
+    _settled: dict[str, Results] = field(default_factory=dict, init=False)  # the last look at each task
 
     def train(self, plan: StudyPlan, workers: int) -> None:
-        variants = []
+        """With `max_replicates`, until the verdicts are settled."""
+        self._train(workers, [run for task in plan.tasks for run in self._start(task, task.data, task.train)])
         for task in plan.tasks:
-            data = InMemoryDataset(task.data)
-            self.studies[task.data.name] = (data, {})
-            for spec in task.train:
-                variants.append(InMemoryRun(spec, data, self.cache_for(spec, data)))
-                variants[-1].must_report = task.evaluate.reported_metric
-        specs = [variant.spec for variant in variants]
-        for variant in train_all([list(variants)], partial(LocalWorkers, workers, self.work, specs)):
-            self.studies[variant.spec.study][1][variant.spec.name] = variant
+            if task.evaluate.max_replicates:
+                extend = partial(self._extend, workers, task)
+                self._settled[task.data.name] = settle(task, partial(self._evaluate, task), extend)
 
     def finished(self, plan: StudyPlan) -> set[str]:
         """The variants that have been trained on every task."""
@@ -76,10 +79,30 @@ class Memory:
         return set.intersection(*map(set, trained))
 
     def evaluate(self, plan: StudyPlan) -> Results:
-        tasks = []
-        for task in plan.tasks:
-            data, runs = self.studies[task.data.name]
-            tasks.append(evaluate_task(task.evaluate, data, {spec.name: runs[spec.name] for spec in task.train}))
+        tasks = [self._settled.get(task.data.name) or self._evaluate(task) for task in plan.tasks]
         results = joined(plan.name, tasks, plan.suite)
         results.study.note_seconds(lambda study, name: self.studies[study.name][1][name].seconds())
         return results
+
+    def _start(self, task: TaskPlan, rows: DataSpec, specs: list[TrainSpec]) -> list[InMemoryRun]:
+        data = InMemoryDataset(rows)
+        finished = self.studies[rows.name][1] if rows.name in self.studies else {}
+        self.studies[rows.name] = (data, finished)
+        runs = [InMemoryRun(spec, data, self.cache_for(spec, data)) for spec in specs]
+        for run in runs:
+            run.must_report = task.evaluate.reported_metric
+            if run.spec.name in finished:
+                run.take_over(finished[run.spec.name])
+        return runs
+
+    def _train(self, workers: int, runs: list[InMemoryRun]) -> None:
+        for run in train_all([list(runs)], partial(LocalWorkers, workers, self.work, [run.spec for run in runs])):
+            assert isinstance(run, InMemoryRun)
+            self.studies[run.spec.study][1][run.spec.name] = run
+
+    def _extend(self, workers: int, task: TaskPlan, rows: DataSpec, specs: list[TrainSpec]) -> None:
+        self._train(workers, self._start(task, rows, specs))
+
+    def _evaluate(self, task: TaskPlan) -> Results:
+        data, runs = self.studies[task.data.name]
+        return evaluate_task(task.evaluate, data, {spec.name: runs[spec.name] for spec in task.train})

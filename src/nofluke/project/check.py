@@ -43,7 +43,9 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
     faults, pages, changed = list[Fault](), list[str](), list[Comparison]()
     compared = False
     for name in chosen:
-        if stale := why_results_are_stale(plan[name].stages[:-1], locked):
+        study_stages = plan[name]
+        decisive = [study_stages.data, *study_stages.train, study_stages.evaluate, study_stages.report]
+        if stale := why_results_are_stale(decisive, locked):
             faults.append(Fault(Exit.STALE, f"{name} is stale: {stale}. Run `nofluke run {name}` and commit."))
             continue
         results = read_results(name)

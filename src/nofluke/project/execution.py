@@ -75,6 +75,7 @@ class _Execution:
             self._training[address] -= 1
             self._commit_if_trained(address)
             self._finish_studies()
+        self._finish_studies(has_workers=True)
 
     def _stale_variants(self) -> Iterator[list[TrainSpec]]:
         for study in self._studies:
@@ -95,9 +96,14 @@ class _Execution:
             self._pipeline.commit(address)
             del self._training[address]
 
-    def _finish_studies(self) -> None:
+    def _finish_studies(self, has_workers: bool = False) -> None:
+        """A study that may add replicates waits until all other training has ended."""
         while self._unfinished and not any(spec.address in self._training for spec in self._unfinished[0].train):
+            if (settle := self._unfinished[0].settle) and settle.tasks and not has_workers:
+                return
             study = self._unfinished.popleft()
+            if settle:
+                self._reproduce(settle, run_stage)
             self._reproduce(study.evaluate, run_stage)
             show_study(study.data.name)
             self._reproduce(study.report, self._report_and_start_tracking)

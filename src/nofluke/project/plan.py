@@ -10,11 +10,12 @@ from nofluke.config.imports import PACKAGE
 from nofluke.config.params import PARAMS_FILE, Params
 from nofluke.config.settings import located
 from nofluke.engine.plan.catalog import task_class
-from nofluke.engine.plan.code import Code
+from nofluke.engine.plan.code import NO_CODE, Code
 from nofluke.engine.plan.planner import StudyPlan, TaskPlan, plan_study
 from nofluke.engine.plan.specs import DataSpec, EvaluateSpec, Spec, SuiteSpec, TrainSpec
 from nofluke.errors import UserError
 from nofluke.project.fingerprints.sources import Sources
+from nofluke.project.storage.dvc_files import has_settle_stage
 
 
 class Stage(Spec):
@@ -46,6 +47,13 @@ class TrainStage(Stage):
     study: str
 
 
+class SettleStage(Stage):
+    """DVC repeats a stage for all studies or for none, so one without `max_replicates` has it too, with no tasks."""
+
+    kind = "settle"
+    tasks: list[TaskPlan]
+
+
 class EvaluateStage(Stage):
     kind = "evaluate"
     parts: list[EvaluateSpec]
@@ -65,6 +73,7 @@ class TrackStage(ReportStage):
 class StudyStages:
     data: DataStage
     train: list[TrainStage]
+    settle: SettleStage | None  # in a project that has used `max_replicates`
     evaluate: EvaluateStage
     report: ReportStage
     track: TrackStage
@@ -72,7 +81,7 @@ class StudyStages:
 
     @property
     def stages(self) -> list[Stage]:
-        return [self.data, *self.train, self.evaluate, self.report, self.track]
+        return [self.data, *self.train, *filter(None, [self.settle]), self.evaluate, self.report, self.track]
 
 
 Plan = dict[str, StudyStages]
@@ -84,13 +93,16 @@ def stages_of(plan: Plan) -> list[Stage]:
 
 def make_plan(params: Params) -> Plan:
     sources = Sources()
+    settles = any(study.max_replicates for study in params.studies.values()) or has_settle_stage()
     with located(str(PARAMS_FILE)):
-        return {name: _stages(plan_study(name, params, sources), sources) for name in params.studies}
+        return {name: _stages(plan_study(name, params, sources), sources, settles) for name in params.studies}
 
 
 def read_stage(kind: str, name: str) -> Stage:
     model = next(
-        model for model in (DataStage, TrainStage, EvaluateStage, ReportStage, TrackStage) if model.kind == kind
+        model
+        for model in (DataStage, TrainStage, SettleStage, EvaluateStage, ReportStage, TrackStage)
+        if model.kind == kind
     )
     try:
         return model.model_validate_json((PLAN / kind / f"{name}.json").read_bytes())
@@ -98,7 +110,7 @@ def read_stage(kind: str, name: str) -> Stage:
         raise UserError(f"{kind}@{name} is not planned: run `nofluke run` or `dvc repro`") from None
 
 
-def _stages(study: StudyPlan, sources: Sources) -> StudyStages:
+def _stages(study: StudyPlan, sources: Sources, settles: bool) -> StudyStages:
     def code(kind: str, parts: Iterable[Spec]) -> Code:
         return Code.of_all([sources.fingerprint([f"nofluke.project.stages.{kind}"]), *(part.code for part in parts)])
 
@@ -110,8 +122,11 @@ def _stages(study: StudyPlan, sources: Sources) -> StudyStages:
     ]
     evaluations = [task.evaluate for task in study.tasks]
     evaluate = EvaluateStage(name=name, parts=evaluations, suite=study.suite, code=code("evaluate", evaluations))
+    growing = [task for task in study.tasks if task.evaluate.max_replicates]
+    settle_code = code("settle", [data, *train, evaluate]) if growing else NO_CODE
+    settle = SettleStage(name=name, tasks=growing, code=settle_code) if settles else None
     tasks = [task_class(spec.data_config.task).__module__ for spec in datasets]
     report_code = sources.fingerprint(["nofluke.project.stages.report", *tasks], [PACKAGE / "report/page.html"])
     report = ReportStage(name=name, evaluation=evaluate.fingerprint, code=report_code)
     track = TrackStage(name=name, evaluation=evaluate.fingerprint, code=sources.fingerprint([]))
-    return StudyStages(data, train, evaluate, report, track, study.tasks)
+    return StudyStages(data, train, settle, evaluate, report, track, study.tasks)

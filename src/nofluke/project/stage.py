@@ -2,7 +2,16 @@
 
 from nofluke.config.params import read_params
 from nofluke.project.exclusive import exclusive
-from nofluke.project.plan import DataStage, EvaluateStage, ReportStage, Stage, TrackStage, TrainStage, read_stage
+from nofluke.project.plan import (
+    DataStage,
+    EvaluateStage,
+    ReportStage,
+    SettleStage,
+    Stage,
+    TrackStage,
+    TrainStage,
+    read_stage,
+)
 
 
 def run_stage(spec: Stage) -> None:
@@ -16,6 +25,10 @@ def run_stage(spec: Stage) -> None:
             from nofluke.project.stages import train
 
             train.run(spec)
+        case SettleStage():
+            from nofluke.project.stages import settle
+
+            settle.run(spec)
         case EvaluateStage():
             from nofluke.project.stages import evaluate
 
@@ -51,4 +64,14 @@ def run_for_dvc(kind: str, name: str) -> None:
 
                 show_study(name)
                 show_outputs(name)
+            if isinstance(spec, EvaluateStage) and spec.parts[0].max_replicates:
+                _settle_if_skipped(name)
             run_stage(spec)
+
+
+def _settle_if_skipped(study: str) -> None:
+    """The `dvc repro` whose plan adds that stage to dvc.yaml has read the file already, and so leaves it out."""
+    from nofluke.project.storage.dvc_files import locked_stages
+
+    if f"settle@{study}" not in (locked_stages() or {}):
+        run_stage(read_stage("settle", study))

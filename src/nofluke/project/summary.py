@@ -11,7 +11,7 @@ from nofluke.stats.revisions import changes
 
 def show_study(name: str) -> None:
     results = read_results(name)
-    results.study.note_seconds(lambda study, variant: recorded_seconds(study.variants[variant].fingerprint))
+    results.study.note_seconds(lambda study, variant: recorded_seconds(study.training_of(variant)))
     terminal.show_verdicts(results.study)
     try:
         base = committed_results(name, "HEAD")

@@ -9,6 +9,7 @@ from nofluke.engine.plan.variants import resolve_task, resolve_variant
 from nofluke.engine.restored import TrainedReplicate
 from nofluke.errors import UserError, unknown
 from nofluke.project.importing import discard_bytecode
+from nofluke.project.scored import as_scored
 from nofluke.project.staleness import why_weights_are_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.results import read_results
@@ -38,7 +39,7 @@ class TrainedVariant:
         self.metadata = self.dataset.metadata
 
         if "replicates" not in settings.model_fields_set:  # another default is no change to the params
-            settings = settings.model_copy(update={"replicates": self.study.replicates})
+            settings = settings.model_copy(update={"replicates": self.run.about.spec.replicates})
         self.task, data_config = resolve_task(_settled(self.dataset) | settings.data, settings)
         planned = resolve_variant(run_name, variant, settings, self.task, Untracked())
         fingerprint = self.study.variants[name].fingerprint if name in self.study.variants else None
@@ -49,6 +50,8 @@ class TrainedVariant:
                 f"{changed} changed after {name} was trained: `nofluke run {study_name}` brings it up to date"
             )
         self.result = self.study.variants[name]
+        self.dataset, runs = as_scored(self.study, self.dataset, {run_name: self.run})
+        self.run = runs[run_name]
 
     def replicate(self, replicate: int) -> TrainedReplicate:
         return TrainedReplicate.of(self.run, self.dataset, self.result, replicate)

@@ -153,19 +153,19 @@ def compare(
         (found.low, found.high), p_value = error.interval(effect, alpha), error.p_value(effect)
         of_one = sum(part.variance for part in errors) / (1 / count + dependence.overlap)
         found.outlook = Outlook(effect, count, of_one, dependence.overlap, of_rows)
-        # More rolling origins only cut the same span of time finer.
-        needed = None if dependence.serial else _needed(found.outlook, bound, alpha)
     else:
         # With no spread to measure, all that counts is the chance of every sign, or every rank, agreeing.
         chance = 2 * 0.5**count if paired else 2 / comb(sum(map(len, samples)), count)
         if chance < alpha:
             found.low, found.high = sum(map(np.min, samples)), sum(map(np.max, samples))
-        p_value, needed = chance if effect else 1.0, ceil(log2(2 / alpha))
+        p_value = chance if effect else 1.0
         found.outlook = Outlook(effect, count, 0.0)
     found.p_adjusted, found.verdict = min(1.0, family * p_value), _verdict(found)
     found.won = float(np.sign(samples[0] * scale.sign).mean() + 1) / 2 if paired else None
-    found.needed = needed if found.verdict == "inconclusive" else None
-    if of_rows and found.verdict == "inconclusive" and not 0 < (needed or 0) <= MOST_REPLICATES:
+    if found.verdict != "inconclusive":
+        return found
+    found.needed = _needed(found.outlook, bound, alpha, dependence)
+    if of_rows and not 0 < (found.needed or 0) <= MOST_REPLICATES:
         found.needed, found.needs_rows = None, True
         found.rows_factor = _least(lambda factor: settles(effect, bound, alpha, of_rows.variance / factor, np.inf), 2)
     return found
@@ -183,8 +183,12 @@ def _verdict(effect: Effect) -> Verdict:
     return "better" if least > 0 else "worse" if most < 0 else "inconclusive"
 
 
-def _needed(outlook: Outlook, bound: float, alpha: float) -> int | None:
+def _needed(outlook: Outlook, bound: float, alpha: float, dependence: Dependence) -> int | None:
     """Replicates that would probably settle it."""
+    if not outlook.has_spread:
+        return ceil(log2(2 / alpha))
+    if dependence.serial:  # more origins only cut the same span of time finer
+        return None
     if outlook.of_rows and outlook.lasting_share > 0.8:  # no number of them would narrow it by much over a tenth
         return None
     return _least(lambda count: outlook.is_enough(count, bound, alpha), outlook.ran + 1)

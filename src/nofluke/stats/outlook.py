@@ -60,9 +60,12 @@ class Outlook:
 def settles(effect: float, bound: float, alpha: float, variance: float, freedom: float) -> bool:
     """Whether a mean with that variance would probably tell this effect from zero, or place it within the margin."""
     standard_error = sqrt(variance)
-    reach = scipy.special.stdtrit(freedom, 1 - alpha / 2) * standard_error
+    reach = float(scipy.special.stdtrit(freedom, 1 - alpha / 2)) * standard_error
+
+    def chance_below(mean: float) -> float:
+        return float(scipy.special.stdtr(freedom, (mean - effect) / standard_error))
+
     # A mean between these two sizes, of either sign, would leave it open.
-    sizes = np.array([min(max(bound - reach, 0), reach), reach])
-    ends = (np.array([sizes, -sizes]) - effect) / standard_error
-    unsettled = np.ptp(scipy.special.stdtr(freedom, ends), axis=1).sum()
-    return bool(1 - unsettled >= _POWER)
+    least, most = min(max(bound - reach, 0), reach), reach
+    unsettled = chance_below(most) - chance_below(least) + chance_below(-least) - chance_below(-most)
+    return 1 - unsettled >= _POWER

@@ -170,11 +170,19 @@ class StudyResult(BaseModel):
         return [each for each in self.comparisons if each.family != "exploratory"]
 
     @property
-    def questions(self) -> list[tuple[list[str], Effect]]:
-        """Each comparison, claim and effect of a setting, with the variants or the sweep that it rests on."""
+    def next_look(self) -> dict[str, int]:
+        """The replicates that each variant or sweep needs for a comparison, claim or effect that is still open."""
         comparisons = [*self.decisive, *(claim.comparison for claim in self.claims)]
-        of_sweeps = [([name], effect) for name, ablation in self.ablations.items() for effect in ablation.effects]
-        return [*(([found.variant, found.against], found) for found in comparisons), *of_sweeps]
+        needs = [
+            (self.run_name(name), found.next_look) for found in comparisons for name in (found.variant, found.against)
+        ]
+        needs += [(name, effect.next_look) for name, ablation in self.ablations.items() for effect in ablation.effects]
+        return dict(sorted((name, count) for name, count in needs if count))  # the largest count comes last
+
+    def training_of(self, variant: str) -> str:
+        """What the time that it took is recorded under."""
+        fingerprint, replicates = self.variants[variant].fingerprint, self.replicates_of(variant)
+        return training_id(fingerprint, replicates) if self.looks and replicates > self.looks[0] else fingerprint
 
     def replicates_of(self, variant: str) -> int:
         return self.variants[variant].replicates or self.replicates
@@ -228,6 +236,11 @@ class Results(BaseModel, arbitrary_types_allowed=True):
     scores: ScoreTable
     curves: dict[str, dict[str, Curve]]  # variant, then "loss" or a column of the scores
     tasks: dict[str, Results] = {}
+
+
+def training_id(fingerprint: str, replicates: int) -> str:
+    """Of a variant that `max_replicates` has brought up to that many."""
+    return f"{fingerprint}_{replicates}"
 
 
 def rounded(value: Any) -> Any:

@@ -45,7 +45,7 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
             name,
             _params(study, {"model": own.model, **own.settings, **_chosen(own.tuning)}, study.replicates_of(name)),
             study.flat_metrics(name)
-            | {"parameters": own.parameters, "train_seconds": None if own.sweep else seconds(own.fingerprint)},
+            | {"parameters": own.parameters, "train_seconds": None if own.sweep else seconds(study.training_of(name))},
             {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
             rounded({column: each.tolist() for column, each in results.scores[name].items()}),
             results.curves.get(name, {}),

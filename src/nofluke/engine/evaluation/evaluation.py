@@ -31,7 +31,7 @@ from nofluke.stats.curves import curves, logged_curves
 from nofluke.stats.divergence import with_stand_ins
 from nofluke.stats.intervals import Estimate, Scale, estimate
 from nofluke.stats.jackknife import in_halves
-from nofluke.stats.looks import ONE_LOOK
+from nofluke.stats.looks import Looks
 from nofluke.stats.reported import scorer_for
 from nofluke.stats.results import Ablation, Curve, Results, ScoreTable, StudyResult, TrialResult, VariantResult
 from nofluke.stats.sampling import Dependence
@@ -58,7 +58,7 @@ class _Evaluation:
         # Splits of a task's whole set are independent. Those of a sample also share that sample's luck.
         test_share = about.test_share if about.metadata.design in ("resplit", "rolling") else 0.0
         self.dependence = Dependence.of_splits(test_share, serial=about.metadata.design == "rolling")
-        self.looks = ONE_LOOK
+        self.looks = Looks(spec.data_config.replicates, spec.max_replicates, can_grow=not self.dependence.serial)
         scores_unseen = 0 < about.seen_share < 1 and UNSEEN not in task.test_sets()
         self.scorer = scorer_for(task, spec.metrics, [UNSEEN] if scores_unseen else [])
         self.scorer.set_positive_class(about.metadata.positive)
@@ -140,6 +140,7 @@ class _Evaluation:
             tune_metric=spec.tune_metric if spec.tune_metric != spec.metric else "",
             horizon=self.horizon,
             test_rows=self._test_rows(),
+            looks=self.looks.counts if spec.max_replicates else [],
         )
         drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
         return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})

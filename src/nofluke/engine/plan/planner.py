@@ -148,6 +148,7 @@ def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: F
         baselines=baselines,
         tune_metric=_tune_metric(where, study, is_tuned, scorer, metric),
         test_rows=study.compare.test_rows or ("whole_task" if isinstance(task, FiniteTask) else "sample"),
+        max_replicates=study.max_replicates,
         claims=study.claims,
         variants=entries,
         code=sources.fingerprint(

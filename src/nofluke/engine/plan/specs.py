@@ -145,6 +145,7 @@ class EvaluateSpec(Spec):
     baselines: list[str]  # that a variant has to beat, to beat guessing
     tune_metric: str
     test_rows: TestRows
+    max_replicates: int | None = None
     claims: dict[str, Claim]
     variants: dict[str, Entry]
 

@@ -49,7 +49,7 @@ def resolve_task(data: Block, study: Study) -> tuple[Task, DataConfig]:
         raise unknown("task", name, [*TASKS, "file.py:function"])
     _check_storable(options)
     task = task_class(catalog_name).model_validate(options).settled()
-    check_size(task.values(), study.replicates)
+    check_size(task.values(), study.max_replicates or study.replicates)
     return task, DataConfig(task=catalog_name, options=task.model_dump(), replicates=study.replicates, seed=study.seed)
 
 

@@ -1,5 +1,7 @@
 """`data@<study>`: draw every replicate's rows."""
 
+from pathlib import Path
+
 from nofluke.config.folders import DATA
 from nofluke.config.params import study_key
 from nofluke.data.task import sample_replicates
@@ -17,15 +19,15 @@ from nofluke.project.storage.ownership import keep_only, writing
 def run(spec: DataStage) -> None:
     keep_only(DATA / spec.name, [DATA / part.name for part in spec.parts])
     for part in spec.parts:
-        _, libraries = apart(part.code, _generate, part)
+        _, libraries = apart(part.code, generate, part, DATA / part.name)
         record_loaded(part.fingerprint, libraries)
 
 
-def _generate(spec: DataSpec) -> None:
+def generate(spec: DataSpec, folder: Path) -> None:
     require_unchanged(spec.code)
     spec.code.import_torch()
     config = spec.data_config
-    with writing(DATA / spec.name) as draft:
+    with writing(folder) as draft:
         with observed(spec.code, f"the task of {spec.name}", study_key(spec.name)):
             task = build_task(config)
             splits = sample_replicates(task, config.seed, config.replicates)

@@ -14,6 +14,7 @@ from nofluke.project.observation import observed
 from nofluke.project.plan import EvaluateStage
 from nofluke.project.staleness import require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
+from nofluke.project.storage.looks import at_last_look, unsettled
 from nofluke.project.storage.results import write_results
 from nofluke.project.storage.runs import StoredRun, run_folder
 from nofluke.stats.results import Results
@@ -21,12 +22,15 @@ from nofluke.stats.results import Results
 
 def run(spec: EvaluateStage) -> None:
     require_unchanged(spec.code)
-    results = joined(spec.name, [_evaluate_apart(part) for part in spec.parts], spec.suite)
+    tasks = [evaluate_apart(part) for part in spec.parts]
+    if any(task.study.next_look for task in tasks):
+        raise unsettled(spec.name)
+    results = joined(spec.name, tasks, spec.suite)
     require_unchanged(spec.code)
     write_results(results)
 
 
-def _evaluate_apart(spec: EvaluateSpec) -> Results:
+def evaluate_apart(spec: EvaluateSpec) -> Results:
     """Evaluate one task away from this process, since a metric may ask for a model and so for any variant's code."""
     code = Code.of_all([spec.code, *(run.about.spec.code for run in _runs(spec).values())])
     results, libraries = apart(code.model_copy(update={"versions": spec.code.versions}), _evaluate_task, spec)
@@ -43,6 +47,8 @@ def _evaluate_task(spec: EvaluateSpec) -> Results:
     for name, each in runs.items():
         if why_run_is_stale(each, spec.variants[name].fingerprint, dataset):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")
+    if spec.max_replicates:
+        dataset, runs = at_last_look(spec.name, dataset, runs)
     # A model may be restored from its weights, and its fingerprint, which is in this stage's spec, covers its files.
     models = {Path(file) for each in runs.values() for file in each.about.spec.code.project}
     with observed(spec.code, f"the scoring of {spec.name}", study_key(spec.name), [DATA, RUNS, *models]):

@@ -41,7 +41,8 @@ def write_plan(params: Params, study: str | None = None) -> Plan:
             path = draft / spec.path.relative_to(PLAN)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(spec.encode())
-    keep_up_pipeline({file for spec in stages_of(plan) for file in spec.code.project})
+    files = {file for spec in stages_of(plan) for file in spec.code.project}
+    keep_up_pipeline(files, settles=any(study.settle for study in plan.values()))
     if locked is None and LOCK_FILE.exists():
         # DVC would refuse it, and its run cache restores whatever had finished.
         moved = LOCK_FILE.replace(SCRATCH / LOCK_FILE)

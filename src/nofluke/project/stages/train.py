@@ -25,6 +25,7 @@ from nofluke.project.plan import EvaluateStage, TrainStage, read_stage
 from nofluke.project.staleness import has_run, require_unchanged, why_run_is_stale
 from nofluke.project.storage.datasets import StoredDataset
 from nofluke.project.storage.dvc_files import locked_stages
+from nofluke.project.storage.looks import later_rows_folder, later_run_folder
 from nofluke.project.storage.ownership import keep_only, writing
 from nofluke.project.storage.replicates import ReplicateCache, VariantCache
 from nofluke.project.storage.runs import StoredRun, run_folder, write_run
@@ -46,7 +47,9 @@ def parts_to_train(stage: TrainStage) -> list[TrainSpec]:
     return [part for part in stage.parts if not _is_trained(part)]
 
 
-def train_and_store(studies: Iterable[list[TrainSpec]], reuse: bool = True) -> Iterator[VariantInTraining]:
+def train_and_store(
+    studies: Iterable[list[TrainSpec]], reuse: bool = True, is_later_look: bool = False
+) -> Iterator[VariantInTraining]:
     # DVC runs an experiment in a copy of the project, and names the project itself in DVC_ROOT.
     shared = ReplicateCache(Path(os.environ.get("DVC_ROOT", "")) / SCRATCH / "replicates")
 
@@ -55,7 +58,9 @@ def train_and_store(studies: Iterable[list[TrainSpec]], reuse: bool = True) -> I
         with_requirements(name for spec in specs for name in spec.code.versions)  # once, and not in each worker
         started: list[VariantInTraining] = []
         for spec in specs:
-            started.append(_StoredVariant(spec, dataset(DATA / spec.study), shared, reuse))
+            rows = later_rows_folder(spec.study) if is_later_look else DATA / spec.study
+            folder = (later_run_folder if is_later_look else run_folder)(spec.study, spec.name)
+            started.append(_StoredVariant(spec, dataset(rows), folder, shared, reuse))
             started[-1].must_report = reported_metric(spec.study)
         return started
 
@@ -86,11 +91,13 @@ def _workers() -> Workers:
 class _StoredVariant(VariantInTraining):
     """A variant whose arrays wait in the cache. Its folder appears only when the last of them is there."""
 
-    def __init__(self, spec: TrainSpec, dataset: StoredDataset, shared: ReplicateCache, reuse: bool) -> None:
+    def __init__(
+        self, spec: TrainSpec, dataset: StoredDataset, folder: Path, shared: ReplicateCache, reuse: bool
+    ) -> None:
         dataset.verify()
         self._stored = VariantCache(shared, spec, dataset, dataset.about.digests.__getitem__)
         super().__init__(spec, dataset, self._stored)
-        self._dataset, self._reuse = dataset, reuse
+        self._dataset, self._folder, self._reuse = dataset, folder, reuse
         self._decoded = lru_cache(maxsize=1)(lambda *key: decode_by_kind(self._encoded(*key)))
 
     def missing(self, trial: int, replicates: Iterable[int]) -> list[int]:
@@ -113,7 +120,7 @@ class _StoredVariant(VariantInTraining):
 
     def finish(self) -> None:
         super().finish()
-        with writing(run_folder(self.spec.study, self.spec.name)) as draft:
+        with writing(self._folder) as draft:
             write_run(draft, self.about, self.outcomes, self._encoded)
             require_unchanged(self.spec.code)
             self._dataset.verify()

@@ -5,21 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
+from nofluke.config.folders import LOOKS
 from nofluke.config.params import to_yaml
+from nofluke.errors import UserError
 from nofluke.project.storage.files import publish
 
 PIPELINE_FILE, LOCK_FILE = Path("dvc.yaml"), Path("dvc.lock")
-_REPEATED = ("data", "train", "evaluate", "report", "track")
+_REPEATED = ("data", "train", "settle", "evaluate", "report", "track")
 _ALWAYS_WATCHED = ("requirements.txt", "src/")  # where they exist
+_SETTLE_COMMAND, _SETTLE_OUTPUT = "nofluke stage settle ${key}", f"{LOOKS.as_posix()}/${{key}}"
 
 
-def keep_up_pipeline(files: set[str]) -> None:
+def keep_up_pipeline(files: set[str], settles: bool) -> None:
     """List the user's files among the plan's dependencies, so that plain `dvc repro` sees their edits.
 
     It also gives the project its identity, and keeps DVC from deleting outputs before a stage runs.
+    With `settles`, it adds the stage that `max_replicates` needs, which other projects are spared.
     """
     pipeline = YAML().load(PIPELINE_FILE)
     before, plan = to_yaml(pipeline), pipeline["stages"]["plan"]
@@ -29,12 +33,18 @@ def keep_up_pipeline(files: set[str]) -> None:
     if plan.get("deps") != (watched := [name.rstrip("/") for name in (*always, *listed)]):
         plan["deps"] = watched
     plan.setdefault("meta", {}).setdefault("project", new_project_id())
+    if settles and not has_settle_stage():
+        _add_settle_stage(pipeline["stages"])
     for stage in (plan, *(pipeline["stages"][name]["do"] for name in _REPEATED if name in pipeline["stages"])):
         for kind in stage.keys() & {"outs", "metrics", "plots"}:
             for place in range(len(stage[kind])):
                 _make_persistent(stage[kind], place)
     if to_yaml(pipeline) != before:
         publish(PIPELINE_FILE, to_yaml(pipeline))
+
+
+def has_settle_stage() -> bool:
+    return PIPELINE_FILE.is_file() and _SETTLE_COMMAND in PIPELINE_FILE.read_text("utf-8")
 
 
 def new_project_id() -> str:
@@ -62,6 +72,16 @@ def unlock(names: list[str]) -> None:
     for name in names:
         del lock["stages"][name]
     publish(LOCK_FILE, to_yaml(lock))
+
+
+def _add_settle_stage(stages: Any) -> None:
+    if "settle" in stages:
+        raise UserError(f"`max_replicates` needs a stage named settle, so give yours in {PIPELINE_FILE} another name")
+    dependencies = ["plan/settle/${key}.json", "data/generated/${key}", "runs/${key}"]
+    stage = CommentedMap(cmd=_SETTLE_COMMAND, deps=dependencies, outs=CommentedSeq([_SETTLE_OUTPUT]))
+    stages.insert(list(stages).index("evaluate"), "settle", CommentedMap(foreach="${studies}", do=stage))
+    stages.yaml_set_comment_before_after_key("evaluate", before="\n")
+    stages["evaluate"]["do"]["deps"].append(_SETTLE_OUTPUT)
 
 
 def _covers(folder: str, name: str) -> bool:

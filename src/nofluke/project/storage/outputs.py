@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nofluke.config.folders import DATA, METRICS, REPORTS, RESULTS, RUNS
+from nofluke.config.folders import DATA, LOOKS, METRICS, REPORTS, RESULTS, RUNS
 from nofluke.project.plan import Stage, TrainStage
 
 RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")
@@ -14,6 +14,7 @@ def outputs_of(spec: Stage) -> list[Path]:
     results = RESULTS / spec.name
     return {
         "data": [DATA / spec.name],
+        "settle": [LOOKS / spec.name],
         "evaluate": [METRICS / spec.name, *(results / name for name in RESULT_FILES)],
         "report": [results / "plots", results / "report.md", REPORTS / spec.name],
         "track": [],  # only a note inside MLflow's store

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nofluke.config.folders import DATA, METRICS, PLAN, REPORTS, RESULTS, RUNS, SCRATCH
+from nofluke.config.folders import DATA, LOOKS, METRICS, PLAN, REPORTS, RESULTS, RUNS, SCRATCH
 from nofluke.errors import UserError
 from nofluke.project.storage.files import drafting, publish, write_text
 from nofluke.project.storage.outputs import RESULT_FILES
@@ -90,7 +90,8 @@ def _is_in_a_record(file: Path) -> bool:
     folder, name = file.parent, file.name
     if folder.parent == PLAN:
         return file.suffix == ".json" and _says(file, f'"name": "{file.stem}"', '"package": {')
-    if DATA in folder.parents[:2] or RUNS in folder.parents[1:3]:  # a suite's tasks lie a folder deeper
+    # A suite's tasks lie a folder deeper.
+    if DATA in folder.parents[:2] or RUNS in folder.parents[1:3] or LOOKS in folder.parents[1:3]:
         described = name in ("about.json", "table.parquet") and _says(folder / "about.json", '"format": ', '"seed": ')
         return described or bool(_ARRAYS.fullmatch(name))
     if folder.parent == REPORTS:
