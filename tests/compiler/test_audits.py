@@ -64,6 +64,12 @@ def test_a_wrong_lowering_is_caught(fault, scans, plant):
     assert_same(results, [seeded(training(scans), seed) for seed in (0, 1)])
 
 
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_is_caught_in_each_replicate_that_trains_alone(fault, plant):
+    plant(*FAULTS[fault])
+    assert [in_a_group(training(scans=True), [seed])[1].reasons for seed in range(3)] == [{DISAGREES}] * 3
+
+
 def test_the_built_in_loop_is_audited_too(plant):
     plant(*FAULTS["a gradient that is 1% off"])
     jobs = [job_for(Teacher(train_rows=25), epochs=5, compile=compile) for compile in (True, False)]
@@ -120,4 +126,6 @@ def test_a_gradient_that_is_nothing_but_rounding_raises_no_alarm():
         optimizer = torch.optim.Adam(model.parameters(), 0.01)
         return nofluke.step(lambda _: descend(optimizer, F.cross_entropy(model(x), y))).scan(range(40))
 
-    assert [in_a_group(train, [seed])[1].reasons for seed in range(8)] == [set()] * 8
+    for seed in range(8):
+        program_of.cache_clear()  # or the first audit would stand for the rest
+        assert in_a_group(train, [seed])[1].reasons == set()

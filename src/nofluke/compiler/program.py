@@ -13,6 +13,7 @@ class Program:
     def __init__(self, trace: Trace) -> None:
         self.lowered = lower(trace)
         self.passed_at = -1  # the latest step at which it has passed an audit, in this process
+        self.vouched_for: dict[int, int] = {}  # by step: how many more lone replicates a passed audit stands for
         self._schedules: dict[tuple[int, Target], Schedule] = {}
 
     @cached_property

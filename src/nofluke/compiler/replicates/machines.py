@@ -14,6 +14,7 @@ from nofluke.compiler.record.verdicts import Recording
 from nofluke.compiler.replay import ReplayMachine
 
 _native = lru_cache(maxsize=16)(NativeMachine)
+_GROUP = 16  # replicates
 
 
 class Machines:
@@ -46,14 +47,19 @@ class Machines:
     def needs_audit(self, program: Program, step: int, is_last: bool) -> bool:
         """The first replicate to get that far stands for its group.
 
-        In the middle of a training, it also stands for those after it in this process that train alone.
+        One that trains alone stands for those after it in this process: for all of them in the middle of a training,
+        and for as many as would make a group at its first and last step.
         """
         if self._replicates == 1 and program in self.audited and not is_last:
             return step > program.passed_at
+        if self._replicates == 1 and program.vouched_for.get(step):
+            program.vouched_for[step] -= 1
+            self.audited[program] = step
         return step > self.audited.get(program, -1)
 
     def passed_audit(self, program: Program, step: int) -> None:
         self.audited[program], program.passed_at = step, max(step, program.passed_at)
+        program.vouched_for[step] = _GROUP - 1
 
     def gains_from_company(self, program: Program) -> bool:
         return program.suits_lanes or self._device != "cpu"
