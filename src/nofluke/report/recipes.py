@@ -23,7 +23,7 @@ def setting(values: dict[str, Any]) -> str:
 def plain(value: Any) -> str:
     """An object from Python goes by its own name, and a search's range by its ends."""
     if isinstance(value, dict) and len(value) == 1 and value.keys() <= set(RANGES):
-        return " to ".join(map(str, *value.values()))
+        return "{} to {}".format(*next(iter(value.values())))
     return str(value).replace(PREFIX, "")
 
 
