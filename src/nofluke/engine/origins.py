@@ -17,7 +17,7 @@ class ModelCopy(NamedTuple):
 
     model: Any
     trained: PreprocessedModel
-    place: int = 0  # among the replicates of `trained`
+    position: int = 0  # among the replicates of `trained`
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Origin:
         if not self.model:
             return np.nan
         with one_thread():
-            model, trained, place = self.model()
+            model, trained, position = self.model()
             arguments = {"model": model}
             if "inputs" in asked:
-                rows = trained.preprocessing[place].rows(self.rows())
+                rows = trained.preprocessing[position].rows(self.rows())
                 arguments["inputs"] = trained.learner.model_inputs(trained.job, rows, model)
-            seed_libraries(trained.job.seeds[place].integer("prediction"))  # the metric may draw, as an attack does
+            seed_libraries(trained.job.seeds[position].integer("prediction"))  # the metric may draw, as an attack does
             return metric(**arguments)

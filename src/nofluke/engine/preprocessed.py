@@ -45,11 +45,11 @@ class PreprocessedModel:
                 splits["train"], splits[VALIDATION] = hold_out(splits["train"], held, own_seeds)
         if stored or self.learner.takes_raw_rows:
             states = zip(stored or [{}] * len(seeds), seeds, strict=True)
-            self.preprocessing = [Preprocessing(trial.prepare, metadata, *each) for each in states]
+            self.preprocessing = [Preprocessing(trial.prepare, metadata, *state) for state in states]
         else:
             self.preprocessing = [
-                Preprocessing.fit(trial.prepare, metadata, each["train"], own)
-                for each, own in zip(self.splits, seeds, strict=True)
+                Preprocessing.fit(trial.prepare, metadata, splits["train"], own)
+                for splits, own in zip(self.splits, seeds, strict=True)
             ]
         self._keeps_selections = self.learner.takes_selections(trial.training)
         self._sets: dict[str, list[Rows]] = {}
@@ -77,14 +77,14 @@ class PreprocessedModel:
         """
         if not self.learner.takes_raw_rows:
             rolled_out = self._roll_out_sets(predict, [name for name in names if name in self.job.metadata.rollouts])
-            places = range(len(self.splits))
-            return {name: rolled_out.get(name) or self.predict_set(predict, name, places) for name in names}
+            indices = range(len(self.splits))
+            return {name: rolled_out.get(name) or self.predict_set(predict, name, indices) for name in names}
         if self.job.metadata.rollouts:
             raise UserError("a fit_predict function would be trained again for every step of a rollout")
         alike: dict[object, list[str]] = {}
         for name in sorted(set(names) - {"train"}, key=lambda name: (name != VALIDATION, name != "test", name)):
             alike.setdefault(self.splits[0][name].form(), []).append(name)
-        found: dict[str, list[Predictions]] = {name: [] for each in alike.values() for name in each}
+        found: dict[str, list[Predictions]] = {name: [] for group in alike.values() for name in group}
         for joined in alike.values():
             sets = [[splits[name] for name in joined] for splits in self.splits]
             for own, outputs in zip(sets, self.predict(predict, list(map(Rows.joined, sets))), strict=True):
@@ -93,29 +93,29 @@ class PreprocessedModel:
                     found[name].append(self._kept(part, rows))
         return found
 
-    def predict_set(self, predict: Predict, name: str, places: Sequence[int]) -> list[Predictions]:
+    def predict_set(self, predict: Predict, name: str, indices: Sequence[int]) -> list[Predictions]:
         """Predict one set for the chosen replicates, which are those that `predict` is for."""
         classes, first = self.job.metadata.classes, self.splits[0][name]
         if name in self.job.metadata.rollouts:
             return self._roll_out_sets(predict, [name])[name]
-        rows = [self._prepared(name)[place] for place in places]
+        rows = [self._prepared(name)[index] for index in indices]
         if not is_summarised(first.targets, classes):
             return [
-                self.preprocessing[place].predictions(own) for place, own in zip(places, predict(rows), strict=True)
+                self.preprocessing[index].predictions(own) for index, own in zip(indices, predict(rows), strict=True)
             ]
         parts = partial(self._in_parts, predict, rows)
         summaries = [list(map(summarise, outputs, targets, strict=True)) for outputs, targets in parts()]
 
-        def own_parts(place: int) -> Iterator[Array]:
-            return (outputs[place] for outputs, _ in parts() if len(outputs[place]))
+        def own_parts(index: int) -> Iterator[Array]:
+            return (outputs[index] for outputs, _ in parts() if len(outputs[index]))
 
         return [
-            Summary(np.concatenate(own), classes, partial(own_parts, place))
-            for place, own in enumerate(zip(*summaries, strict=True))
+            Summary(np.concatenate(own), classes, partial(own_parts, index))
+            for index, own in enumerate(zip(*summaries, strict=True))
         ]
 
     def probabilities(self, predict: Predict, name: str) -> Iterator[Array]:
-        """The first replicate's, for some rows at a time."""
+        """Yield the first replicate's class probabilities, for some rows at a time."""
         if self.learner.takes_raw_rows:
             return iter(predict([self.splits[0][name]]))
         return (outputs[0] for outputs, _ in self._in_parts(predict, self._prepared(name)))
@@ -125,12 +125,15 @@ class PreprocessedModel:
         return [preprocessing.predictions(predicted) for preprocessing, predicted in outputs]
 
     def _in_parts(self, predict: Predict, rows: Sequence[Rows]) -> Iterator[tuple[list[Array], list[Array]]]:
-        """Each replicate's probabilities and targets. One whose rows have run out is given its first, and gets none."""
+        """Yield each replicate's probabilities and targets, for some rows at a time.
+
+        One whose rows have run out predicts its first row, and that is dropped.
+        """
         longest = max(rows, key=len)
         for part in slices(longest.targets, self.job.metadata.classes, self.job.training.batch_size):
             targets = [own.targets[part] for own in rows]
             outputs = predict([own.take(part if part.start < len(own) else slice(1)) for own in rows])
-            yield [each[: len(own)] for each, own in zip(outputs, targets, strict=True)], targets
+            yield [output[: len(own)] for output, own in zip(outputs, targets, strict=True)], targets
 
     def _kept(self, outputs: Array, rows: Rows) -> Predictions:
         classes = self.job.metadata.classes
@@ -139,7 +142,10 @@ class PreprocessedModel:
         return Summary(summarise(outputs, rows.targets), classes, lambda: iter([outputs]))
 
     def _roll_out_sets(self, predict: Predict, names: Sequence[str]) -> dict[str, list[Predictions]]:
-        """A set that starts from the same inputs as a longer one gets the beginning of that one's predictions."""
+        """Roll out the named sets.
+
+        A set that starts from the same inputs as a longer one gets the beginning of that one's predictions.
+        """
         found: dict[str, list[Predictions]] = {}
         longest: dict[object, list[Array]] = {}  # by the inputs
         for name in sorted(names, key=lambda name: -self.splits[0][name].targets.shape[1]):
@@ -154,9 +160,11 @@ class PreprocessedModel:
         """Feed predictions back as inputs until they are as long as the targets."""
         history, length = rows[0].inputs.shape[1], rows[0].targets.shape[1]
         window = self.job.output_shape[0]
-        series = [np.asarray(each.inputs) for each in rows]
+        series = [np.asarray(given.inputs) for given in rows]
         while series[0].shape[1] < history + length:
-            latest = [Rows(own[:, -history:], each.targets[:, :window]) for own, each in zip(series, rows, strict=True)]
+            latest = [
+                Rows(own[:, -history:], given.targets[:, :window]) for own, given in zip(series, rows, strict=True)
+            ]
             series = [np.concatenate(pair, axis=1) for pair in zip(series, self.predict(predict, latest), strict=True)]
         return [own[:, history : history + length] for own in series]
 

@@ -13,7 +13,7 @@ from nofluke.data.seeds import Seeds
 
 Weights = dict[str, Array]
 Predict = Callable[[Sequence[Rows]], list[Array]]  # numbers or class probabilities, for each replicate
-# Is told the step, a replicate's place in the job, how it predicts just now, and a function that gives its model.
+# Is told the step, a replicate's index in the job, how it predicts just now, and a function that gives its model.
 Observer = Callable[[int, int, Callable[[Rows], Array], Callable[[], Any]], None]
 # A user's class or function is given those of these that it asks for by name.
 SHAPE_ARGUMENTS = ("inputs", "outputs", "input_shape", "vocabulary")
@@ -34,7 +34,7 @@ class Job:
     train: list[Rows]
     validation: list[Rows] = field(default_factory=list)
     progress: Callable[[float], None] = lambda share: None
-    observe: Observer = lambda step, place, predict, model: None  # every `eval_every` steps
+    observe: Observer = lambda step, index, predict, model: None  # every `eval_every` steps
     may_split: bool = False  # whether `fit` may raise `TrainApart`
 
     @property
@@ -63,7 +63,7 @@ class History:
     @property
     def steps(self) -> list[int]:
         """Each replicate's number of updates."""
-        return [int(each.step[-1]) for each in self.losses]
+        return [int(curve.step[-1]) for curve in self.losses]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Learner(Settings):
         """Train each of the job's replicates, with random numbers from its own seeds alone.
 
         Args:
-            job: The recipe, and each replicate's seeds and preprocessed rows.
+            job: The training settings, and each replicate's seeds and preprocessed rows.
 
         Returns:
             A function that predicts for all of them, and the weights to store.
@@ -132,14 +132,14 @@ class Learner(Settings):
         return set()
 
     def settled(self, training: Training) -> Training:
-        """The recipe as it is stored, with every setting that it does not use at its default."""
+        """Return the training settings as they are stored, with all that it does not use at their defaults."""
         return Training.model_validate(training.model_dump(include=self.uses(training) - PLANNED))
 
     def check(self, training: Training, classes: bool) -> None:
-        """Refuse, before anything runs, a recipe or a kind of target that cannot work."""
+        """Refuse, before anything runs, settings or a kind of target that cannot work."""
 
     def group(self, training: Training) -> int:
-        """How many replicates make one work item, unless the recipe says."""
+        """How many replicates make one work item, unless the settings say."""
         return 1
 
     def option_names(self) -> list[str]:

@@ -59,8 +59,8 @@ class RowFunctions:
                 home.copy_(weights)
             if results := self._compiled[function](*tensors):
                 return results
-        results = [self._plain(function, *own) for own in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
-        return [torch.stack(parts).to(flat.device) for parts in zip(*results, strict=True)]
+        by_replicate = [self._plain(function, *own) for own in zip(self._trainables, flat.cpu(), *tensors, strict=True)]
+        return [torch.stack(parts).to(flat.device) for parts in zip(*by_replicate, strict=True)]
 
     def _plain(self, function: RowFunction, trainable: Trainable, flat: Tensor, *tensors: Tensor) -> list[Tensor]:
         def one_row(*row: Tensor) -> list[Tensor]:

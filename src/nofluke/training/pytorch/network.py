@@ -55,16 +55,16 @@ class Network(Learner):
         return TorchTrainable(model, setup)
 
     @torch.inference_mode(False)  # which turns gradients on, whatever mode the caller of `nofluke.load` is in
-    def trainable(self, job: Job, place: int, device: str = "cpu", conventions: Conventions = USUAL) -> Trainable:
-        """With the initial weights of the replicate at that place in the job."""
-        seed = job.seeds[place].integer("weights")
+    def trainable(self, job: Job, index: int, device: str = "cpu", conventions: Conventions = USUAL) -> Trainable:
+        """Build the model of the replicate at that index in the job, with its initial weights."""
+        seed = job.seeds[index].integer("weights")
         example = Batch.of(
-            job.train[place].take(np.arange(2) % len(job.train[place])), job.metadata, job.training, device
+            job.train[index].take(np.arange(2) % len(job.train[index])), job.metadata, job.training, device
         )
         training, classes = job.training, job.metadata.classes
         seed_libraries(seed)
         model = self.build(job)
-        augmentation = Augmentation(training.augment, training, job.seeds[place]) if training.augment else None
+        augmentation = Augmentation(training.augment, training, job.seeds[index]) if training.augment else None
         loss = loss_for(training, bool(classes), conventions.flat_targets, job.metadata.one_hot_targets)
         setup = Setup(example, loss, augmentation, training, classes, device, conventions.squashes)
         return self.wrap(model, job, setup, seed)
@@ -80,7 +80,7 @@ class Network(Learner):
         if job.training.optimizer != LEAST_SQUARES:
             return self.fit_together([self], [job])[0]
         group = self.training_group(job)
-        group.trainables = {place: group.build(place, "cpu") for place in range(len(job.seeds))}
+        group.trainables = {index: group.build(index, "cpu") for index in range(len(job.seeds))}
         return _fitted(group, fit_least_squares(list(group.trainables.values()), job))
 
     @classmethod
@@ -108,9 +108,9 @@ class Network(Learner):
     def restore(self, job: Job, weights: list[Weights]) -> Fitted:
         # Predicting needs no loss, so the checks of one must not keep a stored model from opening.
         group = self._group(replace(job, training=job.training.model_copy(update={"loss": None, "loss_options": {}})))
-        for place, stored in enumerate(weights):
-            group.trainables[place] = group.build(place, "cpu")
-            group.trainables[place].load(stored)
+        for index, stored in enumerate(weights):
+            group.trainables[index] = group.build(index, "cpu")
+            group.trainables[index].load(stored)
         return _fitted(group, History())
 
     def uses(self, training: Training) -> set[str]:
@@ -162,7 +162,7 @@ def check_parameters(count: int) -> None:
 
 
 def _fitted(group: Networks, history: History) -> Fitted:
-    trainables = [group.trainables[place] for place in sorted(group.trainables)]
-    parameters = sum(each.numel() for each in trainables[0].parameters())
-    weights = [each.weights() for each in trainables]
+    trainables = [group.trainables[index] for index in sorted(group.trainables)]
+    parameters = sum(weight.numel() for weight in trainables[0].parameters())
+    weights = [trainable.weights() for trainable in trainables]
     return Fitted(group.predict, lambda: trainables[0].model.eval(), weights, parameters, history)
