@@ -23,7 +23,7 @@ from nofluke.engine.workers.local import cores
 
 RESULTS = Path(__file__).with_name("search.json")
 SEEDS = (0, 1)  # of the searches
-TRIALS, REPLICATES, STEPS, BATCH, ROWS, TEST_ROWS = 64, 64, 2000, 32, 320, 500
+TRIALS, REPLICATES, STEPS, BATCH, ROWS, TEST_ROWS = 64, 64, 1500, 32, 320, 500
 REPORT_EVERY = 100  # steps, for Optuna's pruner
 JUDGING_SEED, JUDGING_REPLICATES = 1000, 128
 SHARED = {"weight_decay": {"log_uniform": [1e-5, 1.0]}, "dropout": {"uniform": [0.0, 0.3]}}

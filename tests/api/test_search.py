@@ -224,3 +224,30 @@ def test_trials_in_one_group_may_not_load_each_others_files(tmp_path):
 
     with pytest.raises(UserError, match="which other replicates save too"):
         compare({"own": {"run": resuming}}, tune={"rate": [0.1, 0.2, 0.3]}, workers=1, **REPORTED)
+
+
+def test_further_looks_keep_the_choice_and_run_no_second_race():
+    variants = {"plain": {"run": lucky}, "searched": {"run": lucky, "tune": {"idle": {"uniform": [0, 1]}}}}
+    once, doubled = (compare(variants, trials=8, **REPORTED, **more) for more in ({}, {"max_replicates": 16}))
+    assert len(scores(doubled, "searched", "loss")) > 4
+    assert scores(doubled, "searched", "loss")[:4] == scores(once, "searched", "loss")
+    assert doubled.trials.drop(columns="chosen").equals(once.trials.drop(columns="chosen"))
+
+
+def test_each_task_of_a_suite_has_its_own_search():
+    suite = {"narrow": {"options": {"width": 1}}, "wide": {"options": {"width": 10}}}
+    result = compare({"own": {"run": bowl}}, suite=suite, tune={"rate": [0.001, 0.01]}, **REPORTED)
+    assert result.chosen == {"narrow": {"own": {"rate": 0.01}}, "wide": {"own": {"rate": 0.001}}}
+    assert result.trials.task.tolist() == ["narrow", "narrow", "wide", "wide"]
+    assert "On wide, of 2 trials, own chose rate=0.001." in " ".join(repr(result).split())
+
+
+def test_trials_that_diverge_lose_and_a_search_of_one_trial_is_described():
+    def fragile(seed, rate):
+        return dict.fromkeys(["loss", "val_loss"], np.inf if rate > 1 else 2 - rate + seed % 5)
+
+    rates = {"some": [0.5, 1, 2], "all": [2, 3], "one": [1]}
+    result = compare({name: {"run": fragile, "tune": {"rate": own}} for name, own in rates.items()}, **REPORTED)
+    assert result.chosen["some"] == result.chosen["one"] == {"rate": 1}
+    assert result.trials.query("variant == 'some'").diverged.tolist() == [0, 0, 2]
+    assert "tuning_rate" in result.html()

@@ -25,7 +25,7 @@ def choice(tuning: Tuning) -> str:
 
 def sentences(study: StudyResult) -> Iterator[str]:
     for task, own in study.tasks.items():
-        yield from (f"On {task}, {sentence}" for sentence in _choices(own))
+        yield from _choices(own, f"On {task}, ")
     yield from _choices(study)
     parts = [*study.tasks.values()] or [study]
     budgets = {name: len(own.trials()) or 1 for name, own in parts[0].variants.items() if not own.baseline}
@@ -35,13 +35,14 @@ def sentences(study: StudyResult) -> Iterator[str]:
         yield "Each search had replicates of its own. The verdicts hold for the settings that it chose."
 
 
-def _choices(study: StudyResult) -> Iterator[str]:
+def _choices(study: StudyResult, where: str = "") -> Iterator[str]:
     points = sum(bool(search.point) for search in study.searches)
     for search in study.searches:
         tuning = search.tuning
         if not search.point or points <= _MOST_POINTS:
-            yield f"Of {len(tuning.trials)} trials, {label(search)} chose {choice(tuning)}."
+            yield f"{where}{'of' if where else 'Of'} {len(tuning.trials)} trials, {label(search)} chose {choice(tuning)}."
         if tuning.at_edge:
             edge = setting({key: tuning.best.setting[key] for key in tuning.at_edge})
             space = "range" if tuning.ranges.keys() & set(tuning.at_edge) else "grid"
-            yield f"{label(search)} did best at the edge of its {space} ({edge}), and may do better beyond it."
+            subject = where + label(search)
+            yield f"{subject} did best at the edge of its {space} ({edge}), and may do better beyond it."
