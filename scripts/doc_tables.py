@@ -279,7 +279,10 @@ def breadth() -> Table:
 
 _OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
 _OF_BENCHMARKS = (calibration, headline, speed, ordinary, peers, seconds, against_plain, features, releases, breadth)
-_OF_BENCHMARKS += (looks, own_loops,)
+_OF_BENCHMARKS += (
+    looks,
+    own_loops,
+)
 TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 

@@ -35,10 +35,10 @@ class Pipeline:
         stage = self._stages[address]
         return stage.frozen or not stage.changed()
 
-    def has_current_outputs(self, address: str) -> bool:
-        """Whether its params and outputs are as dvc.lock has them, whatever its other dependencies are."""
+    def is_current_but_for(self, address: str, dependency: str) -> bool:
+        """Whether a stage's outputs and all its other dependencies are as dvc.lock has them."""
         stage = self._stages[address]
-        return not (stage.changed_outs() or any(dep.status() for dep in stage.params))
+        return not stage.changed_outs() and not any(dep.status() for dep in stage.deps if dep.def_path != dependency)
 
     def restore(self, address: str) -> bool:
         """Take a stage's outputs from DVC's run cache, if it has them."""

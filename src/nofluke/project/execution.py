@@ -28,7 +28,7 @@ def execute(params: Params, study: str | None, tracker: BackgroundProcess) -> No
     plan, chosen = plan_stage.write_plan(params, study), params.studies_named(study)
     with open_pipeline() as pipeline:
         # A comment in `src` changes the plan's dependencies and not the plan, and is no reason to change dvc.lock.
-        if not pipeline.has_current_outputs("plan"):
+        if not pipeline.is_current_but_for("plan", "src"):
             pipeline.commit("plan")
         plan_stage.verify(params, plan)
         execution = _Execution(pipeline, [plan[name] for name in chosen], tracker)

@@ -71,7 +71,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         if idle:
             raise UserError(f"{idle[0]} would have no effect. This variant uses: {', '.join(sorted(used_settings))}")
 
-    imports: list[Source] = [type(learner).__module__, "nofluke.engine.workers.work_items"]
+    imports: list[Source] = [type(learner).__module__, "nofluke.engine.workers.variant"]
     trials, files = [], [*variant.files]
     choices = choices_of(variant, study, learner, training, where)
     for choice in choices:

@@ -23,6 +23,7 @@ INERT_FILES = {
     "project/observation.py",
     "engine/workers/processes.py",
     "project/plan.py",
+    "project/fingerprints/hashes.py",
     "project/fingerprints/loaded.py",
     "project/fingerprints/libraries.py",
     "project/staleness.py",

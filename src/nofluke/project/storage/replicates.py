@@ -12,7 +12,7 @@ from typing import Any
 
 from nofluke.engine.datasets import Dataset
 from nofluke.engine.encoding import FORMAT
-from nofluke.engine.plan.code import Code
+from nofluke.engine.plan.code import Code, installed_version
 from nofluke.engine.plan.specs import FIRST_RACED, TrainSpec
 from nofluke.engine.runs import Outcome
 from nofluke.errors import UserError
@@ -86,7 +86,13 @@ class VariantCache:
     def __init__(self, shared: ReplicateCache, spec: TrainSpec, data: Dataset, rows: Callable[[int], str]) -> None:
         self._shared, self._rows = shared, rows
         common = object_hash(
-            [FORMAT, sys.version, spec.model_dump(exclude=_NO_PART_OF_A_REPLICATE), data.metadata.model_dump()]
+            [
+                FORMAT,
+                sys.version,
+                installed_version("nofluke"),
+                spec.model_dump(exclude=_NO_PART_OF_A_REPLICATE),
+                data.metadata.model_dump(),
+            ]
         )
         self._trials = [object_hash([common, _settings(spec, index, data)]) for index in range(len(spec.trials))]
 
