@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import socket
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,18 @@ def test_a_change_adds_one_run_and_a_moved_project_keeps_its_artifacts(project):
     )
     assert runs["old: ridge"].info.artifact_uri.startswith(project.path.resolve().as_uri())
     assert len(project.mlflow().list_artifacts(runs["old: ridge"].info.run_id)) == 2
+
+
+def test_an_old_verdict_names_the_run_that_it_was_measured_against(project):
+    def rivals():
+        verdicts = {name: run.data.tags["2_verdict"] for name, run in project.runs("line").items() if "nearest" in name}
+        return {name: verdict.partition(" against ")[2] for name, verdict in verdicts.items()}
+
+    project.replace("nearest.py", "** 2", "** 4")
+    project.set("variants.ridge.options.penalty", 3.0)
+    project.nofluke("run", "line")
+    assert rivals() == {"old: nearest": "old: ridge", "nearest (code or data changed)": "ridge (penalty=3.0)"}
+    assert all("1_score" not in run.data.params for run in project.runs("line").values())
 
 
 def test_names_say_how_runs_differ_from_the_first_and_a_removed_sweep_takes_its_plot(project):
@@ -123,14 +136,20 @@ def test_runs_are_compared_in_the_ui_which_stays_open_during_a_run(project, page
     with running(project.start("nofluke", "ui")) as ui:
         link = next(line.split()[1] for line in ui.stdout if line.startswith("  digits:"))
         assert link.startswith("http://127.0.0.1:")
-        project.set("variants.scaled.training.lr", 0.5)
+        project.set("variants.scaled.training.lr", 0.53125)
+        project.set("variants.scaled.training.epochs", 4)
         project.nofluke("run", "digits")
 
         page.goto(link)
-        page.get_by_text("scaled (lr=0.5)").first.wait_for()
-        score = project.runs("digits")["scaled (lr=0.5)"].data.tags["1_score"]
+        page.get_by_text("scaled (lr=0.53125, epochs=4)").first.wait_for()
+        score = project.runs("digits")["scaled (lr=0.53125, epochs=4)"].data.tags["1_score"]
         assert float(score.split()[1]) == pytest.approx(project.metrics("digits", "scaled")["accuracy"], 1e-3)
         assert page.get_by_text(score).evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+        name = page.get_by_text("scaled (lr=0.53125, epochs=4)", exact=True).first
+        assert name.evaluate(
+            "name => name.getBoundingClientRect().left + name.scrollWidth"
+            " <= name.closest('.ag-cell').getBoundingClientRect().right"
+        )
         page.locator(".ag-header-select-all input:visible").first.check()
         page.get_by_role("button", name="Compare").click()
         page.get_by_text("Comparing 4 Runs").first.wait_for()
@@ -141,5 +160,8 @@ def test_runs_are_compared_in_the_ui_which_stays_open_during_a_run(project, page
             page.get_by_text(text, exact=True).first.wait_for(state="attached")
         page.get_by_role("link", name="loss_curve").click()
         page.wait_for_function("document.querySelectorAll('.scatterlayer .trace').length >= 2")
+        if entry_points(group="mlflow.app", name="nofluke"):  # as wherever this version is installed
+            page.goto(link.partition("/runs")[0])
+            page.wait_for_url(re.compile(r"/experiments/\d+/runs"))
     with running(project.start("nofluke", "ui", "--port", re.search(r":(\d+)", link)[1])) as again:
         assert link.startswith(next(again.stdout).split()[-1])

@@ -79,10 +79,15 @@ def test_users_text_stays_text():
     assert page.count("&lt;script&gt;") == 2
 
 
-def test_a_column_has_one_notation():
+def test_a_column_has_the_notation_of_most_of_its_numbers():
     column = [Estimate(mean=9.553e-5), Estimate(mean=1.634e-4), Estimate(mean=0.05)]
     assert numbers.estimates(column) == ["0.00009553", "0.0001634", "0.05"]
-    assert numbers.estimates([*column, Estimate(mean=2e-12)]) == ["9.55e-05", "1.63e-04", "5.00e-02", "2.00e-12"]
+    assert numbers.estimates([*column, Estimate(mean=2e-12)]) == [*numbers.estimates(column), "2.00e-12"]
+    assert numbers.estimates([Estimate(mean=mean) for mean in (2e-12, 3e-9, 0.05)]) == [
+        "2.00e-12",
+        "3.00e-09",
+        "5.00e-02",
+    ]
 
 
 def test_different_losses_do_not_share_an_axis_and_divergence_shows():

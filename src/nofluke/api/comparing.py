@@ -23,6 +23,7 @@ from nofluke.engine.workers.processes import call_apart
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError, unknown
 from nofluke.report import terminal
+from nofluke.report.methods import methods
 from nofluke.report.recipes import plain
 from nofluke.stats import records
 from nofluke.stats.results import Results, Tuning
@@ -144,6 +145,10 @@ class Result:
         with preserving_generators():
             trained = TrainedReplicate.of(runs[study.run_name(variant)], data, scored, replicate)
         return Replicate(trained, data, nullcontext)
+
+    def methods(self) -> str:
+        """The rows, the pairing, the search, the intervals and their corrections, as a paragraph for a paper."""
+        return methods(self._results.study)
 
     def html(self) -> str:
         """The report, as a page that needs no other file."""

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -16,6 +17,7 @@ BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, GREY = (
 )
 _SERIES = (BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE, "#000000")
 MOST_PANELS = 30
+_LEAST_SHARE = 0.5  # of an axis, that the rows which matter most should span
 _WIDTH, _LINE, _LETTER = 4.0, 0.17, 0.075  # in inches, as are all layouts here
 
 STYLE: dict[str, Any] = {
@@ -80,6 +82,26 @@ def rows_chart(title: str, x: str, names: Sequence[str]) -> Axes:
 def label_row(axes: Axes, row: int, text: str, right: bool = False, colour: str = "black") -> None:
     side = "right" if right else "left"
     axes.text(int(right), row - 0.2, text, color=colour, ha=side, va="bottom", transform=axes.get_yaxis_transform())
+
+
+def focus(axes: Axes, values: Sequence[float], spans: Mapping[int, tuple[float, float]]) -> None:
+    """Fit a chart of rows to the values, if the other rows would squeeze them. An arrow marks each that runs off it."""
+    scale = axes.xaxis.get_transform()
+    known = scale.transform(np.array(values, dtype=float))
+    known, (first, last) = known[np.isfinite(known)], scale.transform(np.array(axes.get_xlim()))
+    if not len(known) or not 0 < np.ptp(known) < _LEAST_SHARE * (last - first):
+        return
+    low, high = scale.inverted().transform(np.array([known.min(), known.max()]) + np.ptp(known) * np.array([-0.1, 0.1]))
+    if axes.get_xscale() == "log" and high < 3 * low:
+        axes.set_xscale("linear")
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    elif axes.get_xscale() == "log" and high < 30 * low:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=5))
+    axes.set_xlim(low, high)
+    for row, (least, most) in spans.items():
+        for is_off, edge, marker in ((least < low, low, "<"), (most > high, high, ">")):
+            if is_off:
+                axes.plot(edge, row, marker, color=GREY, markersize=6, clip_on=False)
 
 
 def panels(

@@ -56,10 +56,11 @@ def effects(study: StudyResult, reference: str) -> Figure | None:
     if not found:
         return None
     title = f"Against {reference}" + (", over seeds alone" if study.covers_seeds_alone else "")
-    return _effects(title, study.metric, {each.variant: each for each in found})
+    diverged = [name for name, variant in study.variants.items() if variant.diverged]
+    return _effects(title, study.metric, {each.variant: each for each in found}, diverged)
 
 
-def _effects(title: str, metric: str, rows: Mapping[str, Effect]) -> Figure:
+def _effects(title: str, metric: str, rows: Mapping[str, Effect], diverged: Sequence[str] = ()) -> Figure:
     found = list(rows.values())
     scale, margin = found[0].scale, numbers.margin(found[0])
     x = f"{'ratio of' if scale.ratio else 'difference in'} {metric}"
@@ -76,6 +77,11 @@ def _effects(title: str, metric: str, rows: Mapping[str, Effect]) -> Figure:
         drawing.label_row(axes, row, each.verdict, right=True, colour=colour)
     if scale.ratio:
         logarithmic(axes.xaxis)
+    ends = shown(np.array([(effect.low, effect.effect, effect.high) for effect in found], dtype=float))
+    if sound := [own for name, own in zip(rows, ends, strict=True) if name not in diverged]:
+        spans = {row: (np.nanmin(own), np.nanmax(own)) for row, own in enumerate(ends)}
+        drawing.focus(axes, [*np.concatenate(sound), shown(-bound), shown(bound)], spans)
+    if scale.ratio:
         axes.xaxis.set_major_formatter("×{x:g}")
     return figure_of(axes)
 
@@ -100,6 +106,14 @@ def replicates(results: Results) -> Figure:
         axes.plot([low, centre, high], [row] * 3, color="black", marker="|", markersize=9, markevery=[1])
     if scale.ratio:
         logarithmic(axes.xaxis)
+    shown = {name: results.scores[name][study.metric].clip(floor) for name in study.in_order}
+    sound = [np.delete(shown[name], study.variants[name].diverged) for name in study.trained]
+    spans = {row: (np.nanmin(own), np.nanmax(own)) for row, own in enumerate(shown.values()) if np.isfinite(own).any()}
+    drawing.focus(axes, np.concatenate(sound).tolist(), spans)
+    for row, variant in enumerate(study.in_order.values()):
+        mean, (left, right) = variant.estimates[study.metric].mean, axes.get_xlim()
+        if mean is not None and variant.baseline and not left <= max(mean, floor) <= right:
+            drawing.label_row(axes, row, f"at {numbers.notation([mean], 3)(mean)}", right=True, colour=GREY)
     return figure_of(axes)
 
 

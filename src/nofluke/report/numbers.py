@@ -1,4 +1,4 @@
-"""Numbers as text. All those of one column share a notation."""
+"""Numbers as text. A column has the notation that suits most of its numbers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from math import exp
@@ -7,18 +7,21 @@ import numpy as np
 
 from nofluke.stats.intervals import Effect, Estimate
 
+_LEAST_PLAIN, _MOST_PLAIN = 1e-6, 1e12
+
 Spell = Callable[[float | None], str]
 
 
 def notation(column: Iterable[float | None], digits: int = 4, sign: bool = False) -> Spell:
-    """Plain decimals, unless some number would need too many zeros."""
-    plain = all(1e-6 <= abs(each) < 1e12 for each in column if each and np.isfinite(each))
+    """Plain decimals, unless a number, or most of the column, would need too many zeros."""
+    plain = [_is_plain(value) for value in column if value and np.isfinite(value)]
+    is_mostly_plain = 2 * sum(plain) >= len(plain)
     plus = "+" * sign
 
     def spell(value: float | None) -> str:
         if value is None or np.isnan(value):
             return "n/a"
-        if not plain:
+        if not is_mostly_plain or (value and np.isfinite(value) and not _is_plain(value)):
             return f"{value:{plus}.{digits - 2}e}" if value else "0"
         if abs(value) >= 1e4:
             return f"{value:{plus},.0f}"
@@ -33,18 +36,11 @@ def estimates(column: Sequence[Estimate]) -> list[str]:
 
 
 def effects(column: Sequence[Effect]) -> list[str]:
-    """A difference has its sign. Ratios are in per cent or, if any of them is large, factors."""
-    difference = notation([each.effect for each in column if not each.scale.ratio], 3, sign=True)
-    factors = [_factor(each.effect) for each in column if each.scale.ratio and each.effect is not None]
-    factor, small = notation(factors, 3), all(0.25 < each < 2 for each in factors)
-
-    def ratio(logarithm: float | None) -> str:
-        if logarithm is None:
-            return "n/a"
-        return f"{_factor(logarithm) - 1:+.1%}" if small else f"×{factor(_factor(logarithm))}"
-
+    """A difference has its sign. A ratio is in per cent or, if it is large, a factor."""
+    difference = notation([found.effect for found in column if not found.scale.ratio], 3, sign=True)
     return [
-        _with_interval(ratio if each.scale.ratio else difference, each.effect, each.low, each.high) for each in column
+        _with_interval(_ratio_notation(found) if found.scale.ratio else difference, found.effect, found.low, found.high)
+        for found in column
     ]
 
 
@@ -63,6 +59,22 @@ def seconds(value: float) -> str:
 
 def p_value(value: float | None) -> str:
     return "n/a" if value is None else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def _is_plain(value: float) -> bool:
+    return _LEAST_PLAIN <= abs(value) < _MOST_PLAIN
+
+
+def _ratio_notation(of: Effect) -> Spell:
+    size = _factor(of.effect or 0.0)
+
+    def spell(logarithm: float | None) -> str:
+        if logarithm is None:
+            return "n/a"
+        factor = _factor(logarithm)
+        return f"{factor - 1:+.1%}" if 0.25 < size < 2 else f"×{notation([size], 3)(factor)}"
+
+    return spell
 
 
 def _factor(logarithm: float) -> float:

@@ -8,6 +8,7 @@ import jinja2
 
 from nofluke.report import tables, words
 from nofluke.report.grammar import listing
+from nofluke.report.methods import methods
 from nofluke.report.tables import markdown_text
 from nofluke.stats.results import Results, StudyResult
 
@@ -26,6 +27,7 @@ def html(results: Results, pictures: dict[str, bytes], revision: str | None, who
         tables=tables,
         words=words,
         listing=listing,
+        methods=methods(study),
         decisive=tables.in_order(study, study.decisive),
         exploratory=tables.in_order(study, [each for each in study.comparisons if each.family == "exploratory"]),
         overview=[name for name in pictures if "." not in name and name.startswith(("replicates", "effects"))],
@@ -62,6 +64,7 @@ def markdown(results: Results, pictures: Iterable[str]) -> str:
     return _joined(
         [
             verdicts_markdown(study),
+            f"**Method.** {markdown_text(methods(study))}",
             *(f"![{name}](plots/{name}.png)" for name in pictures),
             *(
                 f"<details><summary>{title}</summary>\n\n{table.markdown()}\n</details>"

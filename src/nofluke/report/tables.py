@@ -17,6 +17,7 @@ from nofluke.stats.suites import RANK
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "×": r"$\times$"}
 _LATEX |= {"…": r"\ldots{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: f"\\{each}" for each in "&%$#_{}"}
+_VISIBLE = 0.02
 
 
 class Table(NamedTuple):
@@ -61,6 +62,9 @@ def summary(study: StudyResult) -> Table:
         "Variant": list(variants),
         f"{study.metric} [95%]": list(map(add, _estimates(study, study.metric), diverged, strict=True)),
     }
+    if _means_mislead(study):
+        means = [variant.geometric_mean for variant in variants.values()]
+        columns["Geometric mean"] = list(map(numbers.notation(means), means))
     if (unseen := f"{UNSEEN}_{study.metric}") in study.scales and study.seen_share:
         columns["On unseen rows"] = _estimates(study, unseen)
     if study.tasks and study.metric != RANK:
@@ -75,6 +79,16 @@ def summary(study: StudyResult) -> Table:
     if not study.baselines:
         del columns["Beats guessing"]
     return Table.of(columns)
+
+
+def _means_mislead(study: StudyResult) -> bool:
+    """Whether a reader who divides two means would get a visibly other ratio than the effect, of geometric ones."""
+
+    def skew(name: str) -> float:
+        mean, geometric = study.variants[name].estimates[study.metric].mean, study.variants[name].geometric_mean
+        return mean / geometric if mean and geometric else 1.0
+
+    return any(abs(skew(name) / skew(study.references[0]) - 1) > _VISIBLE for name in study.trained)
 
 
 def effects_on_reference(study: StudyResult) -> dict[str, str]:

@@ -138,6 +138,8 @@ def _looks(study: StudyResult) -> Iterator[str]:
     if len(looks := max((own.looks for own in study.tasks.values()), key=len, default=study.looks)) > 1:
         counts = listing([f"{count:,}" for count in looks])
         yield f"The intervals{' on each task' * bool(study.tasks)} allow for looks at {counts} replicates."
+    if len({study.replicates_of(name) for name in study.trained}) > 1:
+        yield "An effect rests on the replicates that both variants have, so it may differ from that of their means."
 
 
 def _stops(study: StudyResult) -> Iterator[str]:

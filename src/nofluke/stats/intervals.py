@@ -40,6 +40,11 @@ class Scale(BaseModel, frozen=True):
         """Some rows may have negative scores, though their mean has not."""
         return self.transform(np.maximum(left_out, 0) if self.ratio else left_out)
 
+    def geometric_mean(self, scores: Array) -> float | None:
+        """What a ratio compares. A difference has none."""
+        values = _defined(self.transform(scores))
+        return float(np.exp(values.mean())) if self.ratio and len(values) else None
+
     def bound(self, margin: float) -> float:
         """The margin, in the units of an effect."""
         return log1p(margin) if self.ratio else margin

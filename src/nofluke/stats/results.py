@@ -82,6 +82,7 @@ class VariantResult(BaseModel):
     fingerprint: str = ""
     settings: dict[str, Any] = {}
     estimates: dict[str, Estimate]
+    geometric_mean: float | None = None  # of the main metric, if that is compared as a ratio
     replicates: int | None = None  # where `max_replicates` may have given it fewer than others
     diverged: list[int] = []
     parameters: int | None = None
@@ -143,6 +144,8 @@ class StudyResult(BaseModel):
     tune_metric: str = ""  # that a search chose by, unless that is the main metric
     horizon: int = 0  # the steps that a replicate counts as if it never reaches a goal
     test_rows: TestRows | None = None  # what the intervals take a fixed test set for, unless they ignore it
+    rows: dict[str, int] = {}  # the first replicate's, for training and for testing
+    bounds: dict[str, tuple[float, float]] = Field({}, exclude=True)  # of each column, for a suite's intervals
     looks: list[int] = []  # with `max_replicates`, the replicates at each look that the intervals allow for
     tasks: dict[str, StudyResult] = {}  # of a suite, whose own replicates are these tasks
 

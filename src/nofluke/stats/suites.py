@@ -33,12 +33,14 @@ def across_tasks(
     comparisons = Comparisons(
         scores, scales, metric, margin, INDEPENDENT, baselines, first.references, claims, censored
     )
+    bounds = first.bounds | {RANK: (1, len(scores))}
     variants = {
         key: VariantResult(
             **first.variants[key].model_dump(include={"model", "baseline", "required", "sweep", "point"}),
             fingerprint=fingerprints.get(key, ""),
             settings=_shared([each.variants[key].settings for each in studies]),
-            estimates={column: estimate(each) for column, each in own.items()},
+            estimates={column: estimate(values).within(*bounds[column]) for column, values in own.items()},
+            geometric_mean=scales[metric].geometric_mean(own[metric]),
         )
         for key, own in scores.items()
     }

@@ -45,7 +45,7 @@ def describe(
     trials = [
         TrialResult(
             setting=setting,
-            score=estimate(own[np.isfinite(own)], dependence),
+            score=estimate(own[np.isfinite(own)], dependence).within(0 if scale.ratio else -np.inf, np.inf),
             chosen=int((choices == index).sum()),
             diverged=int(np.isinf(own).sum()),
             replicates=len(own),

@@ -22,6 +22,7 @@ class Contents(NamedTuple):
     tags: dict[str, str]  # which may change while the scores stay
     scores: dict[str, list[float]]  # of each replicate, or for a sweep its mean alone
     curves: Mapping[str, Curve] = {}
+    against: str = ""  # the name of the run that its verdict compares it with
 
     @property
     def table(self) -> dict[str, list[Any]]:
@@ -37,7 +38,8 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
     """`seconds` gives the time that a training took, by its fingerprint. A suite also has runs for each task."""
     for task, on_task in results.tasks.items():
         for each in contents_of(on_task, seconds):
-            yield each._replace(name=f"{each.name} on {task}", tags=each.tags | {"task": task})
+            against = each.against and f"{each.against} on {task}"
+            yield each._replace(name=f"{each.name} on {task}", against=against, tags=each.tags | {"task": task})
     study, effects = results.study, effects_on_reference(results.study)
     spelt = numbers.estimates([each.estimates[study.metric] for each in study.variants.values()])
     for (name, own), score in zip(study.variants.items(), spelt, strict=True):
@@ -49,6 +51,7 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
             {SCORE: f"{study.metric} {score}", **_verdicts(study, name, effects)},
             rounded({column: each.tolist() for column, each in results.scores[name].items()}),
             results.curves.get(name, {}),
+            study.references[0] if name in effects else "",
         )
     for name, trials in study.sweeps.items():
         if name in {each.sweep for each in study.variants.values()}:  # its trials are the variants above

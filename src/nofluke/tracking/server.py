@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import entry_points
 
 import psutil
 
@@ -14,7 +15,7 @@ from nofluke.errors import UserError
 from nofluke.tracking.store import STORE, tracking_uri, without_password
 
 VIEW = "nofluke"  # the name of the saved view that links open
-_HOST = "127.0.0.1"
+_HOST, _APP = "127.0.0.1", "nofluke"
 
 
 def runs_link(server: str, experiment: str) -> str:
@@ -35,6 +36,8 @@ def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
     command += ["--no-serve-artifacts", "--default-artifact-root", (STORE / "artifacts").resolve().as_uri()]
     command += ["--uvicorn-opts", "--log-level critical"]
+    if entry_points(group="mlflow.app", name=_APP):  # which a checkout that is not installed lacks
+        command += ["--app-name", _APP]
     server = subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     try:
         while not _answers(port):

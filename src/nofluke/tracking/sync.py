@@ -20,6 +20,8 @@ from nofluke.tracking.store import artifact_location, project_root, user_uri
 from nofluke.tracking.tags import HIDDEN, NAME, set_tags, written_tags
 
 _KEY, _PROJECT, _VARIANT, _PENDING = "nofluke.key", f"{HIDDEN}.project", f"{HIDDEN}.variant", f"{HIDDEN}.pending"
+_AGAINST = f"{HIDDEN}.against"  # the id of the run that a verdict was measured against
+_LETTER = 7  # pixels, in the table of runs
 
 
 class Origin(NamedTuple):
@@ -39,9 +41,9 @@ def sync(client: MlflowClient, results: Results, origin: Origin, report: Report)
     """Returns the experiment's id. No run is ever deleted."""
     study, wanted = results.study, list(contents_of(results, origin.seconds))
     experiment = _experiment(client, study.name)
-    _keep_up_view(client, experiment, study)
     mirror = _Mirror(client, experiment.experiment_id, study, origin)
     runs = {each.name: mirror.run_of(each) for each in wanted}
+    _keep_up_view(client, experiment, study, [_name(run) for run in (*mirror.own_runs, *runs.values())])
     link = store_report(client, runs[study.references[0]], report, mirror.own_runs)
     # What a temporary DVC experiment finds does not replace the workspace's results.
     in_workspace = project_root() == Path.cwd().resolve()
@@ -49,21 +51,46 @@ def sync(client: MlflowClient, results: Results, origin: Origin, report: Report)
         if in_workspace or "status" not in written_tags(run):
             status = "current" if in_workspace else "experiment"
             own = {"status": status, "mlflow.runName": run.data.tags.get(NAME, contents.name)}
-            set_tags(client, run, contents.tags | link | own)
+            set_tags(client, run, contents.tags | _against(contents, runs) | link | own)
     if in_workspace:
         current = {run.info.run_id for run in runs.values()}
-        old_runs = [_superseded(client, run) for run in mirror.own_runs if run.info.run_id not in current]
+        old = [run for run in mirror.own_runs if run.info.run_id not in current]
+        names = {run.info.run_id: _name(run) for run in runs.values()}
+        names |= {run.info.run_id: f"old: {_name(run)}" for run in old}
+        old_runs = [_superseded(client, run, names) for run in old]
         if link:
             retire_reports(client, runs[study.references[0]], report, old_runs)
     return experiment.experiment_id
 
 
-def _superseded(client: MlflowClient, run: Run) -> Run:
+def _name(run: Run) -> str:
+    return str(run.data.tags.get(NAME, run.info.run_name))
+
+
+def _against(contents: Contents, runs: dict[str, Run]) -> dict[str, str]:
+    """A verdict names the very run that it was measured against, since a variant may have had several."""
+    if not contents.against:
+        return {}
+    rival = runs[contents.against]
+    return {VERDICT: _naming(contents.tags[VERDICT], _name(rival)), _AGAINST: rival.info.run_id}
+
+
+def _naming(verdict: str, rival: str) -> str:
+    return f"{verdict.partition(' against ')[0]} against {rival}"
+
+
+def _superseded(client: MlflowClient, run: Run, names: dict[str, str]) -> Run:
+    """`names` has what each run is called now, by its id."""
     written = written_tags(run)
-    if written.get("status") != "current":
+    wanted = dict(written)
+    if written.get("status") == "current":
+        wanted.pop(BEST, None)
+        wanted |= {"status": "superseded", "mlflow.runName": names[run.info.run_id]}
+    if written.get(_AGAINST) in names:
+        wanted[VERDICT] = _naming(written[VERDICT], names[written[_AGAINST]])
+    if wanted == written:
         return run
-    written.pop(BEST, None)
-    set_tags(client, run, written | {"status": "superseded", "mlflow.runName": f"old: {run.data.tags.get(NAME)}"})
+    set_tags(client, run, wanted)
     return client.get_run(run.info.run_id)
 
 
@@ -83,12 +110,14 @@ class _Mirror:
         """The run that holds them, which is made if there is none."""
         key = contents.key
         same = [each for each in (*self.own_runs, *self._unclaimed) if each.data.tags[_KEY] == key]
+        # An earlier version also kept the score as a param, which cannot be changed.
+        same = [run for run in same if run.data.params.get(SCORE, contents.tags[SCORE]) == contents.tags[SCORE]]
         run = next((each for each in same if _variant_of(each) == contents.name), None) or self._create(contents)
         run_id = run.info.run_id
         if self.origin.project and _PROJECT not in run.data.tags:
             self.client.set_tag(run_id, _PROJECT, self.origin.project)
         if _PENDING in run.data.tags or not run.data.params:  # it is new, or a sync was interrupted
-            params = {SCORE: contents.tags[SCORE], **contents.params}  # the Compare page shows params first
+            params = contents.params
             tags = [self._store_table(run, contents.table)]
             self.client.log_batch(run_id, list(_metrics(contents)), [Param(*each) for each in params.items()], tags)
             self.client.set_terminated(run_id)
@@ -146,11 +175,14 @@ def _experiment(client: MlflowClient, name: str) -> Experiment:
     return found
 
 
-def _keep_up_view(client: MlflowClient, experiment: Experiment, study: StudyResult) -> None:
-    """The table that our links open: the best run first, with its score and verdict in full."""
-    widths = {f"tags.`{tag}`": width for tag, width in ((SCORE, 280), (VERDICT, 380), (BEST, 200))}
+def _keep_up_view(client: MlflowClient, experiment: Experiment, study: StudyResult, names: list[str]) -> None:
+    """The table that our links open: the best run first, with its name, score and verdict in full."""
+    name_width = _LETTER * max(len(f"old: {name}") for name in names)
+    rival_width = _LETTER * max((len(name) for name in names if name.startswith(study.references[0])), default=0)
+    tags = {f"tags.`{tag}`": width for tag, width in ((SCORE, 280), (VERDICT, 360 + rival_width), (BEST, 200))}
+    widths = {"attributes.`Run Name`": max(190, 50 + name_width)} | tags
     view = {
-        "selectedColumns": list(widths),
+        "selectedColumns": list(tags),
         "columnOrder": list(widths),
         "columnWidths": widths,
         "orderByKey": f"metrics.`{study.metric}`",

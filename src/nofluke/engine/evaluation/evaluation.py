@@ -140,6 +140,8 @@ class _Evaluation:
             tune_metric=spec.tune_metric if spec.tune_metric != spec.metric else "",
             horizon=self.horizon,
             test_rows=self._test_rows(),
+            rows=self._rows(),
+            bounds={column: self._bounds(column) for column in self.scales},
             looks=self.looks.counts if spec.max_replicates else [],
         )
         drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
@@ -167,6 +169,14 @@ class _Evaluation:
         """Whether each reported replicate's own validation rows judge this trial, and not a race."""
         spec = self.runs[name].about.spec if name in self.runs else None
         return bool(spec and spec.trials[trial].tuned and not spec.race)
+
+    def _rows(self) -> dict[str, int]:
+        return {name: len(self.data.splits(0)[name]) for name in ("train", "test")} if self.built_in else {}
+
+    def _bounds(self, column: str) -> tuple[float, float]:
+        """A score that is compared as a ratio is never negative, whoever reports it."""
+        least, most = self.scorer.bounds(column)
+        return max(least, 0) if column in self.scales and self.scales[column].ratio else least, most
 
     def _definition(self, column: str) -> dict[str, object]:
         metric = column if column in self.scorer.goals else self.scorer.columns[column][1]
@@ -268,7 +278,7 @@ class _Evaluation:
         looks, estimates = len(self.looks.counts), {}
         for column, values in scores.items():
             found = estimate(values, self.dependence, without_blocks.get(column), looks)
-            estimates[column] = found.within(*self.scorer.bounds(column))
+            estimates[column] = found.within(*self._bounds(column))
         return estimates
 
     def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
@@ -281,14 +291,18 @@ class _Evaluation:
         without_blocks = self._left_out_of(name, choices)
         estimates = self._estimates(scores, without_blocks)
         unreached = {goal: count for goal in self.scorer.goals if (count := int(sum(scores[goal] == self.horizon)))}
+        geometric_mean = self.scales[self.spec.metric].geometric_mean(scores[self.spec.metric])
         if name in self.built_in:
-            return VariantResult(model=name, baseline=True, estimates=estimates, unreached=unreached)
+            return VariantResult(
+                model=name, baseline=True, estimates=estimates, geometric_mean=geometric_mean, unreached=unreached
+            )
         entry = self.spec.variants[name]
         return VariantResult(
             **entry.model_dump(include={"model", "fingerprint", "settings", "required", "sweep"}),
             **self.runs[self._run_name(name)].about.costs[np.bincount(choices).argmax()].model_dump(),
             baseline=name in self.baselines,
             estimates=estimates,
+            geometric_mean=geometric_mean,
             replicates=len(choices) if len(choices) < self.replicates else None,
             unreached=unreached,
             left_out=self._for_the_gate(without_blocks.get(self.spec.metric)),
