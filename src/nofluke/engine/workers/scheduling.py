@@ -4,8 +4,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
 from itertools import batched, chain, count, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -59,8 +58,10 @@ class _Scheduler:
     def __init__(
         self, studies: Iterator[list[VariantInTraining]], start_workers: Callable[[], Workers], cleanup: ExitStack
     ) -> None:
-        self._studies, self._start_workers, self._cleanup = studies, start_workers, cleanup
+        self._studies, self._start_workers = studies, start_workers
         self._ledger, self._progress = cleanup.enter_context(new_ledger()), cleanup.enter_context(Progress())
+        self._started: Workers | None = None
+        cleanup.callback(self._stop_workers)
         self._queue: deque[Request] = deque()
         self._in_flight: dict[Future[Turn], tuple[int, Request]] = {}  # each with its ticket
         self._tickets = count()
@@ -73,6 +74,8 @@ class _Scheduler:
             while self._queue and len(self._in_flight) < 2 * self._workers.count:
                 self._submit()
             if self._ended:
+                if not self._in_flight:  # so that their memory is free for the evaluation
+                    self._stop_workers()
                 yield self._finished(self._ended.popleft())
             elif not self._queue and self._has_room() and (study := next(self._studies, None)) is not None:
                 self._begin(study)
@@ -81,11 +84,18 @@ class _Scheduler:
             else:
                 return
 
-    @cached_property
+    @property
     def _workers(self) -> Workers:
         """The workers start only when there is something to train."""
-        Code.of_all([variant.spec.code for variant in self._rounds]).import_libraries()
-        return self._cleanup.enter_context(closing(self._start_workers()))
+        if not self._started:
+            Code.of_all([variant.spec.code for variant in self._rounds]).import_libraries()
+            self._started = self._start_workers()
+        return self._started
+
+    def _stop_workers(self) -> None:
+        if workers := self._started:
+            self._started = None
+            workers.close()
 
     def _has_room(self) -> bool:
         return not self._in_flight or len(self._in_flight) < 2 * self._workers.count
