@@ -40,7 +40,8 @@ def _choices(study: StudyResult, where: str = "") -> Iterator[str]:
     for search in study.searches:
         tuning = search.tuning
         if not search.point or points <= _MOST_POINTS:
-            yield f"{where}{'of' if where else 'Of'} {len(tuning.trials)} trials, {label(search)} chose {choice(tuning)}."
+            opening = f"{where}of" if where else "Of"
+            yield f"{opening} {len(tuning.trials)} trials, {label(search)} chose {choice(tuning)}."
         if tuning.at_edge:
             edge = setting({key: tuning.best.setting[key] for key in tuning.at_edge})
             space = "range" if tuning.ranges.keys() & set(tuning.at_edge) else "grid"
