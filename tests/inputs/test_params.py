@@ -133,7 +133,9 @@ def test_a_units_code_is_what_it_uses_and_no_more(tmp_path):
     assert users("models/polynomials.py") == {"roots_best", "roots_solver", "mixed_best", "mixed_solver"}
     assert users("studies/waves/task.py") == set()
     assert not users("compiler/program.py") & {"positional_linear", "roots_solver"}
-    folders = {file.partition("/")[0] for spec in specs.values() for file in spec.code.package}
+    assert users("stats/racing.py") == {name for name in specs if name.startswith("tuned_")}
+    unraced = [stage for study in plan.values() for stage in study.train if not stage.parts[0].race]
+    folders = {file.partition("/")[0] for stage in unraced for file in stage.code.package}
     assert not folders & {"stats", "report", "tracking", "cli"}
     assert not {"dvc", "mlflow", "matplotlib"} & {name for spec in specs.values() for name in spec.code.versions}
 

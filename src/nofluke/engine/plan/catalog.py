@@ -1,6 +1,6 @@
 """The built-in tasks and models, under the names that params.yaml and the stored results use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nofluke.config.recipe import DataConfig
@@ -10,6 +10,9 @@ from nofluke.data.no_data import NO_DATA, NoData
 from nofluke.data.series_task import SeriesTask
 from nofluke.data.table_task import TableTask
 from nofluke.data.task import Task
+from nofluke.engine import racing
+from nofluke.engine.plan.specs import TrainSpec
+from nofluke.engine.runs import Run
 from nofluke.models.gaussian_process import GaussianProcess
 from nofluke.models.linear import LinearModel
 from nofluke.models.programs.command import Command
@@ -115,6 +118,11 @@ def build_task(config: DataConfig) -> Task:
 def build_scorer(config: DataConfig, metrics: dict[str, Any]) -> Scorer:
     """Training reaches the metrics through here, so that only a variant with curves depends on their code."""
     return Scorer(build_task(config), metrics)
+
+
+def race_rounds(spec: TrainSpec, run: Run) -> Iterator[dict[int, range]]:
+    """Return the rounds of a race. Training reaches them through here, so that no other variant depends on them."""
+    return racing.rounds(spec, run)
 
 
 def build_learner(name: str, options: dict[str, object]) -> Learner:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Protocol
 
 from nofluke.data.rows import Splits, attach
-from nofluke.engine import racing
 from nofluke.engine.datasets import Dataset
+from nofluke.engine.plan.catalog import race_rounds
 from nofluke.engine.plan.specs import FIRST_RACED, TrainSpec
 from nofluke.engine.runs import Cost, Outcome, Run, RunRecord
 from nofluke.engine.workers.local import Turn
@@ -44,7 +44,7 @@ class VariantInTraining(Run):
     def rounds(self) -> Iterator[Round]:
         """Ask for work, a round at a time. It goes on only once a round's outcomes can be read."""
         if self.spec.race:
-            yield from racing.rounds(self.spec, self)
+            yield from race_rounds(self.spec, self)
         else:
             yield dict.fromkeys(range(len(self.spec.trials)), range(self.spec.replicates))
 
