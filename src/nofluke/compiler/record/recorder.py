@@ -62,6 +62,7 @@ class Recorder(DispatchMode):
         self._kept: list[object] = []  # sources and constants, so that their addresses are not used again
         self._watchers: list[object] = []
         self._decomposing: list[Operator] = []
+        self._differentiated = 0  # operators that a backward pass will go through
         for tensor in state:
             self.add_source(tensor)
 
@@ -144,8 +145,8 @@ class Recorder(DispatchMode):
     def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
         if any(target.layout != torch.strided for target in written):
             raise CannotCompile("it changes a sparse tensor in place")
-        if self.most_operators is not None and len(self.operations) >= self.most_operators:
-            raise TooLong("it has too many operators and too few steps to gain from compiling")
+        if self.most_operators is not None:
+            self._check_length(args, self.most_operators)
         arguments, keywords = self._described(args), self._described(tuple(kwargs.items())) if kwargs else ()
         returned = func(*args, **kwargs)
         results, changed = results_of(returned, written), plain_tensors(written)
@@ -161,6 +162,12 @@ class Recorder(DispatchMode):
             self.written.update(storages_in(references[made:]))
             self.operations.append(Operation(func.overloadpacket.__name__, func, arguments, keywords, references))
         return returned
+
+    def _check_length(self, args: Any, most: int) -> None:
+        """A backward pass is at least about as long as its forward pass, so a long one need not be waited for."""
+        self._differentiated += torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
+        if max(len(self.operations), 2 * self._differentiated) >= most:
+            raise TooLong("it has too many operators and too few steps to gain from compiling")
 
     def _result(self, tensor: Tensor | None) -> TensorRef | None:
         if tensor is None:
