@@ -34,6 +34,7 @@ def test_a_variant_that_diverges_changes_neither_the_notation_nor_the_axes_of_th
     assert rows(beside)["near"]["Against base"].split()[0] == rows(alone)["near"]["Against base"].split()[0]
     low, high = figures.effects(beside._results.study, "base").axes[0].get_xlim()
     assert 0.9 < low < 1 < 1.05 < high < 1.2
+    assert figures.replicates(beside._results).axes[0].get_xlim()[1] < 1.2
 
 
 def test_baselines_do_not_squeeze_the_variants():

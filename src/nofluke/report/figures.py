@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from nofluke.data.rows import Array
 from nofluke.report import drawing, numbers, words
 from nofluke.report.curve_figures import curve_figures
 from nofluke.report.drawing import BLUE, GREEN, GREY, VERMILION, Named, figure_of, logarithmic
@@ -107,14 +108,22 @@ def replicates(results: Results) -> Figure:
     if scale.ratio:
         logarithmic(axes.xaxis)
     shown = {name: results.scores[name][study.metric].clip(floor) for name in study.in_order}
-    sound = [np.delete(shown[name], study.variants[name].diverged) for name in study.trained]
     spans = {row: (np.nanmin(own), np.nanmax(own)) for row, own in enumerate(shown.values()) if np.isfinite(own).any()}
-    drawing.focus(axes, np.concatenate(sound).tolist(), spans)
+    drawing.focus(axes, _worth_seeing(study, shown), spans)
     for row, variant in enumerate(study.in_order.values()):
         mean, (left, right) = variant.estimates[study.metric].mean, axes.get_xlim()
         if mean is not None and variant.baseline and not left <= max(mean, floor) <= right:
             drawing.label_row(axes, row, f"at {numbers.notation([mean], 3)(mean)}", right=True, colour=GREY)
     return figure_of(axes)
+
+
+def _worth_seeing(study: StudyResult, scores: dict[str, Array]) -> list[float]:
+    """The trained variants' scores. Of a variant that diverged, only those that are a match for some other's."""
+    sign = study.scales[study.metric].sign
+    kept = np.concatenate([np.delete(scores[name], study.variants[name].diverged) for name in study.trained])
+    sound = [scores[name] for name in study.trained if not study.variants[name].diverged]
+    worst = np.fmin.reduce(sign * np.concatenate(sound)) if sound else -np.inf
+    return kept[sign * kept >= worst].tolist()
 
 
 def by_test_set(study: StudyResult, test_sets: dict[str, dict[str, Any]]) -> Figure:
