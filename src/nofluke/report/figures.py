@@ -111,9 +111,9 @@ def replicates(results: Results) -> Figure:
     spans = {row: (np.nanmin(own), np.nanmax(own)) for row, own in enumerate(shown.values()) if np.isfinite(own).any()}
     drawing.focus(axes, _worth_seeing(study, shown), spans)
     for row, variant in enumerate(study.in_order.values()):
-        mean, (left, right) = variant.estimates[study.metric].mean, axes.get_xlim()
-        if mean is not None and variant.baseline and not left <= max(mean, floor) <= right:
-            drawing.label_row(axes, row, f"at {numbers.notation([mean], 3)(mean)}", right=True, colour=GREY)
+        score, (left, right) = variant.estimates[study.metric].mean, axes.get_xlim()
+        if score is not None and variant.baseline and not left <= max(score, floor) <= right:
+            drawing.label_row(axes, row, f"at {numbers.notation([score], 3)(score)}", right=True, colour=GREY)
     return figure_of(axes)
 
 
