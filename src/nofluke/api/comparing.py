@@ -51,7 +51,7 @@ class Result:
     @property
     def claims(self) -> dict[str, str]:
         """For each claim: "holds", "refuted" or "inconclusive"."""
-        return {each.name: each.outcome for each in self._results.study.claims}
+        return {claim.name: claim.outcome for claim in self._results.study.claims}
 
     @property
     def scores(self) -> DataFrame:
@@ -126,7 +126,7 @@ class Result:
     @property
     def tasks(self) -> dict[str, Result]:
         """For a suite, the result on each task."""
-        return {name: Result(each, self._memory) for name, each in self._results.tasks.items()}
+        return {name: Result(task, self._memory) for name, task in self._results.tasks.items()}
 
     def model(self, variant: str, replicate: int = 0) -> Any:
         """One trained `torch.nn.Module`, Keras model or scikit-learn estimator."""

@@ -103,11 +103,19 @@ def verdict(file: Path | None, experiment: str | None, group_by: str | None, as_
     design = found[0].design
     notes = [
         *(f"{note[0].upper()}{note[1:]}." for note in [*read, *found[0].table_notes]),
-        *(f"{each.variant} against {each.against}: {each.note}." for each in found if each.note),
-        *words.limits(design, min(each.replicates for each in found)),
+        *(
+            f"{comparison.variant} against {comparison.against}: {comparison.note}."
+            for comparison in found
+            if comparison.note
+        ),
+        *words.limits(design, min(comparison.replicates for comparison in found)),
     ]
     if as_json:
-        click.echo(json.dumps([{name: getattr(each, name) for name in VERDICT_COLUMNS} for each in found], indent=1))
+        click.echo(
+            json.dumps(
+                [{name: getattr(comparison, name) for name in VERDICT_COLUMNS} for comparison in found], indent=1
+            )
+        )
     else:
         if design == "fixed":
             click.echo(words.SEEDS_ALONE)

@@ -90,16 +90,16 @@ class _Step:
 
     def __init__(self, lowered: Lowered, state: list[Tensor], size: int, device: torch.device) -> None:
         self._lowered, self._size, self._device = lowered, size, device
-        buffers = [view.buffer for each in lowered.instructions for view in each.views]
-        self._memory = {each: each.constant.to(device)[None] for each in buffers if each.constant is not None}
+        buffers = [view.buffer for instruction in lowered.instructions for view in instruction.views]
+        self._memory = {buffer: buffer.constant.to(device)[None] for buffer in buffers if buffer.constant is not None}
         self._memory |= zip(lowered.state, state, strict=True)
         self._memory |= {
             each: self._new(each) for each in (*lowered.inputs, *(view.buffer for view in lowered.outputs))
         }
         self._last_use = {
             view.buffer: turn
-            for turn, each in enumerate(lowered.instructions)
-            for view in each.views
+            for turn, instruction in enumerate(lowered.instructions)
+            for view in instruction.views
             if view.buffer not in self._memory
         }
         self.inputs = [self._memory[buffer] for buffer in lowered.inputs]
@@ -117,12 +117,12 @@ class _Step:
         return [self._tensor(view).clone() for view in self._lowered.outputs]
 
     def _interpret(self) -> None:
-        for turn, each in enumerate(self._lowered.instructions):
-            for view in (each.output, *each.results):
+        for turn, instruction in enumerate(self._lowered.instructions):
+            for view in (instruction.output, *instruction.results):
                 if view.buffer not in self._memory:
                     self._memory[view.buffer] = self._new(view.buffer, torch.empty)
-            self._execute(each)
-            for buffer in {view.buffer for view in each.views if self._last_use.get(view.buffer) == turn}:
+            self._execute(instruction)
+            for buffer in {view.buffer for view in instruction.views if self._last_use.get(view.buffer) == turn}:
                 del self._memory[buffer]
 
     def _execute(self, instruction: Instruction) -> None:

@@ -218,8 +218,8 @@ def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
     if id(node) not in sizes:
         sizes[id(node)] = _MOST_VALUES
         parts = node.value if node and isinstance(node.value, list) else []
-        children = [each for part in parts for each in (part if isinstance(part, tuple) else [part])]
-        sizes[id(node)] = 1 + sum(_expanded_size(each, sizes) for each in children)
+        children = [child for part in parts for child in (part if isinstance(part, tuple) else [part])]
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
     return sizes[id(node)]
 
 

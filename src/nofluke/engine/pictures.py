@@ -64,6 +64,6 @@ def of_predictions(results: Results, load_study: LoadStudy) -> Named:
     study, (data, runs) = results.study, load_study(results.study)
     task = build_task(data.about.data_config)
     artifacts = Artifacts(study, task, data.metadata, cache(data.splits), lambda name, *key: runs[name].arrays(*key))
-    of_sweeps = any(each.sweep for each in study.variants.values())  # which may have changed the task
+    of_sweeps = any(variant.sweep for variant in study.variants.values())  # which may have changed the task
     figures = predictions.figures if of_sweeps else _FIGURES.get(study.task, predictions.figures)
     return figures(artifacts)

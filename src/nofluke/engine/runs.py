@@ -49,8 +49,8 @@ def key(trial: int, replicate: int, kind: str, name: str) -> str:
 def by_prefix(keys: Iterable[str]) -> dict[str, list[str]]:
     """The names under each trial, replicate and kind."""
     names = defaultdict(list)
-    for each in keys:
-        *head, name = each.split("/", 3)
+    for full_name in keys:
+        *head, name = full_name.split("/", 3)
         names["/".join([*head, ""])].append(name)
     return names
 

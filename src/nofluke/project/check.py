@@ -87,9 +87,9 @@ def check(study: str | None, base: str | None, require: str, summary: Path | Non
 
 
 def _unmet(study: StudyResult) -> Iterator[Fault]:
-    for each in study.claims:
-        if each.claim.required and each.outcome != "holds":
-            cause = f"the required claim {each.name} ({words.statement(each)}) is {each.outcome}"
+    for claim in study.claims:
+        if claim.claim.required and claim.outcome != "holds":
+            cause = f"the required claim {claim.name} ({words.statement(claim)}) is {claim.outcome}"
             yield Fault(Exit.FAILED, f"{study.name}: {cause}")
     for on_task in study.tasks.values() or [study]:
         for name, variant in on_task.variants.items():
@@ -110,9 +110,11 @@ def _against_base(changed: list[Comparison], base: str, require: str) -> Iterato
         say(f"No variant's scores have changed since {base}.")
         if require == "better":
             yield Fault(Exit.FAILED, f"nothing is better than at {base}")
-    for each in changed:
-        if each.verdict == "better" or (require == "no_worse" and each.no_worse):
+    for change in changed:
+        if change.verdict == "better" or (require == "no_worse" and change.no_worse):
             continue
-        unsettled = each.verdict in ("inconclusive", "no_verdict")
-        cause = f"{each.variant} is not shown to be {require.replace('_', ' ')} than at {base}"
-        yield Fault(Exit.INCONCLUSIVE if unsettled else Exit.FAILED, f"{cause}: {each.verdict}, {numbers.effect(each)}")
+        unsettled = change.verdict in ("inconclusive", "no_verdict")
+        cause = f"{change.variant} is not shown to be {require.replace('_', ' ')} than at {base}"
+        yield Fault(
+            Exit.INCONCLUSIVE if unsettled else Exit.FAILED, f"{cause}: {change.verdict}, {numbers.effect(change)}"
+        )

@@ -43,7 +43,7 @@ class ClusterWorkers(Workers):
         files = [
             Path(name) for name in items[0].spec.code.project if Path(name).is_file() and not Path(name).is_absolute()
         ]
-        roots = {os.path.relpath(import_root(each.resolve())) for each in files if each.suffix == ".py"}
+        roots = {os.path.relpath(import_root(file.resolve())) for file in files if file.suffix == ".py"}
         sources = {file.as_posix(): (file.read_bytes(), file.stat().st_mode) for file in files}
         self._ledgers.add(items[0].ledger)
         return self._executor.submit(_work_elsewhere, items, sources, sorted(roots))

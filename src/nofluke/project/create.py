@@ -44,7 +44,7 @@ def create(folder: Path, study: str, files: Files) -> None:
     pipeline["stages"]["plan"]["meta"] = {"project": new_project_id()}
     files = {**files, "dvc.yaml": to_yaml(pipeline)}
     # The places of the outputs have to be free as well.
-    outputs = ["plan", "dvc.lock", *(str(each / study) for each in (DATA, RUNS, METRICS, RESULTS, REPORTS))]
+    outputs = ["plan", "dvc.lock", *(str(folder / study) for folder in (DATA, RUNS, METRICS, RESULTS, REPORTS))]
     if (folder / "dvc.yaml").exists():
         raise UserError(
             f"{folder} is a project already. Nothing was written: use `nofluke run` there, or another folder."
@@ -82,6 +82,6 @@ def _shipped_study(name: str) -> Files:
     if name not in shipped["studies"]:
         raise unknown("study", name, [*examples, *shipped["studies"]])
     study = shipped["studies"][name]
-    variants = {each: variant for each, variant in shipped["variants"].items() if variant["study"] == name}
+    variants = {key: variant for key, variant in shipped["variants"].items() if variant["study"] == name}
     data = {study["data"]["file"]: SHIPPED / study["data"]["file"]} if "file" in study["data"] else {}
     return {"params.yaml": to_yaml({"studies": {name: study}, "variants": variants}), **data}

@@ -45,12 +45,12 @@ class Pipeline:
         stage = self._stages[address]
         if not _cacheable(stage):
             return False
-        outputs = [Path(each.def_path) for each in stage.outs]
+        outputs = [Path(output.def_path) for output in stage.outs]
         refuse_foreign(outputs)
         if not stage.deps_cached():  # a dry run would otherwise look up the hashes in dvc.lock
             stage.save_deps()
-            for each in stage.outs:
-                each.clear()
+            for output in stage.outs:
+                output.clear()
         try:
             with _in_run_cache(stage):
                 self._repo.stage_cache.restore(stage, dry=True)  # the last good outputs stay unless this finds others
@@ -100,14 +100,14 @@ def _cacheable(stage: Any) -> bool:
 @contextmanager
 def _in_run_cache(stage: Any) -> Iterator[None]:
     """Outputs persist only so that DVC never deletes them, but that also bars them from its run cache."""
-    persistent = [each for each in stage.outs if each.persist]
-    for each in persistent:
-        each.persist = False
+    persistent = [output for output in stage.outs if output.persist]
+    for output in persistent:
+        output.persist = False
     try:
         yield
     finally:
-        for each in persistent:
-            each.persist = True
+        for output in persistent:
+            output.persist = True
 
 
 def _clear_damaged_locks(repo: Any) -> None:

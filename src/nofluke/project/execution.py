@@ -50,7 +50,7 @@ def _stamps_of_inputs(plan: Plan) -> Stamps:
     """Stamp the plan's inputs, and the folders in which a new file could change what an import finds."""
     files = {Path(name) for spec in stages_of(plan) for name in spec.code.project}
     folders = {folder for file in files for folder in file.parents if not folder.is_absolute() or folder == file.parent}
-    listed = [each for each in files if each.is_dir()]
+    listed = [file for file in files if file.is_dir()]
     always = [PARAMS_FILE, PIPELINE_FILE, Path("requirements.txt"), *map(Path, sys.path)]
     return stamps_of([*always, *files, *folders]) | stamps_of([PACKAGE, PLAN, Path("src"), *listed], recursive=True)
 
@@ -115,7 +115,7 @@ class _Execution:
             except TrackingError as error:
                 self.tracking_error = error
             self._pipeline.record()
-            outputs = [RUNS / study.data.name, *(each for spec in study.stages for each in outputs_of(spec))]
+            outputs = [RUNS / study.data.name, *(output for spec in study.stages for output in outputs_of(spec))]
             self.stamps |= stamps_of(outputs, recursive=True)
 
     def _report_and_start_tracking(self, spec: Stage) -> None:

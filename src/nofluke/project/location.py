@@ -43,7 +43,7 @@ def forget_edited_modules(project: Path) -> None:
     """Unload a project's modules if one was edited, so that a notebook does not build a model from its old class."""
     own, now = _imported[project], time.time()
     files = {name: file for name, file in user_modules().items() if file.is_relative_to(project)}
-    files |= {name: Path(file) for name, each in own.modules.items() if (file := getattr(each, "__file__", None))}
+    files |= {name: Path(file) for name, module in own.modules.items() if (file := getattr(module, "__file__", None))}
     if any(not file.exists() or file.stat().st_ctime > own.checked for file in files.values()):
         for name in files:
             sys.modules.pop(name, None)
@@ -58,8 +58,8 @@ def inside_project(project: Path) -> Iterator[None]:
     Afterwards its modules stay loaded, so that its models can be pickled, unless they displaced others.
     """
     own, path = _imported[project], list(sys.path)
-    others = {name.partition(".")[0] for each in _imported.values() if each is not own for name in each.modules}
-    local = {each.stem for each in project.iterdir()}
+    others = {name.partition(".")[0] for other in _imported.values() if other is not own for name in other.modules}
+    local = {entry.stem for entry in project.iterdir()}
     foreign = {name.partition(".")[0] for name, file in user_modules().items() if not file.is_relative_to(project)}
     clashing = foreign & (others | local)
     displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashing}
@@ -74,6 +74,6 @@ def inside_project(project: Path) -> Iterator[None]:
         own.modules |= {
             name: sys.modules[name] for name in sys.modules.keys() - before if name.partition(".")[0] in packages
         }
-        own.path = [each for each in sys.path if each not in path]
+        own.path = [folder for folder in sys.path if folder not in path]
         sys.modules.update(displaced)
         sys.path[:] = path

@@ -56,7 +56,7 @@ def observed(
     files = {file for file in read if not any(file.is_relative_to(folder.resolve()) for folder in inputs)}
     unseen = sorted(file for file in files if str(file) not in tracked)
     if unseen and (unseen := sorted(set(unseen) - set(map(Path, made())))):
-        names = [os.path.relpath(each) for each in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
+        names = [os.path.relpath(file) for file in unseen[:_MOST_NAMED]] + ["..."] * (len(unseen) > _MOST_NAMED)
         raise UserError(
             f"{who} reads {', '.join(names)}, and a change there would not rerun it. "
             f"List each file, or its folder, under `{where}.files`."
@@ -106,7 +106,7 @@ def _is_input(path: Path) -> bool:
     ):
         return False
     hidden = path.is_relative_to(Path.home()) and path.relative_to(Path.home()).parts[0].startswith(".")
-    nearest = next((each for each in path.parents if each in folders or each == Path.cwd()), None)
+    nearest = next((parent for parent in path.parents if parent in folders or parent == Path.cwd()), None)
     if nearest != Path.cwd() and (nearest or hidden):
         return False
     return path.is_file()
@@ -114,4 +114,4 @@ def _is_input(path: Path) -> bool:
 
 @cache
 def _ignored_folders(project: Path) -> set[Path]:
-    return {Path(os.path.realpath(str(each))) for each in (*INSTALLED, *_SYSTEM, CACHE, SCRATCH)}
+    return {Path(os.path.realpath(str(folder))) for folder in (*INSTALLED, *_SYSTEM, CACHE, SCRATCH)}

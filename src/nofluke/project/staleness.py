@@ -116,7 +116,7 @@ def _hash_as_dvc(path: Path) -> str | None:
     """Line endings aside, since git may have changed them."""
     if path.is_dir():
         files = [file for file in sorted(path.iterdir()) if file.name[0] != "."]
-        return f"{_md5(json.dumps([{'md5': _hash_as_dvc(each), 'relpath': each.name} for each in files]).encode())}.dir"
+        return f"{_md5(json.dumps([{'md5': _hash_as_dvc(file), 'relpath': file.name} for file in files]).encode())}.dir"
     if not path.is_file():
         return None
     return _md5(path.read_bytes() if path.suffix == ".png" else path.read_bytes().replace(b"\r\n", b"\n"))

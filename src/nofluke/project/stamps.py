@@ -23,8 +23,8 @@ def stamps_of(paths: Iterable[Path], recursive: bool = False) -> Stamps:
     names = [str(path) for path in paths]
     for top in list(names) if recursive else ():
         for folder, folders, files in os.walk(top):
-            folders[:] = [each for each in folders if each != "__pycache__"]
-            names += [f"{folder}{os.sep}{each}" for each in (*folders, *files)]
+            folders[:] = [folder for folder in folders if folder != "__pycache__"]
+            names += [f"{folder}{os.sep}{name}" for name in (*folders, *files)]
     return {name: _stamp(name) for name in names}
 
 

@@ -82,6 +82,6 @@ def _on_task(task: str, name: str, variant: Variant, study: Study) -> tuple[Vari
     if not task and not study.suite:
         return variant, study
     if task not in study.suite:
-        choices = [f"{each}/{name}" for each in study.suite] or [name]
+        choices = [f"{other}/{name}" for other in study.suite] or [name]
         raise unknown("task and variant", f"{task}/{name}".lstrip("/"), choices)
     return variant.on_task(task, study), study.on_task(task)

@@ -23,7 +23,7 @@ def curve_figures(results: Results) -> Named:
 
 
 def score_curves(results: Results, variants: list[str], column: str) -> Figure:
-    with_training = any(f"train_{column}" in results.curves[each] for each in variants)
+    with_training = any(f"train_{column}" in results.curves[variant] for variant in variants)
     rows = " on test rows (blue) and training rows (orange)" * with_training
     title = f"{column}{rows}: the median replicate, and the 10th to 90th percentile"
     panels = drawing.panels(title, "step", column, variants, wide=len(variants) <= 3)
@@ -65,8 +65,8 @@ def _with_a_loss(results: Results) -> list[str]:
     variants = results.study.in_order
     return [
         name
-        for name, each in variants.items()
-        if "loss" in results.curves.get(name, {}) or (each.diverged and each.steps)
+        for name, variant in variants.items()
+        if "loss" in results.curves.get(name, {}) or (variant.diverged and variant.steps)
     ]
 
 

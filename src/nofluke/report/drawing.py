@@ -65,7 +65,7 @@ def chart_with_legend(title: str, x: str, y: str, names: Sequence[str]) -> Axes:
 
 def legend(axes: Axes) -> Figure:
     figure, (handles, names) = figure_of(axes), axes.get_legend_handles_labels()
-    figure.legend(handles, [short(each, 42) for each in names], loc="lower left")
+    figure.legend(handles, [short(name, 42) for name in names], loc="lower left")
     return figure
 
 

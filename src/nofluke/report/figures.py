@@ -51,7 +51,11 @@ def _labelled(found: list[SettingEffect]) -> dict[str, SettingEffect]:
 
 
 def effects(study: StudyResult, reference: str) -> Figure | None:
-    found = [each for each in study.comparisons if (each.family, each.against) == ("reference", reference)]
+    found = [
+        comparison
+        for comparison in study.comparisons
+        if (comparison.family, comparison.against) == ("reference", reference)
+    ]
     found = [each for each in found if each.effect is not None]
     found.sort(key=lambda each: study.trained.index(each.variant))
     if not found:
@@ -175,4 +179,4 @@ def _lines(title: str, x: str, y: str, lines: dict[str, Line], ratio: bool) -> A
 
 def _bounds(estimates: Sequence[Estimate]) -> Any:
     """Rows of low, mean and high, with NaN for what is unknown."""
-    return np.array([(each.low, each.mean, each.high) for each in estimates], dtype=float).T
+    return np.array([(estimate.low, estimate.mean, estimate.high) for estimate in estimates], dtype=float).T

@@ -29,7 +29,9 @@ def html(results: Results, pictures: dict[str, bytes], revision: str | None, who
         listing=listing,
         methods=methods(study),
         decisive=tables.in_order(study, study.decisive),
-        exploratory=tables.in_order(study, [each for each in study.comparisons if each.family == "exploratory"]),
+        exploratory=tables.in_order(
+            study, [comparison for comparison in study.comparisons if comparison.family == "exploratory"]
+        ),
         overview=[name for name in pictures if "." not in name and name.startswith(("replicates", "effects"))],
         pictures={name: b64encode(svg).decode() for name, svg in pictures.items()},
     )

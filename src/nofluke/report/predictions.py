@@ -54,6 +54,8 @@ def confusion(artifacts: Artifacts) -> Figure:
             colour = "white" if count > counts[true].sum() / 2 else "black"
             axes.text(guess, true, f"{count:.0f}", color=colour, ha="center", va="center", fontsize=8)
         if len(labels) <= _MOST_LABELS:
-            axes.set_xticks(range(len(labels)), [drawing.short(each, 16 // len(labels)) for each in labels], fontsize=8)
-            axes.set_yticks(range(len(labels)), [drawing.short(each, 7) for each in labels], fontsize=8)
+            axes.set_xticks(
+                range(len(labels)), [drawing.short(label, 16 // len(labels)) for label in labels], fontsize=8
+            )
+            axes.set_yticks(range(len(labels)), [drawing.short(label, 7) for label in labels], fontsize=8)
     return drawing.figure_of(panels)

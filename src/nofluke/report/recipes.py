@@ -29,15 +29,17 @@ def plain(value: Any) -> str:
 
 def metric_options(study: StudyResult) -> dict[str, Any]:
     """Of each column of test scores that has any."""
-    return {column: each for column, each in study.definitions.items() if each and "train_" not in column}
+    return {
+        column: definition for column, definition in study.definitions.items() if definition and "train_" not in column
+    }
 
 
 def description(study: StudyResult, name: str) -> str:
     """A variant's or a sweep's model, and the settings that set it apart from most of the others."""
     recipes = {
-        key: {"model": each.model, **each.settings}
-        for key, each in study.variants.items()
-        if not each.baseline or each.fingerprint
+        key: {"model": variant.model, **variant.settings}
+        for key, variant in study.variants.items()
+        if not variant.baseline or variant.fingerprint
     }
     own = (recipes | study.sweep_settings).get(name)
     if own is None:
@@ -46,11 +48,11 @@ def description(study: StudyResult, name: str) -> str:
     if name in study.variants and (sweep := study.variants[name].sweep) in study.sweeps:
         variant = study.variants[name]
         return setting(study.sweeps[sweep][variant.trial(0) if variant.point is None else variant.point].setting)
-    same_model = [each for each in recipes.values() if each["model"] == own["model"]]
+    same_model = [recipe for recipe in recipes.values() if recipe["model"] == own["model"]]
 
     def stands_out(key: str) -> bool:
         if not key.startswith("options."):
-            values = [each.get(key) for each in recipes.values() if key in each or each in same_model]
+            values = [recipe.get(key) for recipe in recipes.values() if key in recipe or recipe in same_model]
             return 2 * values.count(own[key]) <= len(values)
         if same_model == [own]:
             return own[key] != 0

@@ -57,7 +57,7 @@ def summary(study: StudyResult) -> Table:
     reference, variants = study.references[0], study.in_order
     effects, verdicts = effects_on_reference(study), {reference: "reference"}
     verdicts |= {name: found.verdict for name in variants if (found := study.comparison(name, reference))}
-    diverged = [f", {len(each.diverged)} diverged" * bool(each.diverged) for each in variants.values()]
+    diverged = [f", {len(variant.diverged)} diverged" * bool(variant.diverged) for variant in variants.values()]
     columns = {
         "Variant": list(variants),
         f"{study.metric} [95%]": list(map(add, _estimates(study, study.metric), diverged, strict=True)),
@@ -68,11 +68,13 @@ def summary(study: StudyResult) -> Table:
     if (unseen := f"{UNSEEN}_{study.metric}") in study.scales and study.seen_share:
         columns["On unseen rows"] = _estimates(study, unseen)
     if study.tasks and study.metric != RANK:
-        columns["Mean rank"] = [f"{each.estimates[RANK].mean:.3g}" for each in variants.values()]
+        columns["Mean rank"] = [f"{variant.estimates[RANK].mean:.3g}" for variant in variants.values()]
     columns |= {
         f"Against {reference}": [effects.get(name, "") for name in variants],
         "Verdict": [verdicts.get(name, "") for name in variants],
-        "Beats guessing": ["" if each.baseline else words.guessing(study, name) for name, each in variants.items()],
+        "Beats guessing": [
+            "" if variant.baseline else words.guessing(study, name) for name, variant in variants.items()
+        ],
         **costs.columns(study),
         "What it is": [description(study, name) for name in variants],
     }
@@ -118,9 +120,10 @@ def in_order(study: StudyResult, found: Sequence[Comparison]) -> Table:
 
 
 def claims(study: StudyResult) -> Table:
-    effects = numbers.effects([each.comparison for each in study.claims])
+    effects = numbers.effects([claim.comparison for claim in study.claims])
     rows = [
-        [each.name, words.statement(each), own, each.outcome] for each, own in zip(study.claims, effects, strict=True)
+        [claim.name, words.statement(claim), own, claim.outcome]
+        for claim, own in zip(study.claims, effects, strict=True)
     ]
     return Table(["Claim", "Statement", "Effect [interval]", "Outcome"], rows)
 
@@ -198,7 +201,7 @@ def sweeps(study: StudyResult) -> Table:
 
 
 def setting_effects(study: StudyResult) -> Table:
-    found = [(name, each) for name, ablation in study.ablations.items() for each in ablation.effects]
+    found = [(name, effect) for name, ablation in study.ablations.items() for effect in ablation.effects]
     return Table.of(
         {
             "Sweep": [name for name, _ in found],

@@ -57,8 +57,8 @@ def statement(result: ClaimResult) -> str:
 def sentences(comparisons: Sequence[Comparison], design: Design, study: StudyResult | None = None) -> Iterator[str]:
     """One for all the variants that have the same verdict against the same rival, then any advice."""
     alike: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
-    for each in comparisons:
-        alike[each.against, each.verdict].append(each)
+    for comparison in comparisons:
+        alike[comparison.against, comparison.verdict].append(comparison)
     for (against, verdict), group in alike.items():
         names, one = listing([each.variant for each in group]), len(group) == 1
         be = "is" if one else "are"
@@ -105,7 +105,7 @@ def _rare_failures(design: Design, replicates: int) -> list[str]:
 
 def answer(study: StudyResult) -> list[str]:
     """A study's verdicts, and what limits them."""
-    main = [each for each in study.comparisons if each.family == "reference"]
+    main = [comparison for comparison in study.comparisons if comparison.family == "reference"]
     main.sort(key=lambda each: study.trained.index(each.variant))
     verdicts = [*sentences(main, study.design, study), *_guessing(study)]
     return [
@@ -176,7 +176,11 @@ def _guessing(study: StudyResult) -> Iterator[str]:
             else f"as {listing(study.baselines)} would"
         )
         yield f"{subject} {'beats' if len(winners) == 1 else 'beat'} guessing, {how}."
-    short = [each for each in study.comparisons if each.family == "baselines" and each.verdict != "better"]
+    short = [
+        comparison
+        for comparison in study.comparisons
+        if comparison.family == "baselines" and comparison.verdict != "better"
+    ]
     short = [each for each in short if each.variant not in winners]
     # Losing to one baseline settles it, whatever is open against the other.
     settled = {each.variant for each in short if each.verdict != "inconclusive"}
@@ -207,11 +211,11 @@ def change(found: SettingEffect) -> str:
 
 def _ablations(study: StudyResult) -> Iterator[str]:
     for name, ablation in study.ablations.items():
-        if name not in {each.sweep for each in study.variants.values()}:
+        if name not in {variant.sweep for variant in study.variants.values()}:
             first, *others = (setting(study.sweeps[name][place].setting) for place in ablation.contenders)
             rest = f"{len(others)} of the others cannot be told from it" if others else "it beats all the others"
             yield f"In {name}, the combination {first} scored best, and {rest}."
-        clear = [each for each in ablation.effects if each.verdict in ("better", "worse")]
+        clear = [effect for effect in ablation.effects if effect.verdict in ("better", "worse")]
         for each in clear[:_MOST_EFFECTS]:
             firsts = setting({key: first for key, (first, _) in each.changes.items()})
             rival = firsts if len(each.changes) == 1 else "their separate effects would suggest"
@@ -237,7 +241,7 @@ def _exact(study: StudyResult) -> Iterator[str]:
 
 
 def _ties(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    if tied := [each.variant for each in comparisons if is_tied(each) and not each.censored]:
+    if tied := [comparison.variant for comparison in comparisons if is_tied(comparison) and not comparison.censored]:
         yield f"Every replicate of {listing(tied)} tied exactly: these test rows and this metric see no difference."
 
 

@@ -59,7 +59,7 @@ def _constant(classes: int, main: Metric | None, train: Rows, rows: Rows, rng: n
         return every
     parts = slices(rows.targets, classes)
     return Summary.of(
-        shares.argmax(-1), of_target(every, rows.targets), classes, lambda: (every[each] for each in parts)
+        shares.argmax(-1), of_target(every, rows.targets), classes, lambda: (every[part] for part in parts)
     )
 
 

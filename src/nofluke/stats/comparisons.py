@@ -33,7 +33,7 @@ class Comparisons:
 
     def standard(self) -> list[Comparison]:
         """Against the references and the baselines, and on other metrics against the references."""
-        others = [each for each in self.scales if each != self.metric and not each.startswith("train_")]
+        others = [scale for scale in self.scales if scale != self.metric and not scale.startswith("train_")]
         return [
             *(self._one(pair, self.metric, "reference", has_verdict) for pair in self._with_references),
             *self._against_baselines(),
@@ -58,7 +58,7 @@ class Comparisons:
     def contenders(self) -> list[str]:
         """The best variant, and those that it is not shown to beat."""
         best, *others = self.ranking
-        return [best, *(each for each in others if self._one((best, each), self.metric, "best").verdict != "better")]
+        return [best, *(other for other in others if self._one((best, other), self.metric, "best").verdict != "better")]
 
     def _against_baselines(self) -> list[Comparison]:
         """Losing to one baseline settles whether a variant beats guessing, whatever is open against another."""
@@ -85,7 +85,12 @@ class Comparisons:
 
     @cached_property
     def _with_baselines(self) -> list[Pair]:
-        return [(name, each) for each in self.baselines if each not in self.references for name in self._variants]
+        return [
+            (name, baseline)
+            for baseline in self.baselines
+            if baseline not in self.references
+            for name in self._variants
+        ]
 
     @cached_property
     def _sizes(self) -> dict[Question, int]:
@@ -93,7 +98,10 @@ class Comparisons:
         asked = [
             {(frozenset(pair), self.metric) for pair in self._with_references},
             {(frozenset(pair), self.metric) for pair in self._with_baselines},
-            {(frozenset([each.variant, each.against]), each.metric or self.metric) for each in self.claims.values()},
+            {
+                (frozenset([claim.variant, claim.against]), claim.metric or self.metric)
+                for claim in self.claims.values()
+            },
         ]
         sizes: dict[Question, int] = {}
         for questions in asked:

@@ -17,7 +17,7 @@ Recorded = Mapping[str, Array]  # one replicate's "step", and its values at thos
 
 def curves(histories: Sequence[Recorded], scores: Sequence[Recorded]) -> dict[str, Curve]:
     """A replicate that stopped early stays at its last value, and one that diverged is left out."""
-    kept = [place for place, each in enumerate(histories) if each and np.isfinite(each["loss"]).all()]
+    kept = [place for place, history in enumerate(histories) if history and np.isfinite(history["loss"]).all()]
     if not kept:
         return {}
     longest = max((histories[place] for place in kept), key=lambda each: each["step"][-1])

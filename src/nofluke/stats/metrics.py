@@ -112,7 +112,7 @@ class Scorer:
                     self.goals[name] = Goal.model_validate(given).steps_until
                 else:
                     self.metrics[name] = self._configured(name, MetricSettings.model_validate(given), standard)
-        self._masked = {name for name, each in self.metrics.items() if accepted(each.score, mask=None)}
+        self._masked = {name for name, metric in self.metrics.items() if accepted(metric.score, mask=None)}
         self._asked = {name: _asked_of_origin(metric) for name, metric in self.metrics.items()}
         # The test set's scores go by the metric's name alone.
         self.columns = {

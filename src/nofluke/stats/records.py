@@ -30,7 +30,7 @@ def scores(results: Results) -> Records:
 
 def verdicts(results: Results) -> Records:
     def rows(own: Results) -> list[Row]:
-        return [each.model_dump(include=set(VERDICT_COLUMNS)) for each in own.study.decisive]
+        return [comparison.model_dump(include=set(VERDICT_COLUMNS)) for comparison in own.study.decisive]
 
     return _records(results, list(VERDICT_COLUMNS), rows, across_tasks=True)
 

@@ -161,7 +161,7 @@ class StudyResult(BaseModel):
     @property
     def trained(self) -> list[str]:
         """From the best down, where the results say which that is."""
-        return self.ranking or [name for name, each in self.variants.items() if not each.baseline]
+        return self.ranking or [name for name, variant in self.variants.items() if not variant.baseline]
 
     @property
     def in_order(self) -> dict[str, VariantResult]:
@@ -170,7 +170,7 @@ class StudyResult(BaseModel):
 
     @property
     def decisive(self) -> list[Comparison]:
-        return [each for each in self.comparisons if each.family != "exploratory"]
+        return [comparison for comparison in self.comparisons if comparison.family != "exploratory"]
 
     @property
     def next_look(self) -> dict[str, int]:
@@ -217,20 +217,27 @@ class StudyResult(BaseModel):
     def comparison(self, variant: str, against: str) -> Comparison | None:
         """On the main metric."""
         wanted = (variant, against, self.metric)
-        return next((each for each in self.comparisons if (each.variant, each.against, each.metric) == wanted), None)
+        return next(
+            (
+                comparison
+                for comparison in self.comparisons
+                if (comparison.variant, comparison.against, comparison.metric) == wanted
+            ),
+            None,
+        )
 
     def beats_guessing(self, variant: str) -> bool:
-        if self.tasks and all(each.beats_guessing(variant) for each in self.tasks.values()):
+        if self.tasks and all(task.beats_guessing(variant) for task in self.tasks.values()):
             return True
         found = [self.comparison(variant, baseline) for baseline in self.baselines]
-        return bool(found) and all(each and each.verdict == "better" for each in found)
+        return bool(found) and all(comparison and comparison.verdict == "better" for comparison in found)
 
     def flat_metrics(self, variant: str) -> dict[str, float | None]:
         flat: dict[str, float | None] = {}
-        for name, each in self.variants[variant].estimates.items():
-            flat[name] = each.mean
+        for name, estimate in self.variants[variant].estimates.items():
+            flat[name] = estimate.mean
             if not name.startswith("train_"):
-                flat |= {f"{name}_low": each.low, f"{name}_high": each.high}
+                flat |= {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
         return flat | {"replicates": self.replicates_of(variant), "diverged": len(self.variants[variant].diverged)}
 
 

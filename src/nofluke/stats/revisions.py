@@ -20,9 +20,9 @@ def changes(now: Results, base: Results, revision: str) -> list[Comparison]:
     if now.tasks and base.tasks:
         shared_tasks = [task for task in now.tasks if task in base.tasks]
         return [
-            each
+            change
             for task in shared_tasks
-            for each in changes(now.tasks[task], base.tasks[task], f"{revision} on {task}")
+            for change in changes(now.tasks[task], base.tasks[task], f"{revision} on {task}")
         ]
     metric, shared = study.metric, min(study.replicates, was.replicates)
     if not _same_rows(now, base, shared):
@@ -91,7 +91,7 @@ class Loss(NamedTuple):
 
 def losses(was: StudyResult, now: StudyResult | None) -> Iterator[Loss]:
     """Each variant, claim and requirement that a study no longer has. A claim that says something else is another."""
-    variants, claims = (now.variants, {each.name: each for each in now.claims}) if now else ({}, {})
+    variants, claims = (now.variants, {claim.name: claim for claim in now.claims}) if now else ({}, {})
     for name, variant in was.variants.items():
         if name not in variants and not variant.baseline:
             yield Loss(f"the {'required ' * variant.required}variant {name}", variant.required)
@@ -103,11 +103,11 @@ def losses(was: StudyResult, now: StudyResult | None) -> Iterator[Loss]:
         yield Loss(f"the task {name}", False)
     for name in was.sweeps.keys() - ({*now.sweeps, *variants} if now else set()):
         yield Loss(f"the sweep {name}", False)
-    for each in was.claims:
-        if each.name not in claims or _statement(claims[each.name]) != _statement(each):
-            yield Loss(f"the {'required ' * each.claim.required}claim {each.name}", each.claim.required)
-        elif each.claim.required and not claims[each.name].claim.required:
-            yield Loss(f"the `required` of claim {each.name}", True)
+    for claim in was.claims:
+        if claim.name not in claims or _statement(claims[claim.name]) != _statement(claim):
+            yield Loss(f"the {'required ' * claim.claim.required}claim {claim.name}", claim.claim.required)
+        elif claim.claim.required and not claims[claim.name].claim.required:
+            yield Loss(f"the `required` of claim {claim.name}", True)
 
 
 def _statement(result: ClaimResult) -> tuple[object, ...]:

@@ -24,11 +24,11 @@ def across_tasks(
     fingerprints: dict[str, str],
 ) -> Results:
     """Tasks with the same main metric are compared on it, and any others by the variants' ranks."""
-    studies = [each.study for each in tasks.values()]
+    studies = [task.study for task in tasks.values()]
     first, scales, scores = studies[0], _shared_scales(studies), task_scores(tasks)
-    metric = first.metric if {each.metric for each in studies} == {first.metric} and first.metric in scales else RANK
+    metric = first.metric if {study.metric for study in studies} == {first.metric} and first.metric in scales else RANK
     margin = 0.0 if metric == RANK else margin
-    censored = {(key, goal) for each in studies for key, own in each.variants.items() for goal in own.unreached}
+    censored = {(key, goal) for study in studies for key, own in study.variants.items() for goal in own.unreached}
     baselines = [key for key in scores if first.variants[key].baseline]
     comparisons = Comparisons(
         scores, scales, metric, margin, INDEPENDENT, baselines, first.references, claims, censored
@@ -38,7 +38,7 @@ def across_tasks(
         key: VariantResult(
             **first.variants[key].model_dump(include={"model", "baseline", "required", "sweep", "point"}),
             fingerprint=fingerprints.get(key, ""),
-            settings=_shared([each.variants[key].settings for each in studies]),
+            settings=_shared([study.variants[key].settings for study in studies]),
             estimates={column: estimate(values).within(*bounds[column]) for column, values in own.items()},
             geometric_mean=scales[metric].geometric_mean(own[metric]),
         )
@@ -50,7 +50,7 @@ def across_tasks(
         question=question,
         task="suite",
         data={"tasks": list(tasks)},
-        data_digests=[short_hash(" ".join(each.data_digests).encode()) for each in studies],
+        data_digests=[short_hash(" ".join(study.data_digests).encode()) for study in studies],
         design="tasks",
         overlap=0.0,
         replicates=len(tasks),
@@ -58,26 +58,26 @@ def across_tasks(
         margin=margin,
         scales=scales,
         definitions={column: first.definitions.get(column, {}) for column in scales},
-        versions=dict(sorted(pair for each in studies for pair in each.versions.items())),
+        versions=dict(sorted(pair for study in studies for pair in study.versions.items())),
         variants=variants,
         comparisons=comparisons.standard(),
         claims=comparisons.claimed(),
         sweeps={},
         ranking=comparisons.ranking,
         contenders=comparisons.contenders(),
-        tasks={key: each.study for key, each in tasks.items()},
+        tasks={key: task.study for key, task in tasks.items()},
     )
     return Results(study=study, scores=scores, curves={}, tasks=tasks)
 
 
 def task_scores(tasks: dict[str, Results]) -> ScoreTable:
     """Each variant's mean on each task, which for a ratio is a geometric one, and its rank there."""
-    studies = [each.study for each in tasks.values()]
+    studies = [task.study for task in tasks.values()]
     shared = {*BASELINES, *set.intersection(*(set(study.baselines) for study in studies))}  # not one task's own
-    names = [name for name, each in studies[0].variants.items() if name in shared or not each.baseline]
+    names = [name for name, variant in studies[0].variants.items() if name in shared or not variant.baseline]
     scores: ScoreTable = {name: {} for name in names}
     for column in _shared_scales(studies):
-        by_task = [_ranks(each, names) if column == RANK else _means(each, names, column) for each in tasks.values()]
+        by_task = [_ranks(task, names) if column == RANK else _means(task, names, column) for task in tasks.values()]
         for name, own in zip(names, np.transpose(by_task), strict=True):
             scores[name][column] = own
     return scores
@@ -98,10 +98,10 @@ def _ranks(results: Results, names: list[str]) -> Array:
 
 def _shared_scales(studies: list[StudyResult]) -> dict[str, Scale]:
     """Each task's own floor has been applied to its mean."""
-    scales = [{key: each.model_copy(update={"floor": 0.0}) for key, each in own.scales.items()} for own in studies]
+    scales = [{key: scale.model_copy(update={"floor": 0.0}) for key, scale in own.scales.items()} for own in studies]
     shared = {key: each for key, each in _shared(scales).items() if not key.startswith("train_")}
     return shared | {RANK: Scale(higher_is_better=False, ratio=False)}
 
 
 def _shared(blocks: list[dict[str, Any]]) -> dict[str, Any]:
-    return {key: value for key, value in blocks[0].items() if all(each.get(key) == value for each in blocks)}
+    return {key: value for key, value in blocks[0].items() if all(block.get(key) == value for block in blocks)}

@@ -37,11 +37,11 @@ class Contents(NamedTuple):
 def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Iterator[Contents]:
     """`seconds` gives the time that a training took, by its fingerprint. A suite also has runs for each task."""
     for task, on_task in results.tasks.items():
-        for each in contents_of(on_task, seconds):
-            against = each.against and f"{each.against} on {task}"
-            yield each._replace(name=f"{each.name} on {task}", against=against, tags=each.tags | {"task": task})
+        for entry in contents_of(on_task, seconds):
+            against = entry.against and f"{entry.against} on {task}"
+            yield entry._replace(name=f"{entry.name} on {task}", against=against, tags=entry.tags | {"task": task})
     study, effects = results.study, effects_on_reference(results.study)
-    spelt = numbers.estimates([each.estimates[study.metric] for each in study.variants.values()])
+    spelt = numbers.estimates([variant.estimates[study.metric] for variant in study.variants.values()])
     for (name, own), score in zip(study.variants.items(), spelt, strict=True):
         yield Contents(
             name,
@@ -54,12 +54,12 @@ def contents_of(results: Results, seconds: Callable[[str], float | None]) -> Ite
             study.references[0] if name in effects else "",
         )
     for name, trials in study.sweeps.items():
-        if name in {each.sweep for each in study.variants.values()}:  # its trials are the variants above
+        if name in {variant.sweep for variant in study.variants.values()}:  # its trials are the variants above
             continue
-        for trial, score in zip(trials, numbers.estimates([each.score for each in trials]), strict=True):
+        for trial, score in zip(trials, numbers.estimates([trial.score for trial in trials]), strict=True):
             metrics = {study.metric: trial.score.mean, f"{study.metric}_low": trial.score.low}
             metrics |= {f"{study.metric}_high": trial.score.high, "diverged": trial.diverged}
-            metrics |= {column: each.mean for column, each in trial.estimates.items()}
+            metrics |= {column: estimate.mean for column, estimate in trial.estimates.items()}
             yield Contents(
                 f"{name} [{setting(trial.setting)}]",
                 _params(
@@ -92,5 +92,9 @@ def _verdicts(study: StudyResult, name: str, effects: dict[str, str]) -> dict[st
         tags[VERDICT] = f"{found.verdict}: {effects[name]} against {found.against}"
     if name in study.contenders:
         tags[BEST] = "yes" if name == study.contenders[0] else "cannot be told from the best"
-    tags |= {f"verdict.{each.against}": each.verdict for each in study.decisive if each.variant == name}
-    return tags | {f"claim.{each.name}": each.outcome for each in study.claims if each.claim.variant == name}
+    tags |= {
+        f"verdict.{comparison.against}": comparison.verdict
+        for comparison in study.decisive
+        if comparison.variant == name
+    }
+    return tags | {f"claim.{claim.name}": claim.outcome for claim in study.claims if claim.claim.variant == name}

@@ -24,7 +24,9 @@ class Report(NamedTuple):
 def store_report(client: MlflowClient, host: Run, report: Report, earlier: list[Run]) -> dict[str, str]:
     """Returns the tags that link to it. With no page at hand, one of the `earlier` runs may still hold it."""
     run_id = host.info.run_id
-    if f"{report.folder}/report.html" not in [each.path for each in client.list_artifacts(run_id, report.folder)]:
+    if f"{report.folder}/report.html" not in [
+        artifact.path for artifact in client.list_artifacts(run_id, report.folder)
+    ]:
         if not report.page:
             links = {written_tags(run).get("report") for run in earlier}
             return next((link for run in earlier if (link := _link(run, report.folder))["report"] in links), {})
@@ -35,7 +37,7 @@ def store_report(client: MlflowClient, host: Run, report: Report, earlier: list[
 
 def retire_reports(client: MlflowClient, host: Run, current: Report, old_runs: list[Run]) -> None:
     """Each earlier report leaves the current run: for an old run that it shows, or else for good."""
-    for folder in {each.path for each in client.list_artifacts(host.info.run_id, "reports")} - {current.folder}:
+    for folder in {artifact.path for artifact in client.list_artifacts(host.info.run_id, "reports")} - {current.folder}:
         readers = [run for run in old_runs if written_tags(run).get("report") == _link(host, folder)["report"]]
         if readers:
             with TemporaryDirectory() as scratch:

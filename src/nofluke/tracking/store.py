@@ -47,7 +47,7 @@ def artifact_location(experiment: str) -> str | None:
 def without_password(text: str) -> str:
     secrets = [secret for found in _SECRETS.findall(user_uri() or "") for secret in found if secret]
     # A driver takes what follows a password's own @ for the host, and quotes that.
-    for secret in [*secrets, *(each.partition("@")[2] for each in secrets)]:
+    for secret in [*secrets, *(secret.partition("@")[2] for secret in secrets)]:
         text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
     return text
 

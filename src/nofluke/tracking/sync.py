@@ -33,8 +33,8 @@ class Origin(NamedTuple):
 def create_runs(client: MlflowClient, results: Results, origin: Origin) -> None:
     """The part of `sync` that needs no report, and so can be done while that is drawn."""
     mirror = _Mirror(client, _experiment(client, results.study.name).experiment_id, results.study, origin)
-    for each in contents_of(results, origin.seconds):
-        mirror.run_of(each)
+    for entry in contents_of(results, origin.seconds):
+        mirror.run_of(entry)
 
 
 def sync(client: MlflowClient, results: Results, origin: Origin, report: Report) -> str:
@@ -136,7 +136,7 @@ class _Mirror:
         return RunTag("mlflow.loggedArtifacts", json.dumps([{"path": file.name, "type": "table"}]))
 
     def _create(self, contents: Contents) -> Run:
-        earlier = [each for each in self.own_runs if _variant_of(each) == contents.name]
+        earlier = [run for run in self.own_runs if _variant_of(run) == contents.name]
         name = new_name(contents.name, contents.params, earlier, self._names)
         tags = {
             _KEY: contents.key,

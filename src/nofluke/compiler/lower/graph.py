@@ -120,8 +120,8 @@ class Graph:
         primitive = _ON_BOOLEANS.get(primitive, primitive) if common == torch.bool else primitive
         typed = [self.typed(number, common) for number in numbers]
         views = [self.resolve(each) for each in (*condition, *typed)]  # type: ignore[arg-type]
-        shape = broadcast_shape([each.shape for each in views])
-        views = [each.expand(shape) for each in views]
+        shape = broadcast_shape([view.shape for view in views])
+        views = [view.expand(shape) for view in views]
 
         if primitive == "where" and views[0].buffer.literal is not None:
             return views[1 if views[0].buffer.literal else 2]
@@ -149,7 +149,7 @@ class Graph:
     def contract(self, left: View, right: View, axes: Iterable[int]) -> View:
         """The sum of `left * right` over some axes. Every product of matrices and every convolution is one."""
         shape = broadcast_shape([left.shape, right.shape])
-        left, right = (self.resolve(each).expand(shape) for each in (left, right))
+        left, right = (self.resolve(side).expand(shape) for side in (left, right))
         axes = {d % len(shape) for d in axes}
         # What only one side varies along is summed before multiplying.
         for axis in (d for d in axes if shape[d] > 1):
@@ -195,7 +195,7 @@ class Graph:
         return start.expand(shape), offsets.expand(shape)
 
     def _elementwise(self, primitive: str, views: list[View], dtype: torch.dtype) -> View:
-        if all(each.buffer.constant is not None for each in views):
+        if all(view.buffer.constant is not None for view in views):
             return self.constant(ELEMENTWISE[primitive](*map(values_of, views)).to(dtype))
         order = _leader(views).order()
         output = self.empty(dense(views[0].shape, order), dtype)
@@ -232,13 +232,13 @@ class Graph:
         first, second = first.forwarded(), second.forwarded()
         for base, sparse in ((first, second), (second, first)):
             pieces = _pieces_of(sparse)
-            if pieces and sum(each.place.size for each in pieces) < sparse.size:
+            if pieces and sum(piece.place.size for piece in pieces) < sparse.size:
                 own = (base.place == sparse.place and _pieces_of(base)) or [Piece(sparse.place, base)]
-                return self.assemble(sparse.place, own + [each._replace(adds=True) for each in pieces])
+                return self.assemble(sparse.place, own + [piece._replace(adds=True) for piece in pieces])
         return None
 
     def _carry_out(self, recipe: Buffer, pieces: list[Piece]) -> Buffer:
-        values = [self.resolve(each.value) for each in pieces]
+        values = [self.resolve(piece.value) for piece in pieces]
         real, written = Buffer(self, recipe.dtype, recipe.size), np.zeros(recipe.size, dtype=bool)
         untouched, needs_zeros = [], False
         for piece in pieces:
@@ -265,7 +265,9 @@ def values_of(view: View) -> Tensor:
 
 
 def common_dtype(operands: Sequence[Operand], real: bool = False) -> torch.dtype:
-    dtype = reduce(torch.promote_types, {each.dtype for each in operands if isinstance(each, View)}, torch.bool)
+    dtype = reduce(
+        torch.promote_types, {operand.dtype for operand in operands if isinstance(operand, View)}, torch.bool
+    )
     kinds = set(map(type, operands))
     if not dtype.is_floating_point and (real or float in kinds):
         return torch.get_default_dtype()
@@ -287,9 +289,9 @@ def _without_repeats(views: list[View]) -> list[View]:
     if all(views[0].strides):
         return views
     shape = tuple(
-        [n if any(steps) else 1 for n, *steps in zip(views[0].shape, *(each.strides for each in views), strict=True)]
+        [n if any(steps) else 1 for n, *steps in zip(views[0].shape, *(view.strides for view in views), strict=True)]
     )
-    return views if shape == views[0].shape else [View(each.offset, shape, each.strides, each.buffer) for each in views]
+    return views if shape == views[0].shape else [View(view.offset, shape, view.strides, view.buffer) for view in views]
 
 
 def _reduced(shape: Sequence[int], axes: set[int]) -> tuple[int, ...]:

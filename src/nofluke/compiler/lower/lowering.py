@@ -25,7 +25,10 @@ _TAKE_EMPTY_TENSORS = {"cat", "native_batch_norm_backward"}
 
 def lower(trace: Trace) -> Lowered:
     graph = Graph()
-    given = [Buffer(graph, each.dtype, each.size) for each in trace.storages[: trace.state_count + len(trace.inputs)]]
+    given = [
+        Buffer(graph, storage.dtype, storage.size)
+        for storage in trace.storages[: trace.state_count + len(trace.inputs)]
+    ]
     for number, storage in enumerate(trace.storages):
         first = given[number].view() if number < len(given) else None
         if storage.constant is not None:
@@ -40,8 +43,8 @@ def lower(trace: Trace) -> Lowered:
 
     for guard in trace.guards:
         graph.require(_read(graph, guard))
-    outputs = [graph.fault, *(_read(graph, each) for each in trace.outputs)]
-    outputs = [_in_own_buffer(each, given) for each in outputs]
+    outputs = [graph.fault, *(_read(graph, output) for output in trace.outputs)]
+    outputs = [_in_own_buffer(output, given) for output in outputs]
     for home, value in [(home, _read(graph, value)) for home, value in trace.assignments]:
         graph.assign(_read(graph, home), value)
     _write_back(graph, given[: trace.state_count])

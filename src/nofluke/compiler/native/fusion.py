@@ -66,18 +66,18 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
     groups: list[Group] = []
     writers: dict[Buffer, list[Group]] = defaultdict(list)
     readers: dict[Buffer, list[Group]] = defaultdict(list)
-    uses = Counter(view.buffer for each in instructions for view in each.inputs)
-    for each in instructions:
-        group, target = Group(each, len(groups), wide), each.output.buffer
-        sources = [view.buffer for view in each.inputs if view.buffer.constant is None]
-        awaited = [*readers[target], *(() if each.first_write else writers[target])]
+    uses = Counter(view.buffer for instruction in instructions for view in instruction.inputs)
+    for instruction in instructions:
+        group, target = Group(instruction, len(groups), wide), instruction.output.buffer
+        sources = [view.buffer for view in instruction.inputs if view.buffer.constant is None]
+        awaited = [*readers[target], *(() if instruction.first_write else writers[target])]
         awaited = _latest_first([*awaited, *(writer for buffer in sources for writer in writers[buffer])])
         earliest = max(awaited[0].position if awaited else 0, len(groups) - _NEARBY)
         sharing = _latest_first(reader for buffer in sources for reader in readers[buffer][-2:])
         hosts = [other for other in (*awaited[:1], *sharing) if other.position >= earliest]
         # Moving further back is worth it only if its result then takes an input's place in memory.
         if awaited and (
-            each.primitive == "copy"
+            instruction.primitive == "copy"
             or any(uses[buffer] == sources.count(buffer) for buffer in sources if writers[buffer])
         ):
             hosts.insert(0, awaited[0])
@@ -91,7 +91,7 @@ def fuse(instructions: list[Instruction], wide: bool) -> list[Group]:
             is_awaited = any(follower.current() not in (host, earlier) for follower in earlier.followers)
             if is_awaited or not host.absorb(earlier, at_front=True):
                 earlier.followers.add(host)
-        for buffer in (target, *(view.buffer for view in each.results)):
+        for buffer in (target, *(view.buffer for view in instruction.results)):
             writers[buffer].append(host)
         for buffer in sources:
             readers[buffer].append(host)

@@ -41,8 +41,8 @@ def compiled(kernels: Iterable[Kernel], target: Target) -> list[int]:
         functions = [Function(f"kernel{n}") for n in range(len(missing))]
         for function, (_, _, kernel) in zip(functions, missing, strict=True):
             kernel.emit(function)
-        declarations = sorted({line for each in functions for line in each.declarations})
-        module = llvm.parse_assembly("\n".join([*declarations, *(each.text() for each in functions)]))
+        declarations = sorted({line for function in functions for line in function.declarations})
+        module = llvm.parse_assembly("\n".join([*declarations, *(function.text() for function in functions)]))
         engine = llvm.create_mcjit_compiler(module, _machine(target))
         engine.finalize_object()
         _engines.append(engine)

@@ -26,7 +26,7 @@ class Schedule(NamedTuple):
 def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
     """One lane means the wide layout."""
     groups = fuse(lowered.instructions if lanes > 1 else aligned(lowered.instructions), wide=lanes == 1)
-    outputs = [each.buffer for each in lowered.outputs]
+    outputs = [output.buffer for output in lowered.outputs]
     users = Counter(buffer for group in groups for buffer in group.accesses)
     stored = {*lowered.state, *outputs, *(buffer for buffer, count in users.items() if count > 1)}
 
@@ -37,7 +37,9 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
             calls.append(Call(invocation, group.instructions[0].views, ()))
             uses.append([view.buffer for view in calls[-1].pointers])
             continue
-        instructions = [_with_lanes(each, group.shape, lanes, lowered.tables) for each in group.instructions]
+        instructions = [
+            _with_lanes(instruction, group.shape, lanes, lowered.tables) for instruction in group.instructions
+        ]
         first = instructions[0]
         if first.primitive == PRODUCT:
             own = product_calls(first, lanes, target)
@@ -51,7 +53,7 @@ def schedule(lowered: Lowered, lanes: int, target: Target) -> Schedule:
             own = loop_calls(instructions, stored, lanes)
         calls += own
         buffers = dict.fromkeys(view.buffer for view in own[0].pointers)
-        uses.append([each for each in buffers if each not in state and each.constant is None])
+        uses.append([buffer for buffer in buffers if buffer not in state and buffer.constant is None])
     return Schedule(calls, *plan_memory(uses, replaces, set(outputs), lanes))
 
 
@@ -75,4 +77,4 @@ def _lane_strides(shape: Shape, strides: Shape, refined: Shape, lanes: int) -> S
 
 def _can_overwrite(output: View, addend: View, factors: tuple[View, ...]) -> bool:
     same = output.place == addend.place and output.buffer.size == addend.buffer.size
-    return same and all(each.buffer is not addend.buffer for each in factors)
+    return same and all(factor.buffer is not addend.buffer for factor in factors)

@@ -75,7 +75,7 @@ def _fold(x: Tensor, shift: int) -> Tensor:
 
 
 def _integers(draws: Draws, like: Tensor, *arguments: Any) -> Tensor:
-    *given, high = (each for each in arguments if isinstance(each, int))
+    *given, high = (argument for argument in arguments if isinstance(argument, int))
     low = sum(given)
     if high - low > 2**24:  # of which 32 bits would favour some
         return sample("randint", draws.seed(), torch.zeros_like(like), torch.tensor([low, high]))

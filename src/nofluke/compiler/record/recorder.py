@@ -117,9 +117,11 @@ class Recorder(DispatchMode):
 
         tensors, written = plain_tensors((*args, *kwargs.values())), written_by(func, args, kwargs)
         changed = plain_tensors(written)
-        if any(address(each) not in self._known.made and address(each) not in self._known.varying for each in changed):
+        if any(
+            address(change) not in self._known.made and address(change) not in self._known.varying for change in changed
+        ):
             raise CannotCompile("it changes a tensor that is no part of the model")
-        if name in _NEED_ONLY_A_SHAPE or not any(address(each) in self._known.varying for each in tensors):
+        if name in _NEED_ONLY_A_SHAPE or not any(address(tensor) in self._known.varying for tensor in tensors):
             return self._constant(func(*args, **kwargs), name, written)
         if name in _READS:
             with self:
@@ -134,12 +136,12 @@ class Recorder(DispatchMode):
         return self._list(func, args, kwargs, written)
 
     def _constant(self, result: Any, name: str, written: list[Tensor]) -> Any:
-        for each in plain_tensors([result]):
-            self._keep(each)
+        for tensor in plain_tensors([result]):
+            self._keep(tensor)
         if name in _UNINITIALISED:
             result.zero_()  # or two recordings would differ
-        for each in plain_tensors(written):
-            self._known.numbers.pop(address(each), None)  # its next use is another constant
+        for tensor in plain_tensors(written):
+            self._known.numbers.pop(address(tensor), None)  # its next use is another constant
         return result
 
     def _list(self, func: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:

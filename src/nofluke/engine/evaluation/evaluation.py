@@ -92,9 +92,9 @@ class _Evaluation:
         spec, config, about = self.spec, self.spec.data_config, self.data.about
         swept = {name: entry for name, entry in spec.variants.items() if entry.kind == "sweep"}
         choices = {name: self._choices(name) for name in [*spec.variants, *self.built_in] if name not in swept}
-        scores = self._with_stand_ins({name: self._chosen_scores(name, each) for name, each in choices.items()})
+        scores = self._with_stand_ins({name: self._chosen_scores(name, chosen) for name, chosen in choices.items()})
         variants = {name: self._variant(name, scores[name], chosen) for name, chosen in choices.items()}
-        censored = {(name, goal) for name, each in variants.items() for goal in each.unreached}
+        censored = {(name, goal) for name, variant in variants.items() for goal in variant.unreached}
         comparisons = Comparisons(
             scores,
             self.scales,
@@ -144,8 +144,8 @@ class _Evaluation:
             bounds={column: self._bounds(column) for column in self.scales},
             looks=self.looks.counts if spec.max_replicates else [],
         )
-        drawn = {name: self._curves(name, each) for name, each in choices.items() if name not in self.built_in}
-        return Results(study=study, scores=scores, curves={name: each for name, each in drawn.items() if each})
+        drawn = {name: self._curves(name, chosen) for name, chosen in choices.items() if name not in self.built_in}
+        return Results(study=study, scores=scores, curves={name: curves for name, curves in drawn.items() if curves})
 
     def _leave_out_rows(self, evaluator: Evaluator | None) -> LeftOut:
         """For the trials that are shown. On one split, all of a search's replicates choose the same."""
@@ -198,7 +198,7 @@ class _Evaluation:
 
     def _versions(self) -> dict[str, str]:
         versions = {"nofluke": installed_version("nofluke"), "python": sysconfig.get_python_version()}
-        for code in (self.spec.code, *(each.about.spec.code for each in self.runs.values())):
+        for code in (self.spec.code, *(run.about.spec.code for run in self.runs.values())):
             versions |= code.versions
         return dict(sorted(versions.items()))
 
@@ -256,7 +256,7 @@ class _Evaluation:
 
     def _sweep(self, name: str) -> list[TrialResult]:
         """A replicate that diverged is given the worst score of the whole sweep."""
-        of_baselines = {each: self._chosen_scores(each, self._choices(each)) for each in self.baselines}
+        of_baselines = {baseline: self._chosen_scores(baseline, self._choices(baseline)) for baseline in self.baselines}
         points = {str(place): point for place, point in enumerate(self.points[name])}
         of_points = {place: self._chosen_scores(name, point.choices) for place, point in points.items()}
         scores, results = self._with_stand_ins(of_baselines | of_points), []
@@ -282,7 +282,10 @@ class _Evaluation:
         return estimates
 
     def _ablation(self, name: str, trials: list[TrialResult]) -> Ablation:
-        settings, scores = [each.setting for each in trials], [np.array(each.scores, dtype=float) for each in trials]
+        settings, scores = (
+            [trial.setting for trial in trials],
+            [np.array(trial.scores, dtype=float) for trial in trials],
+        )
         metric, is_sampled = self.spec.metric, self._test_rows() == "sample"
         tables = [self._left_out_of(name, point.choices)[metric] for point in self.points[name]] if is_sampled else []
         return ablation(settings, scores, self.scales[metric], self.spec.margin, self.dependence, tables, self.looks)

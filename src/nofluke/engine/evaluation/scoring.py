@@ -150,7 +150,7 @@ def stored_predictions(run: Run, data: Dataset, trial: int, replicate: int) -> d
     summaries = run.arrays(trial, replicate, "summaries")
     found: dict[str, Predictions] = dict(run.arrays(trial, replicate, "predictions"))
     return found | {
-        name: Summary(each, data.metadata.classes, partial(parts, name)) for name, each in summaries.items()
+        name: Summary(summary, data.metadata.classes, partial(parts, name)) for name, summary in summaries.items()
     }
 
 

@@ -57,7 +57,9 @@ def choices_of(variant: Variant, study: Study, learner: Learner, training: Train
             space = _shared_search(study.tune, learner, at_point) | own
             space = {key: values for key, values in space.items() if key not in swept and _setting(key) not in idle}
             ranges = {key: values for key, values in space.items() if isinstance(values, dict)}
-            choices += [Choice(point, swept, each, ranges) for each in settings_to_try(space, study.trials, study.seed)]
+            choices += [
+                Choice(point, swept, searched, ranges) for searched in settings_to_try(space, study.trials, study.seed)
+            ]
         if len(choices) > _MOST_IN_ALL:
             raise UserError(f"{where}: a search at each point of its sweep makes over {_MOST_IN_ALL:,} trials")
     return choices
@@ -96,7 +98,7 @@ def used_by_any_trial(space: Space, learner: Learner, training: Training) -> set
     given, names = training.model_dump(exclude_unset=True), ("optimizer", "schedule")
     choices = {name: space.get(name) or space.get(f"training.{name}") or [getattr(training, name)] for name in names}
     changes = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
-    return {key for each in changes for key in learner.uses(changed_training(given, each))}
+    return {key for change in changes for key in learner.uses(changed_training(given, change))}
 
 
 def passed_on(learner: Learner) -> set[str]:

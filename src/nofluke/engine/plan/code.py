@@ -72,8 +72,8 @@ def installed_version(distribution: str) -> str:
 
     It is looked up again only if something has been installed.
     """
-    libraries = [each for each in sys.path if each.endswith("-packages") and Path(each).is_dir()]
-    return _version(distribution, *sys.path, *(Path(each).stat().st_mtime_ns for each in libraries))
+    libraries = [folder for folder in sys.path if folder.endswith("-packages") and Path(folder).is_dir()]
+    return _version(distribution, *sys.path, *(Path(folder).stat().st_mtime_ns for folder in libraries))
 
 
 @cache

@@ -40,7 +40,7 @@ def _entry(spec: TrainSpec, trials: list[Trial], variant: Variant, task: Task) -
         fingerprint=spec.fingerprint,
         settings={key: labelled(value) for key, value in settings.items() if value is not None},
         required=variant.required,
-        has_curves=bool(variant.run) or all(each.training.eval_every for each in trials),
+        has_curves=bool(variant.run) or all(trial.training.eval_every for trial in trials),
     )
 
 

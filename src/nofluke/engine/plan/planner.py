@@ -123,7 +123,7 @@ def _plan_task(name: str, study: Study, variants: dict[str, Variant], sources: F
     with located(f"{where}.metrics"):
         scorer = scorer_for(task, study.metrics)
 
-    train = [resolve_variant(each, variant, study, task, sources) for each, variant in variants.items()]
+    train = [resolve_variant(key, variant, study, task, sources) for key, variant in variants.items()]
     entries = entries_of(train, variants, task)
     baselines = _baselines(where, study, entries, task)
     metric, references = _check_comparisons(where, study, entries, task, scorer)

@@ -35,7 +35,7 @@ def race_of(trials: list[Trial], study: Study, task: Task, data_config: Callable
         steps: dict[str, Any] = {"higher_is_better": False, "ratio": True, "floor": 1e-12}
         return RaceSpec(metric=column, **steps, goal=goal, scoring=scoring, replicates=study.replicates)
     name, metric = scorer.columns[column][1], scorer.metric(column)
-    definition = {key: each for key, each in study.metrics.items() if key == name}
+    definition = {key: metric for key, metric in study.metrics.items() if key == name}
     return RaceSpec(
         metric=name,
         higher_is_better=metric.higher_is_better,

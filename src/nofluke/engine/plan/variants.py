@@ -82,7 +82,7 @@ def resolve_variant(name: str, variant: Variant, study: Study, task: Task, sourc
         files += read
     scoring = None
     if any(trial.training.eval_every for trial in trials):
-        metrics = {key: each for key, each in study.metrics.items() if "steps_until" not in each}
+        metrics = {key: metric for key, metric in study.metrics.items() if "steps_until" not in metric}
         scoring = Scoring(data_config=resolve_task(study.data, study)[1], metrics=metrics)
     race = race_of(trials, study, task, lambda: resolve_task(study.data, study)[1])
     if race:

@@ -64,6 +64,6 @@ class Curves:
         With `refit`, the validation rows' scores come from the first training, which has fewer steps.
         """
         points = {step: point for step, point in sorted(self._points[place].items()) if point}
-        names = {name for each in points.values() for name in each}
-        found = {name: np.array([each.get(name, np.nan) for each in points.values()]) for name in names}
+        names = {name for point in points.values() for name in point}
+        found = {name: np.array([point.get(name, np.nan) for point in points.values()]) for name in names}
         return found | {"step": np.array(list(points))} if points else {}

@@ -56,7 +56,7 @@ class Progress:
             bar.task = self._display.add_task(f"  {name}")
         self._display.update(bar.task, completed=done, total=bar.total)
         if "ipykernel" in sys.modules:
-            shares = {name: sum(each.done.values()) / each.total for name, each in self._bars.items() if each.done}
+            shares = {name: sum(bar.done.values()) / bar.total for name, bar in self._bars.items() if bar.done}
             self._show_status("  " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())[:100])
         elif not console.is_terminal and time.monotonic() > self._last_line + _QUIET_SECONDS and done < bar.total:
             self._line(f"{name}: {done / bar.total:.0%}")

@@ -15,7 +15,7 @@ _hashes: dict[tuple[object, ...], str] = {}
 def content_hash(path: Path) -> str:
     """Hash a file, whatever its line endings if it is text, or the names of a folder's files."""
     if path.is_dir():
-        return short_hash("\n".join(each.relative_to(path).as_posix() for each in contents_of(path)).encode())
+        return short_hash("\n".join(entry.relative_to(path).as_posix() for entry in contents_of(path)).encode())
     return _of_file(_content_hash, path)
 
 
@@ -51,7 +51,7 @@ def contents_of(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         inner = [Path(parent, name) for name in sorted(folders) if name not in ("__pycache__", ".git")]
-        inner = [each for each in inner if os.path.realpath(each) not in visited]
-        folders[:] = [each.name for each in inner]
-        yield from (each for each in inner if each.is_symlink())
+        inner = [child for child in inner if os.path.realpath(child) not in visited]
+        folders[:] = [child.name for child in inner]
+        yield from (child for child in inner if child.is_symlink())
         yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file() and name != ".DS_Store")

@@ -63,7 +63,7 @@ def _has_no_effect(node: object) -> bool:
 def _plain(node: Any) -> Any:
     """Empty fields are left out, since each version of Python adds some."""
     if isinstance(node, list):
-        return [_plain(each) for each in node if not _has_no_effect(each)]
+        return [_plain(child) for child in node if not _has_no_effect(child)]
     if not isinstance(node, ast.AST):
         return node
     fields = [(name, _plain(value)) for name, value in ast.iter_fields(node)]
@@ -75,7 +75,7 @@ def _imports(tree: ast.AST) -> Iterator[tuple[str, int]]:
     while waiting:
         node = waiting.pop()
         yield from _imported_by(node)
-        waiting += [each for each in ast.iter_child_nodes(node) if not _has_no_effect(each)]
+        waiting += [child for child in ast.iter_child_nodes(node) if not _has_no_effect(child)]
 
 
 def _imported_by(node: ast.AST) -> Iterator[tuple[str, int]]:

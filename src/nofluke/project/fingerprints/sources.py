@@ -61,7 +61,7 @@ class Sources:
     def _fingerprint_of(self, import_paths: frozenset[str], files: frozenset[str | Path]) -> Code:
         named = {_key(file, name): file for name in files for file in _named(Path(os.path.abspath(name)))}  # noqa: PTH100
         starts = [Import(module_name(path), Path.cwd()) for path in import_paths]
-        starts += [each for file in named.values() if file.suffix == ".py" for each in self._imports(file)]
+        starts += [imported for file in named.values() if file.suffix == ".py" for imported in self._imports(file)]
         found, versions = self._follow(starts)
         ours = {key: file for file in (*named.values(), *found) if (key := _key_in_package(file))}
         users = named | {_key(file): file for file in found if not _key_in_package(file)}
@@ -124,7 +124,7 @@ def _roots(imported: Import) -> list[Path]:
         return [imported.folder]
     if _key_in_package(imported.folder):
         return []
-    above = [each for each in (imported.folder, *imported.folder.parents) if each.is_relative_to(Path.cwd())]
+    above = [folder for folder in (imported.folder, *imported.folder.parents) if folder.is_relative_to(Path.cwd())]
     return list(dict.fromkeys([*above, Path.cwd() / "src", *_found_by_python(top_level)]))
 
 
@@ -135,14 +135,14 @@ def _found_by_python(top_level: str) -> list[Path]:
     except ImportError, ValueError:
         return []
     places = (found.submodule_search_locations or [found.origin or ""]) if found else []
-    folders = [Path(os.path.abspath(each)).parent for each in places if os.path.exists(each)]  # noqa: PTH100, PTH110
-    return [each for each in folders if is_users(str(each / f"{top_level}.py"))]
+    folders = [Path(os.path.abspath(location)).parent for location in places if os.path.exists(location)]  # noqa: PTH100, PTH110
+    return [folder for folder in folders if is_users(str(folder / f"{top_level}.py"))]
 
 
 def _named(path: Path) -> list[Path]:
     if not path.exists():
         raise UserError(f"there is no file {path}")
-    if any((Path.cwd() / each).is_relative_to(path) for each in OUTPUT_FOLDERS):
+    if any((Path.cwd() / folder).is_relative_to(path) for folder in OUTPUT_FOLDERS):
         raise UserError(f"{path} holds the pipeline's own outputs: list the files or folders in it that are read")
     return [path, *contents_of(path)] if path.is_dir() else [path]
 
@@ -160,5 +160,5 @@ def _key(file: Path, given: str | Path = "") -> str:
 
 def _imports(file: Path) -> list[Import]:
     """nofluke's own calls of `import_module` load what it has no use for itself."""
-    found = [each for each in parse(file).imports if each[1] != COMPUTED or not _key_in_package(file)]
+    found = [imported for imported in parse(file).imports if imported[1] != COMPUTED or not _key_in_package(file)]
     return [Import(module, file.parents[max(level, 1) - 1], level > 0) for module, level in found]

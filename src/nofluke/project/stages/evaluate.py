@@ -44,12 +44,12 @@ def _runs(spec: EvaluateSpec) -> dict[str, StoredRun]:
 
 def _evaluate_task(spec: EvaluateSpec) -> Results:
     dataset, runs = StoredDataset(DATA / spec.name), _runs(spec)
-    for name, each in runs.items():
-        if why_run_is_stale(each, spec.variants[name].fingerprint, dataset):
+    for name, run in runs.items():
+        if why_run_is_stale(run, spec.variants[name].fingerprint, dataset):
             raise UserError(f"{name} was trained with other settings or data: `nofluke run` trains it again")
     if spec.max_replicates:
         dataset, runs = at_last_look(spec.name, dataset, runs)
     # A model may be restored from its weights, and its fingerprint, which is in this stage's spec, covers its files.
-    models = {Path(file) for each in runs.values() for file in each.about.spec.code.project}
+    models = {Path(file) for run in runs.values() for file in run.about.spec.code.project}
     with observed(spec.code, f"the scoring of {spec.name}", study_key(spec.name), [DATA, RUNS, *models]):
         return evaluate_task(spec, dataset, runs)

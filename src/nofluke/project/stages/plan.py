@@ -35,7 +35,7 @@ def write_plan(params: Params, study: str | None = None) -> Plan:
     planned = {spec.address for spec in stages_of(plan)}
     gone = {name: stage for name, stage in (locked or {}).items() if name not in planned}
     leftovers = _leftovers(plan, gone)
-    refuse_foreign([PLAN, *(each for spec in stages_of(plan) for each in outputs_of(spec)), *leftovers])
+    refuse_foreign([PLAN, *(output for spec in stages_of(plan) for output in outputs_of(spec)), *leftovers])
     with writing(PLAN) as draft:
         for spec in stages_of(plan):
             path = draft / spec.path.relative_to(PLAN)
@@ -98,13 +98,13 @@ def _import_paths(settings: Any) -> Iterator[str]:
 def _leftovers(plan: Plan, gone: dict[str, Any]) -> list[Path]:
     """The outputs of stages that the params no longer name."""
     stages = [stage for name, stage in gone.items() if not name.startswith("track@")]
-    locked = [Path(each["path"]) for stage in stages for each in stage["outs"]]
+    locked = [Path(output["path"]) for stage in stages for output in stage["outs"]]
     # Evaluation depends on a study's whole folder of runs, and git leaves these behind on another branch.
     trained = {RUNS / spec.study / spec.name for study in plan.values() for spec in study.train}
     orphans = [
         folder for folder in sorted(set(RUNS.glob("*/*")) - trained) if any(map(is_run, [folder, *folder.glob("*")]))
     ]
-    return list(dict.fromkeys([*(each for each in locked if Path.cwd() in each.resolve().parents), *orphans]))
+    return list(dict.fromkeys([*(output for output in locked if Path.cwd() in output.resolve().parents), *orphans]))
 
 
 def _prune(gone: dict[str, Any], leftovers: list[Path]) -> None:

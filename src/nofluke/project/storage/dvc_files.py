@@ -29,7 +29,9 @@ def keep_up_pipeline(files: set[str], settles: bool) -> None:
     before, plan = to_yaml(pipeline), pipeline["stages"]["plan"]
     always = [name for name in _ALWAYS_WATCHED if Path(name).exists()]
     folders = [name for name in (*always, *files) if name.endswith("/")]
-    listed = [name for name in sorted(files) if name not in always and not any(_covers(each, name) for each in folders)]
+    listed = [
+        name for name in sorted(files) if name not in always and not any(_covers(folder, name) for folder in folders)
+    ]
     if plan.get("deps") != (watched := [name.rstrip("/") for name in (*always, *listed)]):
         plan["deps"] = watched
     plan.setdefault("meta", {}).setdefault("project", new_project_id())

@@ -25,7 +25,7 @@ def refuse_foreign(outputs: Iterable[Path]) -> None:
     ledger = _read_ledger()
     foreign = [file for output in outputs for file in _files_in(output) if not _is_ours(file, ledger)]
     if foreign:
-        names = [each.as_posix() for each in foreign[:_MOST_NAMED]]
+        names = [file.as_posix() for file in foreign[:_MOST_NAMED]]
         more = f"\n  and {len(foreign) - _MOST_NAMED} more" * (len(foreign) > _MOST_NAMED)
         raise UserError(
             "nofluke did not write these files, and they lie where it keeps its outputs:\n  "
@@ -42,7 +42,7 @@ def remove_own(*outputs: Path) -> None:
         file.unlink()
     if ledger & set(ours):
         _write_ledger(ledger - set(ours))
-    for folder in sorted((each for output in outputs for each in (output, *output.rglob("*"))), reverse=True):
+    for folder in sorted((path for output in outputs for path in (output, *output.rglob("*"))), reverse=True):
         with suppress(OSError):
             folder.rmdir()
 
@@ -50,7 +50,7 @@ def remove_own(*outputs: Path) -> None:
 def keep_only(output: Path, parts: Collection[Path]) -> None:
     """Remove our files from a suite's output, apart from those of the tasks that it has now."""
     if output.is_dir() and output not in parts:
-        remove_own(*(each for each in output.iterdir() if each not in parts))
+        remove_own(*(entry for entry in output.iterdir() if entry not in parts))
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def writing(output: Path) -> Iterator[Path]:
         refuse_foreign(moves.values())
         remove_own(output)
         if not output.is_relative_to(PLAN):
-            _write_ledger(_read_ledger() | {each for each in moves.values() if not _ARRAYS.fullmatch(each.name)})
+            _write_ledger(_read_ledger() | {target for target in moves.values() if not _ARRAYS.fullmatch(target.name)})
         for source, target in (moves if output.exists() else {draft: output}).items():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, target)
@@ -75,7 +75,7 @@ def write_output(output: Path, text: str) -> None:
 
 def _files_in(output: Path) -> list[Path]:
     if output.is_dir() and not output.is_symlink():
-        return sorted(each for each in output.rglob("*") if each.is_symlink() or not each.is_dir())
+        return sorted(path for path in output.rglob("*") if path.is_symlink() or not path.is_dir())
     return [output] if output.is_symlink() or output.exists() else []
 
 
@@ -114,7 +114,7 @@ def _is_in_a_record(file: Path) -> bool:
 
 def _says(record: Path, *phrases: str) -> bool:
     text = record.read_bytes() if record.is_file() else b""
-    return all(each.encode() in text for each in phrases)
+    return all(phrase.encode() in text for phrase in phrases)
 
 
 def _read_ledger() -> set[Path]:
@@ -122,4 +122,4 @@ def _read_ledger() -> set[Path]:
 
 
 def _write_ledger(files: set[Path]) -> None:
-    publish(_LEDGER, "".join(f"{each}\n" for each in sorted(map(Path.as_posix, files))))
+    publish(_LEDGER, "".join(f"{name}\n" for name in sorted(map(Path.as_posix, files))))

@@ -52,12 +52,12 @@ def committed_results(name: str, revision: str) -> Results | None:
 
 def committed_studies(revision: str) -> list[str]:
     listing = git("ls-tree", "-z", "--name-only", f"{commit_of(revision)}", f"{RESULTS.as_posix()}/") or ""
-    return [Path(each).name for each in listing.split("\0") if each]
+    return [Path(path).name for path in listing.split("\0") if path]
 
 
 def results_digest(name: str) -> str:
     """Tells one revision's results from another's."""
-    return short_hash("".join(content_hash(RESULTS / name / each) for each in RESULT_FILES).encode())
+    return short_hash("".join(content_hash(RESULTS / name / file) for file in RESULT_FILES).encode())
 
 
 def _parse(text_of: Callable[[str], str], source: str) -> Results:
@@ -87,11 +87,11 @@ def _results(study: StudyResult, scores: dict[str, Columns], curves: dict[str, C
 def _curves(columns: Columns) -> dict[str, Curve]:
     """Read a variant's curves. Format 1 has a point for each epoch, and no column of steps."""
     found = {}
-    for name in ["loss", *(each.removesuffix("_low") for each in columns if each.endswith("_low"))]:
+    for name in ["loss", *(column.removesuffix("_low") for column in columns if column.endswith("_low"))]:
         points = np.array(
             [
                 columns.get("step") or columns["epoch"],
-                *(columns[each] for each in ["epoch", *records.curve_columns(name)]),
+                *(columns[column] for column in ["epoch", *records.curve_columns(name)]),
             ]
         )
         steps, epochs, median, low, high = points[:, ~np.isnan(points[2])].tolist()

@@ -13,7 +13,7 @@ _SATURATED = 4.6  # beyond which a sigmoid is within 1% of 0 or 1
 
 def figures(artifacts: Artifacts) -> Named:
     yield "confusion", confusion(artifacts)
-    variants = {name: each for name, each in artifacts.study.variants.items() if each.model == "sigmoid_layer"}
+    variants = {name: variant for name, variant in artifacts.study.variants.items() if variant.model == "sigmoid_layer"}
     if not variants:
         return
     weights = {name: artifacts.stored(name, "weights")["weight"] for name in variants}

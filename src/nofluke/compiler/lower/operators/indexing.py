@@ -15,8 +15,8 @@ Indices = Sequence[View | None]
 
 def _aligned(x: View, indices: Indices) -> tuple[View, list[View]]:
     """NumPy's advanced indexing, as the arguments of `Graph.gather`."""
-    axes = [d for d, each in enumerate(indices) if each]
-    given = [each for each in indices if each]
+    axes = [d for d, index in enumerate(indices) if index]
+    given = [index for index in indices if index]
     others = [d for d in range(x.ndim) if d not in axes]
     before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
     rank = len(broadcast_shape(each.shape for each in given))
@@ -27,13 +27,13 @@ def _aligned(x: View, indices: Indices) -> tuple[View, list[View]]:
 def _integer_indices(x: View, indices: Indices) -> Indices:
     """Without masks or negative numbers."""
     plain: list[View | None] = []
-    for each in indices:
-        if each is None:
+    for index in indices:
+        if index is None:
             plain.append(None)
-        elif each.dtype != torch.bool:
-            plain.append(where(each < 0, each + x.shape[len(plain)], each))
+        elif index.dtype != torch.bool:
+            plain.append(where(index < 0, index + x.shape[len(plain)], index))
         else:
-            plain += map(x.graph.constant, values_of(x.graph.resolve(each)).nonzero(as_tuple=True))
+            plain += map(x.graph.constant, values_of(x.graph.resolve(index)).nonzero(as_tuple=True))
     return plain
 
 
@@ -48,7 +48,7 @@ def _put(x: View, indices: Indices, values: View, add: bool) -> View:
 
 
 def _index_put(x: View, indices: Indices, values: View, accumulate: bool = False, unsafe: bool = False) -> View:
-    mask, *others = (each for each in indices if each)
+    mask, *others = (index for index in indices if index)
     if mask.dtype == torch.bool and not others and values.size == 1:
         mask, value = mask.unsqueeze(-1, x.ndim - len(indices) + 1 - mask.ndim), values.reshape(())
         return where(mask, x + value if accumulate else value, x)

@@ -95,7 +95,7 @@ def _signs_differ(rest: View, divisor: View) -> View:
 
 def _alike(*operands: Operand) -> list[View]:
     """As views of one type."""
-    graph, dtype = next(each.graph for each in operands if isinstance(each, View)), common_dtype(operands)
+    graph, dtype = next(operand.graph for operand in operands if isinstance(operand, View)), common_dtype(operands)
     return [graph.typed(operand, dtype) for operand in operands]
 
 

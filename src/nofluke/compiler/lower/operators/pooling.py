@@ -49,7 +49,7 @@ class Pooling:
 
     def spread(self, values: View) -> View:
         """Add windows of values back to where they were taken from."""
-        shape = [*self.x.shape[:-2], *(n + sum(each) for n, each in zip(self.x.shape[-2:], self.widths, strict=True))]
+        shape = [*self.x.shape[:-2], *(n + sum(width) for n, width in zip(self.x.shape[-2:], self.widths, strict=True))]
         whole = dense(shape, self.x.order())
         windows = self._windows(whole)
         values = values.expand(windows.shape)

@@ -18,10 +18,10 @@ def matmul(left: View, right: View, bias: View | None = None, beta: float = 1, a
     shape, summed = (*left.shape[:-2], right.shape[-1]), 1
     bias = bias and bias.expand(shape)
     for axis in reversed(range(left.ndim - 1)):
-        splits = [_unmerged(each, axis) for each in (left, right) if each.shape[axis] > 1]
+        splits = [_unmerged(side, axis) for side in (left, right) if side.shape[axis] > 1]
         if splits and (sizes := refine(splits[0], splits[-1])):
             left, right = (
-                each.unflatten(axis, sizes if each.shape[axis] > 1 else [1] * len(sizes)) for each in (left, right)
+                side.unflatten(axis, sizes if side.shape[axis] > 1 else [1] * len(sizes)) for side in (left, right)
             )
             if axis == len(shape) - 1:
                 summed = len(sizes)
@@ -40,7 +40,7 @@ def _unmerged(x: View, axis: int) -> Shape:
         return (length,)
     place, value, _ = x.buffer.pieces[0]
     _, (boundaries, _) = collapse(place.shape, place.strides, value.strides, order=place.order())
-    cuts = [each // step for each in boundaries if step < each < step * length and each % step == 0]
+    cuts = [boundary // step for boundary in boundaries if step < boundary < step * length and boundary % step == 0]
     cuts = [length, *(each for each in cuts if length % each == 0), 1]
     return tuple(outer // inner for outer, inner in pairwise(cuts))
 

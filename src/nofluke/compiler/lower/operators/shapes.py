@@ -11,15 +11,15 @@ from nofluke.compiler.lower.views import Piece, View, where
 
 
 def concatenate(parts: Sequence[View | None], axis: int = 0) -> View:
-    views = [each for each in parts if each]  # an empty tensor is None
+    views = [part for part in parts if part]  # an empty tensor is None
     shape = list(views[0].shape)
-    *starts, shape[axis] = accumulate((each.shape[axis] for each in views), initial=0)
+    *starts, shape[axis] = accumulate((view.shape[axis] for view in views), initial=0)
     whole, dtype = dense(shape, _order(views[0])), views[0].dtype
-    for each in views:
-        dtype = torch.promote_types(dtype, each.dtype)
+    for view in views:
+        dtype = torch.promote_types(dtype, view.dtype)
     pieces = [
-        Piece(whole.narrow(axis, start, each.shape[axis]), each.to(dtype))
-        for start, each in zip(starts, views, strict=True)
+        Piece(whole.narrow(axis, start, view.shape[axis]), view.to(dtype))
+        for start, view in zip(starts, views, strict=True)
     ]
     return views[0].graph.assemble(whole, pieces)
 

@@ -63,7 +63,7 @@ class Vector:
         kind = f"<{self.width} x {self.element}>"
         callee = f"{kind} @llvm.{name}.v{self.width}{_SUFFIXES[self.element]}"
         self.function.declarations.add(f"declare {callee}({', '.join([kind] * (1 + len(others)))})")
-        return self.derive(f"call {callee}({', '.join(str(self.like(each)) for each in (self, *others))})")
+        return self.derive(f"call {callee}({', '.join(str(self.like(other)) for other in (self, *others))})")
 
     def fma(self, factor: Vector | Scalar, addend: Vector | Scalar) -> Vector:
         return self.intrinsic("fma", factor, addend)
@@ -72,7 +72,7 @@ class Vector:
         return self.derive(f"select {condition}, {self.like(value)}, {self}")
 
     def shuffle(self, positions: Sequence[int], other: Vector | None = None) -> Vector:
-        mask = f"<{len(positions)} x i32> <{', '.join(f'i32 {each}' for each in positions)}>"
+        mask = f"<{len(positions)} x i32> <{', '.join(f'i32 {position}' for position in positions)}>"
         return self.derive(f"shufflevector {self}, {other or self}, {mask}", width=len(positions))
 
     def __add__(self, other: Vector | Scalar) -> Vector:
@@ -207,14 +207,14 @@ class Function:
 
 def loop_numbers(views: Sequence[View], axes: Sequence[int]) -> list[int]:
     """The arguments that `Function.loops` reads."""
-    return [n for d in axes for n in (views[0].shape[d], *(each.strides[d] * each.dtype.itemsize for each in views))]
+    return [n for d in axes for n in (views[0].shape[d], *(view.strides[d] * view.dtype.itemsize for view in views))]
 
 
 def blocks(views: Sequence[View], axis: int, size: int) -> list[tuple[int, list[View]]]:
     """Cut an axis into blocks and any rest. Each part has a size, and views that step from block to block."""
     whole, rest = divmod(views[0].shape[axis], size)
-    parts = [(size, [each.narrow(axis, 0, whole, size) for each in views])] if whole else []
-    return parts + ([(rest, [each.narrow(axis, whole * size, 1) for each in views])] if rest else [])
+    parts = [(size, [view.narrow(axis, 0, whole, size) for view in views])] if whole else []
+    return parts + ([(rest, [view.narrow(axis, whole * size, 1) for view in views])] if rest else [])
 
 
 def _hexadecimal(value: Scalar, element: str) -> str:

@@ -126,7 +126,7 @@ def _sine(x: Vector, phase: float) -> Vector:
 
 def _from_c_library(name: str) -> Callable[..., Vector]:
     def call(*vectors: Vector) -> Vector:
-        function, precise = vectors[0].function, [convert(each, "double") for each in vectors]
+        function, precise = vectors[0].function, [convert(vector, "double") for vector in vectors]
         function.declarations.add(f"declare double @{name}({', '.join(['double'] * len(vectors))})")
         result = Vector(function, "double", vectors[0].width, "poison")
         for lane in range(result.width):

@@ -107,11 +107,13 @@ class LoopKernel(NamedTuple):
 def loop_calls(instructions: Sequence[Instruction], stored: Collection[Buffer], lanes: int) -> list[Call]:
     """The views have one shape. With more than one lane, its last axis is the replicates."""
     steps, views = _steps(instructions, stored)
-    reduced = next((each.output.strides for each in instructions if each.primitive in REDUCTIONS), None)
+    reduced = next(
+        (instruction.output.strides for instruction in instructions if instruction.primitive in REDUCTIONS), None
+    )
     axis = views[0].ndim - 1 if lanes > 1 else _vector_axis(instructions, views, reduced)
     across = reduced is not None and not reduced[axis] and views[0].shape[axis] > 1
     operands = tuple(
-        Operand(TYPES[each.dtype], each.strides[axis], lanes if each.buffer.constant is None else 1) for each in views
+        Operand(TYPES[view.dtype], view.strides[axis], lanes if view.buffer.constant is None else 1) for view in views
     )
     calls: list[Call] = []
     for width, parts in blocks(views, axis, lanes if lanes > 1 else WIDTH):
@@ -172,7 +174,7 @@ def _vector_axis(instructions: Sequence[Instruction], views: list[View], reduced
 
     def cost(axis: int) -> float:
         width = min(shape[axis], WIDTH)
-        apart = [each.strides[axis] > 1 for each in views]
+        apart = [view.strides[axis] > 1 for view in views]
         if first.indexed and first.offsets.strides[axis]:
             apart.append(True)
         scatters_lanes = first.primitive in SCATTERS and width > 1

@@ -105,7 +105,7 @@ def _tiled(views: list[View], lanes: int, target: Target) -> list[Call]:
             for column_axis in (column_axes if lanes > 1 else [vector_axis])
             for cost, rows, columns in [_tile(parts[0].shape[row_axis], parts[0].shape[column_axis], registers)]
         )
-        steps = [each.strides[d] * each.dtype.itemsize for d in (row_axis, column_axis) for each in parts]
+        steps = [part.strides[d] * part.dtype.itemsize for d in (row_axis, column_axis) for part in parts]
         # The right factor's panel stays in the cache while the rows pass by it.
         order = [*(d for d in kept if d not in row_axes and d != column_axis), column_axis]
         order += [*(d for d in row_axes if d != row_axis), row_axis]
@@ -117,7 +117,7 @@ def _tiled(views: list[View], lanes: int, target: Target) -> list[Call]:
                     width,
                     height,
                     length,
-                    tuple(each.strides[vector_axis] for each in views),
+                    tuple(view.strides[vector_axis] for view in views),
                     () if lanes > 1 else tuple(steps),
                     len(outer),
                     len(summed),
