@@ -2,7 +2,7 @@
 
 import torch
 
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.data.task import sample_replicate
 from nofluke.models.user_network import UserNetwork

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from nofluke.cli import nofluke
 from nofluke.config.params import Claim, Compare, Study, Variant, to_yaml
-from nofluke.config.recipe import Prepare, Training
+from nofluke.config.training import Prepare, Training
 from nofluke.engine.plan.catalog import MODELS, TASKS
 from nofluke.project.fingerprints.parsing import parse
 from scripts import doc_examples, doc_tables

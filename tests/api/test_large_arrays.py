@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import nofluke
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data import shared_arrays
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.project.storage import datasets

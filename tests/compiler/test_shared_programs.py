@@ -12,7 +12,7 @@ import nofluke
 from nofluke.compiler.group import Group
 from nofluke.compiler.replicates.machines import Machines
 from nofluke.compiler.stepping import pool
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.training.pytorch.optimizers import FusedOptimizer
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import nofluke
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.table_task import TableTask
 from nofluke.data.tables.columns.encoding import encode, fit_encoding
 from nofluke.data.tables.columns.values import Locale

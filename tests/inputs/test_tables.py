@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sample_tables import shop
 
-from nofluke.config.recipe import Prepare
+from nofluke.config.training import Prepare
 from nofluke.data import splits
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.rows import Rows, TaskMetadata, attach, hold_out

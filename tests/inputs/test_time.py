@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import nofluke
 from benchmarks import calibration, one_table
-from nofluke.config.recipe import Prepare
+from nofluke.config.training import Prepare
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.rows import hold_out

@@ -13,7 +13,7 @@ from projects import ROOT, SOURCES, Project, stages
 from sample_tables import shop
 
 from nofluke.config.imports import PACKAGE, is_users
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.rows import TaskMetadata
 from nofluke.data.task import sample_replicate
 from nofluke.engine.plan.code import Code

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from torch.optim import lr_scheduler
 
 from nofluke.config.imports import load
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.studies.positional.task import Teacher
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import fractional_matrix_power
 
 import nofluke
-from nofluke.config.recipe import Prepare, Training
+from nofluke.config.training import Prepare, Training
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.rows import Rows, TaskMetadata
 from nofluke.data.seeds import Seeds

@@ -12,8 +12,8 @@ from ruamel.yaml.error import YAMLError
 
 from nofluke.config.objects import Source
 from nofluke.config.ranges import Space
-from nofluke.config.recipe import WITH_OPTIONS
 from nofluke.config.settings import Count, NonNegative, Settings, Whole, located
+from nofluke.config.training import WITH_OPTIONS
 from nofluke.errors import UserError, unknown
 
 PARAMS_FILE = Path("params.yaml")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nofluke.config.imports import load
-from nofluke.config.recipe import Prepare
+from nofluke.config.training import Prepare
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.data.tables.columns.encoding import encode, fit_encoding

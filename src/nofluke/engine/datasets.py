@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.overlap import Survey
 from nofluke.data.rows import Splits, TaskMetadata

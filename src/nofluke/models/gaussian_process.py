@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError
 from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Fitted, Job

@@ -7,7 +7,7 @@ from typing import Any
 
 from nofluke.config.imports import accepted, option_names, parameters_of, user_code
 from nofluke.config.objects import unwrapped
-from nofluke.config.recipe import Prepare, Training
+from nofluke.config.training import Prepare, Training
 from nofluke.data.preprocessing import Preprocessing
 from nofluke.data.seeds import Seeds, preserving_generators
 from nofluke.data.task import Task, sample_with_rows

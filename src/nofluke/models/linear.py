@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.training.estimators.estimator import Estimator
 from nofluke.training.learner import Job
 

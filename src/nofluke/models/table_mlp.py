@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nofluke.config.recipe import Training
 from nofluke.config.settings import Positive, Share, Width
+from nofluke.config.training import Training
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
 from nofluke.training.pytorch.network import LEAST_SQUARES, Network, check_parameters

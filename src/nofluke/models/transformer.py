@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from nofluke.config.imports import is_code, load
 from nofluke.config.objects import Source
-from nofluke.config.recipe import Training
 from nofluke.config.settings import Count, Positive, Share, Width
+from nofluke.config.training import Training
 from nofluke.errors import UserError, unknown
 from nofluke.models.dense import Activation, Dense
 from nofluke.models.embeddings import LinearTokens, PeriodicTokens, PooledTokens, RepeatedTokens

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from nofluke.config.imports import accepted, load, named_files, option_names
 from nofluke.config.objects import Source, unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of, reachable, seeding_in
 from nofluke.training.learner import Job, Learner
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from nofluke.config.folders import METRICS, RESULTS
 from nofluke.config.imports import PACKAGE
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.engine.datasets import Dataset
 from nofluke.engine.plan.code import Code, installed_version
 from nofluke.engine.plan.specs import TrainSpec

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.shared_arrays import Selection
 

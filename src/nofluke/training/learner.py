@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 from nofluke.config.objects import Source
-from nofluke.config.recipe import PLANNED, Training
 from nofluke.config.settings import Settings
+from nofluke.config.training import PLANNED, Training
 from nofluke.data.rows import Array, Rows, TaskMetadata
 from nofluke.data.seeds import Seeds
 

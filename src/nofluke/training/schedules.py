@@ -9,7 +9,7 @@ import torch
 from nofluke.compiler.internals import mark_as_stepped
 from nofluke.config.imports import accepted, bound_arguments, is_code, load, option_names, parameters_of
 from nofluke.config.objects import unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.training.batches import Epoch

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.rows import Column
 from nofluke.data.tables.columns.roles import USED
 from nofluke.data.tables.columns.values import Locale, Reading, spelling_key, typed

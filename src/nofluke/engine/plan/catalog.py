@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.arrays_task import ArraysTask
 from nofluke.data.function_task import FiniteTask, FunctionTask
 from nofluke.data.no_data import NO_DATA, NoData

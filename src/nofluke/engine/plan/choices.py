@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from nofluke.config.imports import accepted, is_code, load
 from nofluke.config.params import Block, Study, Variant, merge_training
 from nofluke.config.ranges import Space
-from nofluke.config.recipe import PLANNED, Prepare, Training
 from nofluke.config.settings import located
+from nofluke.config.training import PLANNED, Prepare, Training
 from nofluke.engine.plan.sampling import combinations, settings_to_try
 from nofluke.errors import UserError, unknown
 from nofluke.models.programs.program import Program

@@ -5,7 +5,7 @@ from typing import Any
 from nofluke.config.imports import is_code
 from nofluke.config.objects import labelled
 from nofluke.config.params import Variant, distinct
-from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED
+from nofluke.config.training import OPTIMIZER_SETTINGS, PLANNED
 from nofluke.data.task import Task
 from nofluke.engine.plan.catalog import build_learner
 from nofluke.engine.plan.choices import BETAS

@@ -6,8 +6,8 @@ from typing import Any
 from nofluke.config.imports import named_files
 from nofluke.config.objects import labelled
 from nofluke.config.params import BASELINES, Claim, Params, Study, Variant, study_key, task_of_suite
-from nofluke.config.recipe import Training
 from nofluke.config.settings import located
+from nofluke.config.training import Training
 from nofluke.data.function_task import FiniteTask
 from nofluke.data.no_data import NO_DATA
 from nofluke.data.task import Task

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nofluke.config.params import Study
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.no_data import NoData
 from nofluke.data.rows import VALIDATION
 from nofluke.data.task import Task

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from nofluke.config.objects import labelled
 from nofluke.config.params import Block, Claim, TestRows, suite_and_task
-from nofluke.config.recipe import DataConfig, Prepare, Training
 from nofluke.config.settings import Settings
+from nofluke.config.training import DataConfig, Prepare, Training
 from nofluke.data.no_data import NO_DATA
 from nofluke.engine.plan.code import Code
 from nofluke.hashing import short_hash

@@ -8,8 +8,8 @@ from nofluke.config.imports import accepted, is_code, load, named_files
 from nofluke.config.objects import Source, labelled
 from nofluke.config.params import Block, Study, Variant, merge_training
 from nofluke.config.ranges import value_at
-from nofluke.config.recipe import PLANNED, DataConfig, Prepare, Training
 from nofluke.config.settings import located
+from nofluke.config.training import PLANNED, DataConfig, Prepare, Training
 from nofluke.data.function_task import takes_rows
 from nofluke.data.no_data import NO_DATA, NoData
 from nofluke.data.rows import check_size

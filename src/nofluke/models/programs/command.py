@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from nofluke.config.imports import named_files
 from nofluke.config.objects import Source, unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError, unknown
 from nofluke.models.fixed_seeds.source_lines import Seeding, lines_of_files, seeding_in
 from nofluke.models.programs.program import Program, ProgramJob, Reported, scores_in

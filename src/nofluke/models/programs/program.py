@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nofluke.config.params import is_name
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.rows import Array
 from nofluke.errors import UserError
 from nofluke.models.fixed_seeds.source_lines import Seeding

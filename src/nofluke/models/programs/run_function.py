@@ -7,7 +7,7 @@ from inspect import Parameter
 from nofluke.compiler.group import Group
 from nofluke.config.imports import load, named_files, option_names, parameters_of
 from nofluke.config.objects import Source, unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.seeds import seed_libraries
 from nofluke.environment import one_thread
 from nofluke.errors import UserError

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from nofluke.config.recipe import DataConfig
+from nofluke.config.training import DataConfig
 from nofluke.data.rows import Array, Rows, Splits, TaskMetadata
 from nofluke.data.shared_arrays import MOST_COPIED, mapped
 from nofluke.engine.datasets import DataRecord, Dataset

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nofluke.config.recipe import Training
 from nofluke.config.settings import Width
+from nofluke.config.training import Training
 from nofluke.environment import configure_keras
 from nofluke.errors import UserError
 from nofluke.training.keras.network import AnyNetwork

@@ -1,6 +1,6 @@
 """A network whose `build` may give a Keras model."""
 
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError
 from nofluke.training.learner import Job
 from nofluke.training.pytorch.network import LEAST_SQUARES, Network

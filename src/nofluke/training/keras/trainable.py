@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nofluke.config.imports import accepted, is_code, load, parameters_of
 from nofluke.config.objects import unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch
 from nofluke.training.keras.layer_state import layer_state

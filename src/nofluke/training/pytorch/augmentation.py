@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nofluke.config.imports import accepted, load_copy, option_names, parameters_of
 from nofluke.config.objects import Source, unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.data.seeds import Seeds
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch

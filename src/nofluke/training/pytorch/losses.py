@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from nofluke.config.imports import accepted, is_code, load_copy, option_names, parameters_of
 from nofluke.config.objects import unwrapped
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError, unknown
 from nofluke.training.batches import Batch
 from nofluke.training.pytorch.outputs import Outputs

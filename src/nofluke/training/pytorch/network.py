@@ -11,7 +11,7 @@ import torch
 
 from nofluke.config.imports import is_code, load
 from nofluke.config.objects import Source
-from nofluke.config.recipe import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
+from nofluke.config.training import OPTIMIZER_SETTINGS, PLANNED, WITH_OPTIONS, Training
 from nofluke.data.rows import Rows
 from nofluke.data.seeds import Seeds, seed_libraries
 from nofluke.errors import UserError

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from nofluke.compiler.internals import fused_adam, fused_sgd
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 
 
 def make_optimizer(parameters: list[nn.Parameter], training: Training, is_fused: bool) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nofluke.compiler.options import Options
 from nofluke.compiler.step import Step
 from nofluke.config.imports import accepted, is_code
-from nofluke.config.recipe import Training
+from nofluke.config.training import Training
 from nofluke.errors import UserError
 from nofluke.training.batches import Batch, real_dtype
 from nofluke.training.learner import Weights

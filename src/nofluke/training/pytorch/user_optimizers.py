@@ -7,7 +7,7 @@ from torch import nn
 
 from nofluke.config.imports import bound_arguments, load, option_names, parameters_of
 from nofluke.config.objects import unwrapped
-from nofluke.config.recipe import OPTIMIZER_SETTINGS, Training
+from nofluke.config.training import OPTIMIZER_SETTINGS, Training
 from nofluke.errors import UserError
 
 PARAMETERS = ("params", "parameters", "weights", "ps", "p")  # as a first argument
