@@ -12,17 +12,17 @@ _ROUNDINGS = {"floor", "ceil", "trunc", "round", "fmod"}
 
 
 def simplify(lowered: Lowered) -> Lowered:
-    kept = {*lowered.state, *(output.buffer for output in lowered.outputs)}
+    kept = {*lowered.state, *(each.buffer for each in lowered.outputs)}
     instructions = _precise_before_rounding(_without_dead_code(lowered.instructions, kept))
     return lowered._replace(instructions=_without_dead_code(_merge_into_products(instructions, kept, lowered), kept))
 
 
 def _without_dead_code(instructions: list[Instruction], kept: set[Buffer]) -> list[Instruction]:
     live, needed = set(kept), []
-    for instruction in reversed(instructions):
-        if instruction.output.buffer in live:
-            needed.append(instruction)
-            live.update(view.buffer for view in instruction.inputs)
+    for each in reversed(instructions):
+        if each.output.buffer in live:
+            needed.append(each)
+            live.update(view.buffer for view in each.inputs)
     return needed[::-1]
 
 
@@ -47,20 +47,20 @@ def _precise_before_rounding(instructions: list[Instruction]) -> list[Instructio
 
 def _merge_into_products(instructions: list[Instruction], kept: set[Buffer], lowered: Lowered) -> list[Instruction]:
     """A product's only reader may be a sum, an addition or a copy, which the product can do on its way."""
-    readers = Counter(view.buffer for instruction in instructions for view in instruction.inputs)
+    readers = Counter(view.buffer for each in instructions for view in each.inputs)
     products: dict[Buffer, Instruction] = {}
     merged: list[Instruction] = []
-    for instruction in instructions:
+    for each in instructions:
         replacement = None
         # By the time that the state is written, a product's inputs may have been overwritten.
-        if instruction.primitive in ("add", "copy", "sum") and instruction.output.buffer not in lowered.state:
-            for view in reversed(instruction.inputs):
+        if each.primitive in ("add", "copy", "sum") and each.output.buffer not in lowered.state:
+            for view in reversed(each.inputs):
                 if not replacement and view.buffer in products:
-                    replacement = _merge(products[view.buffer], instruction, view)
-        merged += replacement or [instruction]
-        result = instruction.output.buffer
-        if instruction.primitive == PRODUCT and readers[result] == 1 and result not in kept:
-            products[result] = instruction
+                    replacement = _merge(products[view.buffer], each, view)
+        merged += replacement or [each]
+        result = each.output.buffer
+        if each.primitive == PRODUCT and readers[result] == 1 and result not in kept:
+            products[result] = each
     return merged
 
 
@@ -70,11 +70,11 @@ def _merge(product: Instruction, reader: Instruction, result: View) -> list[Inst
     if shape is None or result.place != dense(result.shape) or result.dtype != reader.output.dtype:
         return None
     left, right = (_refined(each, shape + summed) for each in product.inputs)
-    output, *others = (_refined(view, shape) for view in reader.views if view is not result)
+    output, *others = (_refined(each, shape) for each in reader.views if each is not result)
     if reader.primitive == "sum":
         return _sum_first(left, right, output, len(summed))
     # Vectors run along the last axis, so it has to stay whole and contiguous.
-    if shape[-1] != kept[-1] or output.strides[-1] != 1 or any(other.strides[-1] > 1 for other in others):
+    if shape[-1] != kept[-1] or output.strides[-1] != 1 or any(each.strides[-1] > 1 for each in others):
         return None
     output, *others = (each.unsqueeze(-1, len(summed)).expand(shape + summed) for each in (output, *others))
     return [instruction(PRODUCT, output, [left, right, *others], first_write=reader.first_write)]

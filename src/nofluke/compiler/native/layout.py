@@ -17,10 +17,10 @@ def suits_lanes(lowered: Lowered) -> bool:
     """Lanes fill every vector, but multiply the memory in use. This is decided from the model alone."""
     values = float(sum(each.size for each in lowered.state if each not in lowered.tables))
     work = wide_work = 0.0
-    for instruction in lowered.instructions:
-        size, length = instruction.output.size, _vector_length(instruction)
-        values += instruction.output.footprint / 4  # most intermediates are fused away or short-lived
-        weight = 0.5 if instruction.primitive == PRODUCT else 1.0
+    for each in lowered.instructions:
+        size, length = each.output.size, _vector_length(each)
+        values += each.output.footprint / 4  # most intermediates are fused away or short-lived
+        weight = 0.5 if each.primitive == PRODUCT else 1.0
         work += weight * size / WIDTH
         wide_work += weight * size / length * ceil(length / WIDTH) + 10
     slowdown = 1 + min(values / 40_000, 3)  # of lanes, as their values outgrow the caches
