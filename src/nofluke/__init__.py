@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from nofluke.errors import UserError
 
 if TYPE_CHECKING:
-    from nofluke.api.comparing import Result, compare
+    from nofluke.api.comparing import compare
     from nofluke.api.loading import Replicate, load, load_curves
+    from nofluke.api.result import Result
     from nofluke.compiler.step import step
     from nofluke.models.positions import PositionalEncoding
     from nofluke.models.programs.curve_log import log
@@ -31,7 +32,7 @@ __all__ = [
 MODULES_OF_PUBLIC_NAMES = {
     "PositionalEncoding": "nofluke.models.positions",
     "Replicate": "nofluke.api.loading",
-    "Result": "nofluke.api.comparing",
+    "Result": "nofluke.api.result",
     "VolumePreservingAttention": "nofluke.studies.waves.volume_preserving",
     "compare": "nofluke.api.comparing",
     "load": "nofluke.api.loading",

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from projects import ROOT
 
 from nofluke.project.storage.results import read_results
-from nofluke.report import numbers, pages, tables
+from nofluke.report import latex, numbers, pages, tables
 from nofluke.report.curve_figures import loss_curves
 from nofluke.report.drawing import STYLE
 from nofluke.report.figures import score_figures
@@ -70,7 +70,7 @@ def test_users_text_stays_text():
     tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(table.markdown())
     cell = [token for token in tokens if token.type == "inline"][-1]
     assert [(child.type, child.content) for child in cell.children] == [("text", HOSTILE)]
-    assert r"\$\textbackslash{}frac\$ \textbar{} \& 50\% \#1 \textasciitilde{}\{x\}" in table.latex()
+    assert r"\$\textbackslash{}frac\$ \textbar{} \& 50\% \#1 \textasciitilde{}\{x\}" in latex.escaped(HOSTILE)
 
     results = results_with(2)
     results.study.question = results.study.data["target"] = HOSTILE

@@ -23,6 +23,7 @@ from nofluke.studies.roots import figures as roots
 from nofluke.studies.waves import figures as waves
 
 _FIGURES = {"last_digit": last_digit.figures, "roots": roots.figures, "waves": waves.figures}
+_WITHOUT_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 LoadStudy = Callable[[StudyResult], tuple[Dataset, Mapping[str, Run]]]  # a study's rows and trained variants
 Pictures = dict[str, dict[str, bytes]]  # by the figure's name, and then its format
@@ -48,7 +49,7 @@ def draw(
 
 def _saved(figure: Figure, kind: str) -> bytes:
     saved = io.BytesIO()
-    figure.savefig(saved, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    figure.savefig(saved, format=kind, metadata=_WITHOUT_DATE.get(kind))
     return saved.getvalue()
 
 

@@ -31,6 +31,7 @@ STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 130,
     "svg.fonttype": "none",
     "svg.hashsalt": "nofluke",

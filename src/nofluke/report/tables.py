@@ -1,4 +1,4 @@
-"""A study's tables, and their spelling in Markdown and LaTeX. Every cell is plain text."""
+"""A study's tables, and their spelling in Markdown. Every cell is plain text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,9 +14,6 @@ from nofluke.stats.intervals import estimate
 from nofluke.stats.results import Comparison, Results, StudyResult
 from nofluke.stats.suites import RANK
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "×": r"$\times$"}
-_LATEX |= {"…": r"\ldots{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {each: f"\\{each}" for each in "&%$#_{}"}
 _VISIBLE = 0.02
 
 
@@ -35,15 +32,6 @@ class Table(NamedTuple):
             *(map(markdown_text, row) for row in self.rows),
         ]
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-    def latex(self) -> str:
-        """Needs the booktabs package."""
-        header, *rows = (
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-            for row in [self.header, *self.rows]
-        )
-        begin = rf"\begin{{tabular}}{{{'l' * len(self.header)}}}"
-        return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def markdown_text(text: str) -> str:

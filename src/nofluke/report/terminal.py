@@ -29,8 +29,8 @@ def show_verdicts(study: StudyResult, on: Console = console) -> None:
     line = partial(say, on=on)
     title = study.name + ", over seeds alone" * study.covers_seeds_alone
     line(f"\n{title}: {study.question}".removesuffix(": "), "bold")
-    if best := words.best(study):
-        line(best, "bold")
+    if lead := words.lead(study):
+        line(lead, "bold")
     line(f"{words.extent(study)}; {words.direction(study)}\n")
     _show_fitted(study, on)
     for table in (tables.by_task(study), tables.setting_effects(study)):

@@ -73,7 +73,30 @@ def sentences(comparisons: Sequence[Comparison], design: Design, study: StudyRes
 
 def headline(study: StudyResult) -> str:
     """The first thing to say of a study."""
-    return " ".join(filter(None, [best(study), SEEDS_ALONE * study.covers_seeds_alone]))
+    return " ".join(filter(None, [lead(study), SEEDS_ALONE * study.covers_seeds_alone]))
+
+
+def lead(study: StudyResult) -> str:
+    """The answer to a study's question: every main effect if it is only an ablation, and otherwise its best variant."""
+    return " ".join(_main_effects(study)) if is_only_an_ablation(study) else best(study)
+
+
+def is_only_an_ablation(study: StudyResult) -> bool:
+    return bool(study.ablations) and all(study.variants[name].sweep for name in study.trained)
+
+
+def _main_effects(study: StudyResult) -> Iterator[str]:
+    for name, ablation in study.ablations.items():
+        for found in ablation.effects:
+            if len(found.changes) == 1:
+                yield f"In {name}, " * (len(study.sweeps) > 1) + _effect_of_setting(found)
+
+
+def _effect_of_setting(found: SettingEffect) -> str:
+    firsts = setting({key: first for key, (first, _) in found.changes.items()})
+    rival = firsts if len(found.changes) == 1 else "their separate effects would suggest"
+    relations = {"better": "is better than", "worse": "is worse than", "equivalent": "is equivalent to"}
+    return f"{change(found)} {relations.get(found.verdict, 'cannot be told from')} {rival}: {effect(found)}."
 
 
 def best(study: StudyResult) -> str:
@@ -111,6 +134,7 @@ def answer(study: StudyResult) -> list[str]:
     return [
         *_divergence(study),
         *(f"On {task}, {each}" for task, own in study.tasks.items() for each in _of_a_task(own)),
+        *filter(None, [best(study)] * is_only_an_ablation(study)),
         *verdicts,
         *larger_winners(study),
         *_stops(study),
@@ -215,13 +239,10 @@ def _ablations(study: StudyResult) -> Iterator[str]:
             first, *others = (setting(study.sweeps[name][place].setting) for place in ablation.contenders)
             rest = f"{len(others)} of the others cannot be told from it" if others else "it beats all the others"
             yield f"In {name}, the combination {first} scored best, and {rest}."
-        clear = [effect for effect in ablation.effects if effect.verdict in ("better", "worse")]
-        for each in clear[:_MOST_EFFECTS]:
-            firsts = setting({key: first for key, (first, _) in each.changes.items()})
-            rival = firsts if len(each.changes) == 1 else "their separate effects would suggest"
-            yield f"In {name}, {change(each)} is {each.verdict} than {rival}: {effect(each)}."
-        if not clear:
-            yield f"In {name}, no setting is shown to matter."
+        main = [found for found in ablation.effects if len(found.changes) == 1]
+        clear = [found for found in ablation.effects if len(found.changes) > 1 and found.verdict in ("better", "worse")]
+        for found in ([] if is_only_an_ablation(study) else main) + clear[:_MOST_EFFECTS]:
+            yield f"In {name}, {_effect_of_setting(found)}"
 
 
 def _exact(study: StudyResult) -> Iterator[str]:

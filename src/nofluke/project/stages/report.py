@@ -9,7 +9,7 @@ from nofluke.project.staleness import require_unchanged
 from nofluke.project.storage.files import write_text
 from nofluke.project.storage.ownership import write_output, writing
 from nofluke.project.storage.results import read_results, results_digest
-from nofluke.report import pages, tables
+from nofluke.report import latex, pages
 
 _FORMATS = ("png", "svg")
 
@@ -28,6 +28,6 @@ def run(spec: ReportStage) -> None:
                 (folder / f"{name}.{kind}").write_bytes(formats[kind])
         svgs = {name: formats["svg"] for name, formats in pictures.items()}
         write_text(report / "report.html", pages.html(results, svgs, results_digest(spec.name)))
-        write_text(report / "table.tex", tables.summary(results.study).latex())
+        write_text(report / "table.tex", latex.main_table(results.study))
         require_unchanged(spec.code)
     write_output(RESULTS / spec.name / "report.md", pages.markdown(results, pictures))
