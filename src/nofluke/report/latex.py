@@ -28,6 +28,7 @@ def main_table(study: StudyResult) -> str:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{escaped(_caption(study))}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * len(header)}}}",
         r"\toprule",
