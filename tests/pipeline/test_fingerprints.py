@@ -160,7 +160,7 @@ def test_comments_and_messages_in_nofluke_leave_results_current_and_the_train_st
     clone.replace("src/nofluke/errors.py", "Did you mean", "Perhaps you meant")
     clone.replace("src/nofluke/data/rows.py", '"""What tasks', '# A comment.\n"""All that tasks')
     assert "Passed" in clone.nofluke("check")
-    clone.replace("src/nofluke/engine/workers/variant.py", "self.data.splits(replicate)", "self.data.splits(0)")
+    clone.replace("src/nofluke/engine/workers/variant.py", "replicate if replicate < FIRST_RACED else 0", "0")
     assert "train@ridge have changed" in clone.nofluke("check", status=3)
 
 
