@@ -11,3 +11,4 @@ RESULTS = Path("results")
 REPORTS = Path("reports")
 OUTPUT_FOLDERS = (PLAN, DATA, RUNS, METRICS, RESULTS, REPORTS)
 SCRATCH = Path(".dvc/tmp/nofluke")  # neither an output nor in git
+RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")  # in a study's folder of results

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from nofluke.config.folders import DATA, LOOKS, METRICS, REPORTS, RESULTS, RUNS
+from nofluke.config.folders import DATA, LOOKS, METRICS, REPORTS, RESULT_FILES, RESULTS, RUNS
 from nofluke.project.plan import Stage, TrainStage
-
-RESULT_FILES = ("study.json", "scores.csv", "verdicts.csv", "curves.csv")
 
 
 def outputs_of(spec: Stage) -> list[Path]:

@@ -10,10 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nofluke.config.folders import DATA, LOOKS, METRICS, PLAN, REPORTS, RESULTS, RUNS, SCRATCH
+from nofluke.config.folders import DATA, LOOKS, METRICS, PLAN, REPORTS, RESULT_FILES, RESULTS, RUNS, SCRATCH
 from nofluke.errors import UserError
 from nofluke.project.storage.files import drafting, publish, write_text
-from nofluke.project.storage.outputs import RESULT_FILES
 
 _LEDGER = SCRATCH / "written.txt"
 _ARRAYS = re.compile(r"(((point|trial)_\d+_)?replicate_\d+|inputs)\.safetensors")

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from nofluke.config.folders import METRICS, RESULTS
+from nofluke.config.folders import METRICS, RESULT_FILES, RESULTS
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
 from nofluke.project.fingerprints.hashes import content_hash
 from nofluke.project.storage.files import parse_versioned, write_text
 from nofluke.project.storage.git import commit_of, git
 from nofluke.project.storage.migrations import upgraded_study
-from nofluke.project.storage.outputs import RESULT_FILES
 from nofluke.project.storage.ownership import write_output, writing
 from nofluke.stats import records
 from nofluke.stats.results import Curve, Results, StudyResult, rounded
