@@ -10,6 +10,7 @@ from torch import nn
 
 import nofluke
 from nofluke.data.seeds import Seeds
+from nofluke.models.own_parameters import count_of, optimised_parameters
 from nofluke.report import tables, terminal
 
 LOSS = {"loss": {"higher_is_better": False}}
@@ -120,3 +121,13 @@ def test_logged_curves_are_kept_as_they_were_logged_on_each_task():
     assert list(own.loss) == [Seeds(0, 2).integer("weights") % 100 + step for step in range(4)]
     assert_allclose(own.norm, [np.nan, -1, np.nan, -3])
     assert len(curves) == 3 * (2 + 4)
+
+
+def test_copies_of_one_model_are_not_added_up():
+    with optimised_parameters() as optimised:
+        model = torch.nn.Linear(3, 1)
+        torch.optim.SGD([{"params": [model.weight]}, {"params": [model.bias]}], 0.1)
+        torch.optim.Adam(model.parameters())
+        assert count_of(optimised) == 4
+        torch.optim.Adam(torch.nn.Linear(3, 1).parameters())
+        assert count_of(optimised) is None
