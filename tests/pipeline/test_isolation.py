@@ -1,12 +1,17 @@
 """What a variant scores does not depend on other variants, on earlier runs or on how its worker was started."""
 
+import multiprocessing
 import os
 import py_compile
 import shutil
+import sys
 
 import pytest
 from projects import Project, stages
 
+from nofluke.engine.workers import local
+from nofluke.engine.workers.pickling import Parcel
+from nofluke.engine.workers.processes import call_apart
 from nofluke.project.storage.runs import StoredRun
 
 PARAMS = """\
@@ -110,3 +115,12 @@ def test_a_file_beside_the_caches_of_libraries_is_an_input(tmp_path):
     project = project_with(tmp_path, a=CONSTANT.format("float(open('../scratch/data/value.txt').read())"))
     output = project.nofluke("run", status=2, cold=True, env={"XDG_CACHE_HOME": str(tmp_path / "scratch")})
     assert "a reads ../scratch/data/value.txt" in output
+
+
+def test_a_forked_worker_that_can_no_longer_fork_starts_its_helper_afresh():
+    def in_worker():
+        local._start_worker(multiprocessing.get_context("fork").SimpleQueue(), Parcel(()))
+        sys.modules["ray"] = sys
+        return local.start_helper().submit(os.getpid).result() != os.getpid()
+
+    assert call_apart(in_worker)

@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
@@ -45,7 +46,8 @@ class Code(Settings):
         if "keras" not in sys.modules:
             configure_keras()
         for library, module in _SLOW_IMPORTS.items():
-            if library in self.versions:
+            # Keras loads JAX if it can, and no process could then be forked from this one.
+            if library in self.versions and not (library == "keras" and find_spec("jax")):
                 import_module(module)
 
 

@@ -93,8 +93,10 @@ def train_items(items: list[WorkItem], report: Report) -> Turn:
 
 
 def start_helper() -> Any:
-    """Start a process that works in this worker's place, and reports its progress as the worker would."""
-    return start_pool(1, process_context(), _start_worker, _reports, Parcel(()))
+    """Start a process that works in this worker's place. Only a forked one can report its progress as it goes."""
+    context = process_context()
+    reports = _reports if context.get_start_method() == "fork" else None
+    return start_pool(1, context, _start_worker, reports, Parcel(()))
 
 
 class LocalWorkers(Workers):
