@@ -143,7 +143,7 @@ def releases() -> Table:
         for key, name in parts.items():
             then, now = (median(row[key] for row in found[side] if row["what"] == what) for side in ("then", "now"))
             rows.append([name, f"{then:.3g}", f"{now:.3g}", f"{then / now:.2f}×"])
-    return Table(["Command", "0.1.0, s", "Now, s", "Ratio"], rows)
+    return Table(["Command", "0.2.0, s", "Now, s", "Ratio"], rows)
 
 
 def same_twice() -> Table:
@@ -241,6 +241,16 @@ def own_loops() -> Table:
     return Table(header, [*rows, means])
 
 
+def search() -> Table:
+    found = _json("benchmarks/search.json")
+    rows = [
+        ["Optuna's time over ours", f"{found['speed_ratio']:.1f}×"],
+        ["The same, with the imports", f"{found['process_ratio']:.1f}×"],
+        ["The test loss of our choices over that of Optuna's", f"{found['loss_ratio']:.2f}×"],
+    ]
+    return Table(["What", "Ratio"], rows)
+
+
 def seconds() -> Table:
     sides = {}
     for row in (row for row in _json("benchmarks/results.json") if row["case"] in RECIPES):
@@ -279,10 +289,7 @@ def breadth() -> Table:
 
 _OF_RESULTS = (metrics, verdicts, tuning, claims, studies, same_twice)
 _OF_BENCHMARKS = (calibration, headline, speed, ordinary, peers, seconds, against_plain, features, releases, breadth)
-_OF_BENCHMARKS += (
-    looks,
-    own_loops,
-)
+_OF_BENCHMARKS += (looks, own_loops, search)
 TABLES = {each.__name__: each for each in (*_OF_RESULTS, *_OF_BENCHMARKS)}
 
 
