@@ -1,7 +1,6 @@
 """Which installed distributions stand behind a module, and which others they require."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from pathlib import Path
 from nofluke.engine.plan.code import installed_version
 from nofluke.environment import CACHE
 from nofluke.hashing import short_hash
+from nofluke.project.fingerprints.user_cache import keep
 
 # These check, schedule, store or display, and so cannot change a number.
 INERT_LIBRARIES = {"distributed", "filelock", "loky", "platformdirs", "psutil", "pyarrow", "pydantic"}
@@ -74,9 +74,5 @@ def _providers(installed: str) -> Mapping[str, list[str]]:
     with suppress(OSError, ValueError):
         return json.loads(entry.read_bytes())
     providers = metadata.packages_distributions()
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        draft = entry.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(providers))
-        draft.replace(entry)
+    keep(entry, providers)
     return providers

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,6 +12,7 @@ from nofluke import MODULES_OF_PUBLIC_NAMES
 from nofluke.environment import CACHE
 from nofluke.errors import UserError
 from nofluke.hashing import short_hash
+from nofluke.project.fingerprints.user_cache import keep
 
 COMPUTED = -1  # in place of an import's level, for a call of `import_module`
 
@@ -36,11 +36,7 @@ def _parse(source: bytes) -> Parsed:
         return Parsed(*json.loads(entry.read_bytes()))
     tree = ast.parse(source)
     found = Parsed(short_hash(repr(_plain(tree)).encode()), list(_imports(tree)))
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        draft = entry.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(found))
-        draft.replace(entry)
+    keep(entry, found)
     return found
 
 

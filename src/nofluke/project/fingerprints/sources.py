@@ -25,6 +25,7 @@ INERT_FILES = {
     "project/plan.py",
     "project/fingerprints/hashes.py",
     "project/fingerprints/loaded.py",
+    "project/fingerprints/user_cache.py",
     "project/fingerprints/libraries.py",
     "project/staleness.py",
     "project/storage/ownership.py",
